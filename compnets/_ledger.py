@@ -1,0 +1,3 @@
+"""The law checks that ran in the current pytest test. The plugin reads them without importing torch."""
+
+RESULTS: list[dict[str, str]] = []
