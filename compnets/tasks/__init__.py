@@ -1,0 +1,1 @@
+"""Data generators and file readers. Nothing here is public."""
