@@ -1,0 +1,167 @@
+"""Checking laws on a subject, and running a saved counterexample again."""
+
+import math
+import os
+import shlex
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from compnets._errors import USER_FAULTS, CompnetsError, describe, require_count, unknown
+from compnets._references import resolve
+from compnets.algebra import Group
+from compnets.laws import (
+    BatchIndependent,
+    Causal,
+    Commutators,
+    DeviceAgnostic,
+    Functorial,
+    Homomorphism,
+    Live,
+    Relations,
+    Streaming,
+)
+from compnets.laws._engine import storage
+from compnets.laws._engine.bench import open_bench
+from compnets.laws._engine.law import Law, Search, Verdict
+from compnets.laws._engine.result import Report, Result
+from compnets.laws._engine.subject import Subject, target_of
+from compnets.laws._engine.survey import Survey, survey
+from compnets.laws._tracking import TrackingLaw
+
+LAWS: dict[str, type[Law]] = {
+    law.name: law
+    for law in (
+        Functorial,
+        Causal,
+        BatchIndependent,
+        Live,
+        Streaming,
+        DeviceAgnostic,
+        Homomorphism,
+        Relations,
+        Commutators,
+    )
+}
+DEFAULT_LAWS = ("causal", "batch-independent", "live")
+
+Laws = Iterable[Law | str] | Law | str
+
+
+def check(
+    subject: Subject, laws: Laws | None = None, *, seed: int | None = None, effort: float = 1.0
+) -> Report:
+    """Search for a counterexample to each law. The model and the random streams are left as they were.
+
+    `laws` are law objects or names; without them, the subject's own. `seed` defaults to `COMPNETS_SEED`,
+    or 0. `effort` scales the number of cases. A model that raises gives the outcome `error`.
+    """
+    search = make_search(seed, effort)
+    return Report(tuple(_check_one(subject, law, search) for law in laws_for(subject, laws)))
+
+
+def make_search(seed: int | None, effort: float) -> Search:
+    if seed is None:
+        text = os.environ.get("COMPNETS_SEED") or "0"
+        if not text.isdecimal():
+            raise CompnetsError(f"COMPNETS_SEED must be a whole number, not {text!r}")
+        seed = int(text)
+    require_count("the seed", seed, 0, 2**63 - 1)
+    if not (isinstance(effort, int | float) and math.isfinite(effort) and 0 < effort <= 1000):
+        raise CompnetsError(f"effort must be above 0 and at most 1000, not {effort!r}")
+    return Search(seed, effort)
+
+
+def laws_for(subject: Subject, laws: Laws | None) -> list[Law]:
+    if not isinstance(subject, Subject):
+        raise CompnetsError(f"expected compnets.Subject(model, inputs=...), not {type(subject).__name__}")
+    laws = (subject.laws or DEFAULT_LAWS) if laws is None else laws
+    return [
+        as_law(law) for law in (laws if isinstance(laws, Iterable) and not isinstance(laws, str) else [laws])
+    ]
+
+
+def as_law(law: object, group: Group | None = None) -> Law:
+    found = law
+    if isinstance(law, str):
+        if ":" not in law and law not in LAWS:
+            raise unknown("law", law, LAWS)
+        found = LAWS.get(law) or resolve(law)
+    if isinstance(found, type) and issubclass(found, TrackingLaw):
+        if group is None:
+            raise CompnetsError(f'{found.name} needs a group: give --group, or use {found.__name__}("S3xS3")')
+        return found(group)
+    if isinstance(found, type) and issubclass(found, Law):
+        return found()
+    if not isinstance(found, Law):
+        raise CompnetsError(f"{law!r} is not a law. State one with the decorator @compnets.law(...)")
+    return found
+
+
+def replay_saved(path: Path, saved: storage.Saved, subject: Subject, law: Law | None) -> Report:
+    if law is None:
+        if saved.law_reference is None:
+            raise CompnetsError(
+                f"the law {saved.law!r} has no global name: call compnets.replay(file, law=...)"
+            )
+        built_in = LAWS.get(saved.law_reference)
+        try:
+            law = built_in._from_options(saved.law_options) if built_in else as_law(saved.law_reference)
+        except (KeyError, TypeError) as error:
+            raise CompnetsError(f"{path} is damaged: {error}") from error
+    verdict = _verdict(subject, saved.search, partial(law._replay, evidence=saved.evidence))
+    if verdict.counterexample:
+        verdict = replace(verdict, counterexample=replace(verdict.counterexample, file=str(path)))
+    return Report((_result(subject, law, saved.search, verdict),))
+
+
+def _check_one(subject: Subject, law: Law, search: Search) -> Result:
+    return _result(
+        subject, law, search, _with_saved_file(subject, law, search, _verdict(subject, search, law._search))
+    )
+
+
+def _with_saved_file(subject: Subject, law: Law, search: Search, verdict: Verdict) -> Verdict:
+    if not (verdict.counterexample and verdict.evidence):
+        return verdict
+    target, reference = target_of(subject), law._reference()
+    saved = storage.Saved(
+        subject.name, target, subject.inputs, law.name, reference, law._options(), search, verdict.evidence
+    )
+    try:
+        file = str(storage.save(saved))
+    except (CompnetsError, KeyError, ValueError) as error:  # a full disk, or a dtype that safetensors lacks
+        return replace(
+            verdict, notes=(*verdict.notes, f"the counterexample was not saved: {describe(error)}")
+        )
+    command = f"compnets replay {shlex.quote(file)}"
+    if not (target and reference):
+        command = f"compnets.replay({file!r}, subject{'' if reference else ', law=law'})"
+    return replace(verdict, counterexample=replace(verdict.counterexample, file=file, replay=command))
+
+
+def _verdict(subject: Subject, search: Search, work: Callable[[Survey, Search], Verdict]) -> Verdict:
+    try:
+        with open_bench(subject, search.seed) as bench:
+            found = survey(bench)
+            verdict = work(found, search)
+            return replace(verdict, notes=(*found.notes, *verdict.notes))
+    except USER_FAULTS as error:
+        if os.environ.get("COMPNETS_TRACEBACK"):
+            raise
+        return Verdict("error", describe(error))
+
+
+def _result(subject: Subject, law: Law, search: Search, verdict: Verdict) -> Result:
+    return Result(
+        subject.name,
+        law.name,
+        verdict.outcome,
+        verdict.message,
+        verdict.counterexample,
+        verdict.parts,
+        verdict.searched,
+        verdict.notes,
+        search.seed,
+    )

@@ -1,0 +1,1 @@
+"""The search engine under every law. docs/architecture.md walks through it."""

@@ -1,0 +1,65 @@
+"""Moving weights: far, to wake branches that start at zero, or by a rounding error, to measure noise."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+_POOL = 65_537  # a prime, so that the rows of a tensor tiled from the pool all differ
+
+
+@dataclass(frozen=True)
+class Weights:
+    """The initial weights (strength 0), a seeded perturbation of them, or tensors read from a file."""
+
+    strength: float = 0.0
+    seed: int = 0
+    keep_signs: bool = False
+    saved: tuple[tuple[str, Tensor], ...] = ()
+
+    @property
+    def kind(self) -> str:
+        return "perturbed" if self.strength else "initial"
+
+    def values(self, initial: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        if self.saved or not self.strength:
+            return {**initial, **{name: value.to(initial[name]) for name, value in self.saved}}
+        generator = torch.Generator().manual_seed(self.seed)
+        return {name: self._perturb(value, normal_like(value, generator)) for name, value in initial.items()}
+
+    def _perturb(self, value: Tensor, noise: Tensor) -> Tensor:
+        if (
+            self.keep_signs
+        ):  # for models that take roots and logarithms of weights, or whose decays are near 1
+            shrunk = value * torch.exp(-self.strength * noise.abs())
+            return torch.where(value == 0, self.strength * unit(value) * noise.abs(), shrunk)
+        return torch.add(value, noise, alpha=self.strength * unit(value))
+
+
+def unit(value: Tensor) -> float:
+    """The size of a change that matters to this tensor: its own, or that of a usual initialisation."""
+    if not value.numel():
+        return 1.0
+    fan_in = value.numel() // len(value) if value.ndim > 1 else 1
+    size = float(torch.linalg.vector_norm(value)) / math.sqrt(value.numel())
+    return max(size if math.isfinite(size) else 0.0, fan_in**-0.5)
+
+
+def normal_like(value: Tensor, generator: torch.Generator) -> Tensor:
+    dtype = value.dtype if value.is_complex() else torch.float32
+    if value.numel() <= _POOL:
+        return torch.randn(value.shape, generator=generator, dtype=dtype).to(value)
+    pool = torch.randn(_POOL, generator=generator, dtype=dtype).to(value)
+    return pool.repeat(value.numel() // _POOL + 1)[: value.numel()].view(value.shape)
+
+
+def jittered(value: Tensor, size: float, generator: torch.Generator) -> Tensor:
+    """The tensor as another rounding might have left it. Whole numbers are exact: they are masks and counts."""
+    if value.is_complex():
+        return value * (1 + size * normal_like(value, generator))
+    if not value.is_floating_point():
+        return value
+    movable = value.frac().abs_() > 0
+    return torch.where(movable, torch.addcmul(value, value, normal_like(value, generator), value=size), value)
