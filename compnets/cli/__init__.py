@@ -1,0 +1,1 @@
+"""The `compnets` command and the pytest plugin."""

@@ -1,0 +1,234 @@
+"""The commands and their flags."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from compnets import __version__
+
+_STATUSES = "Exit status: 0 all passed, 1 something falsified, 2 bad input or error, 3 inconclusive."
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="compnets", description="Test the structure that a neural network claims.", epilog=_STATUSES
+    )
+    parser.add_argument("--version", action="version", version=f"compnets {__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(
+        group: "argparse._SubParsersAction[argparse.ArgumentParser]", name: str, summary: str
+    ) -> argparse.ArgumentParser:
+        # Abbreviated flags would break as soon as a later release adds a similar one.
+        return group.add_parser(name, help=summary, description=summary, epilog=_STATUSES, allow_abbrev=False)
+
+    _check_arguments(command(commands, "check", "search for a counterexample to each law"))
+    _replay_arguments(command(commands, "replay", "run a saved counterexample again"))
+    falsify = command(commands, "falsify", "train a model and run a protocol built to break its claim")
+    protocols = falsify.add_subparsers(required=True, metavar="PROTOCOL")
+    _held_out_arguments(
+        command(protocols, "held-out-pair", "track a group through token pairs never seen in training")
+    )
+    _study_arguments(command(protocols, "ablation", "find which components earn a model's gain"), "Ablation")
+    _study_arguments(
+        command(protocols, "extrapolation", "train on short inputs and test on long ones"), "Extrapolation"
+    )
+    _report_arguments(command(commands, "report", "write one HTML page for the results in a folder"))
+    _audit_arguments(
+        command(commands, "audit", "check the labels of a word-problem file, and its overlap with another")
+    )
+    _words_arguments(command(commands, "words", "write a word-problem file"))
+    return parser
+
+
+def _check_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(run=("_check", "run_check"))
+    parser.add_argument(
+        "targets",
+        nargs="+",
+        metavar="TARGET",
+        help="file.py:name, package.module:name, hf:ID_OR_FOLDER, or a built-in such as torus-transport",
+    )
+    parser.add_argument(
+        "--law",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="functorial, causal, batch-independent, live, streaming, device-agnostic; with --group, homomorphism, relations "
+        "or commutators; or your own as file.py:name; may be repeated "
+        "(default: the subject's own laws, or else causal, batch-independent and live)",
+    )
+    _group_arguments(parser, "generators")
+    inputs = parser.add_mutually_exclusive_group()
+    inputs.add_argument("--tokens", type=int, metavar="VOCAB", help="the model takes [B, T] ids below VOCAB")
+    inputs.add_argument("--features", type=int, metavar="DIM", help="the model takes [B, T, DIM] features")
+    parser.add_argument(
+        "--max-len", type=int, metavar="N", help="longest input (default: 520, or the model's limit)"
+    )
+    parser.add_argument(
+        "--seed", type=int, metavar="N", help="seed of the search (default: COMPNETS_SEED, or 0)"
+    )
+    parser.add_argument("--effort", type=float, default=1.0, metavar="X", help="scales the number of cases")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
+
+
+def _replay_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(run=("_check", "run_replay"))
+    parser.add_argument("file", type=Path, metavar="FILE", help="a .safetensors file that `check` saved")
+    parser.add_argument(
+        "--target", metavar="TARGET", help="the model to run (default: the one that FILE names)"
+    )
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the result here")
+
+
+def _held_out_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(run=("_falsify", "run_held_out_pair"))
+    _group_arguments(parser, "generators, or group with --train", default="S3xS3")
+    _forbid_argument(parser, "default: 0,2 and 2,0 where the group allows")
+    add = parser.add_argument
+    add(
+        "--model",
+        action="append",
+        default=[],
+        metavar="M",
+        help="projected (the default), projected-soft, bag, gru, ssm, transformer or householder, "
+        "the last five also with -prototype; or file.py:name, called as name(vocab, classes); may be repeated",
+    )
+    add(
+        "--horizons",
+        type=_counts,
+        default=(),
+        metavar="N,N",
+        help="test lengths (default: 4096 to 1048576 for an automaton, else 64 and 1024)",
+    )
+    add("--exact-horizons", action="store_true", help="do not add an odd neighbour to each even horizon")
+    add("--test-words", type=int, default=50, metavar="N", help="for each seed and horizon (default: 50)")
+    add("--supervision", choices=("prefix", "final", "local"), default="prefix")
+    add(
+        "--budget",
+        choices=("paper", "small", "standard", "fair"),
+        help="default: small for projected, else standard",
+    )
+    add("--train-words", type=int, metavar="N", help="overrides the budget")
+    add("--train-length", type=int, metavar="N", help="overrides the budget")
+    add("--steps", type=int, metavar="N", help="overrides the budget")
+    add(
+        "--train",
+        type=Path,
+        metavar="FILE",
+        help="train on the rows of a word-problem file that avoid the patterns",
+    )
+    add(
+        "--diagnostics",
+        type=_counts,
+        nargs="?",
+        const=(2048,),
+        default=(),
+        metavar="N,N",
+        help="also run the diagnostics at these lengths (2048)",
+    )
+    _runner_arguments(parser)
+
+
+def _study_arguments(parser: argparse.ArgumentParser, kind: str) -> None:
+    parser.set_defaults(run=("_falsify", "run_study"), kind=kind)
+    parser.add_argument(
+        "study", metavar="file.py:name", help=f"a compnets.protocols.{kind}, or a function that returns one"
+    )
+    _runner_arguments(parser)
+
+
+def _runner_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--seeds", type=int, metavar="COUNT", help="how many seeds (default: 5, or the study's own)")
+    add("--first-seed", type=int, metavar="N", help="default: 0")
+    add(
+        "--out",
+        type=Path,
+        required=True,
+        metavar="DIR",
+        help="the results folder; an unfinished run in it resumes",
+    )
+    add("--gpu", action="store_true", help="run on CUDA, or fail")
+    add("--jobs", type=int, metavar="N", help="cells at once (default: one a core up to 8, or one a card)")
+    add("--slurm", action="store_true", help="run the cells as a Slurm job array")
+    add(
+        "--slurm-option",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="such as partition=gpu or time=600; implies --slurm",
+    )
+    add(
+        "--checkpoint-seconds",
+        type=float,
+        default=60.0,
+        metavar="S",
+        help="time between checkpoints (default: 60)",
+    )
+
+
+def _report_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(run=("_report", "run_report"))
+    parser.add_argument("folder", type=Path, metavar="DIR")
+    parser.add_argument("--out", type=Path, metavar="FILE", help="default: DIR/report.html")
+
+
+def _audit_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(run=("_words", "run_audit"))
+    parser.add_argument(
+        "file", type=Path, metavar="FILE", help="a CSV file with the columns input and target"
+    )
+    _group_arguments(parser, "group", required=True)
+    _forbid_argument(parser, "FILE fails if a row contains one")
+    parser.add_argument("--against", type=Path, metavar="FILE", help="the other side of a split")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the result here")
+
+
+def _words_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(run=("_words", "run_words"))
+    _group_arguments(parser, "group", required=True)
+    _forbid_argument(parser, "no word contains one")
+    add = parser.add_argument
+    add("--test", action="store_true", help="every word contains all the patterns instead")
+    add("--length", type=int, required=True, metavar="N")
+    add("--count", type=int, required=True, metavar="N")
+    add("--seed", type=int, default=0, metavar="N")
+    add("--out", type=Path, required=True, metavar="FILE")
+
+
+def _group_arguments(parser: argparse.ArgumentParser, alphabet: str, **options: Any) -> None:
+    parser.add_argument(
+        "--group",
+        metavar="G",
+        help="Sn, An, Zn, Dn, Q8, a product such as S3xS5, '<(0 1), (0 1 2)>', or a Cayley table's CSV file",
+        **options,
+    )
+    parser.add_argument(
+        "--alphabet",
+        type=_alphabet,
+        metavar="A",
+        help=f"what tokens stand for: generators, group, or elements such as 1,3 (default: {alphabet})",
+    )
+
+
+def _forbid_argument(parser: argparse.ArgumentParser, effect: str) -> None:
+    parser.add_argument(
+        "--forbid",
+        action="append",
+        default=[],
+        metavar="PATTERN",
+        help="tokens such as 0,2, or a template (reversed, commutator, inverse-cancellation, "
+        f"reduced-word, same-multiset) such as commutator:0,1; may be repeated; {effect}",
+    )
+
+
+def _counts(text: str) -> list[int]:
+    try:
+        return [int(part) for part in text.split(",")]
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not whole numbers parted by commas") from None
+
+
+def _alphabet(text: str) -> str | list[int]:
+    return text if text in ("generators", "group") else _counts(text)

@@ -1,0 +1,108 @@
+"""From a TARGET, or a saved counterexample, to a subject."""
+
+import os
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from torch import nn
+
+from compnets._errors import USER_FAULTS, CompnetsError, describe, unknown
+from compnets._randomness import seeded
+from compnets._references import anchored, resolve
+from compnets.cli._hf import hf_subject
+from compnets.laws import Functorial
+from compnets.laws._check import replay_saved
+from compnets.laws._engine import storage
+from compnets.laws._engine.inputs import Inputs, tokens
+from compnets.laws._engine.law import Law
+from compnets.laws._engine.result import Report
+from compnets.laws._engine.subject import Subject
+from compnets.models import TRACKERS, TorusTransformer, TorusTransport
+
+BUILT_INS = {
+    "torus-transport": Subject(
+        TorusTransport,
+        tokens(4),
+        laws=(Functorial(exact=True), "causal", "batch-independent", "live", "device-agnostic"),
+    ),
+    "torus-transformer": Subject(
+        TorusTransformer, tokens(4), laws=("batch-independent", "live", "device-agnostic")
+    ),
+}
+# Untrained, and sized for S3xS3: the laws that they declare hold at any weights.
+BUILT_INS |= {
+    name: Subject(
+        partial(factory, 4, 36),
+        tokens(4),
+        laws=(
+            "causal",
+            "batch-independent",
+            "live",
+            "device-agnostic",
+            *(() if "transformer" in name else ("streaming",)),
+        ),
+    )
+    for name, factory in TRACKERS.items()
+}
+
+
+def load(target: str, inputs: Inputs | None = None) -> Subject:
+    """The subject named by `file.py:name`, `package.module:name`, `hf:ID_OR_FOLDER` or a built-in's name.
+
+    `inputs` is needed, and used, only when the name is a bare module, class or factory.
+    """
+    with seeded(0):  # a module made at import has the same weights in the check and in its replay
+        if target.startswith("hf:"):
+            name = target.removeprefix("hf:")
+            found, stable = hf_subject(name), f"hf:{Path(name).resolve()}" if Path(name).is_dir() else target
+        elif ":" in target:
+            found, stable = _as_subject(target, resolve(target), inputs), anchored(target)
+        elif target in BUILT_INS:
+            found, stable = BUILT_INS[target], target
+        elif target.endswith(".py"):
+            exists = Path(target).is_file()
+            raise CompnetsError(
+                f"name the model too, as {target}:name" if exists else f"no such file: {target}"
+            )
+        else:
+            forms = "Other targets are written file.py:name, package.module:name or hf:ID."
+            raise CompnetsError(f"{unknown('built-in model', target, BUILT_INS)} {forms}")
+    return replace(found, name=target, _target=stable)
+
+
+def replay(file: str | os.PathLike[str], subject: Subject | None = None, *, law: Law | None = None) -> Report:
+    """Run a saved counterexample on the model as it is now: falsified while the fault remains.
+
+    Without `subject`, this imports the target that the file names.
+    """
+    path = Path(file)
+    saved = storage.read(path)
+    if subject is None:
+        if saved.target is None:
+            raise CompnetsError(
+                f"{saved.subject} has no global name: give --target, or call compnets.replay(file, subject)"
+            )
+        subject = replace(load(saved.target, saved.inputs), inputs=saved.inputs, name=saved.subject)
+    return replay_saved(path, saved, subject, law)
+
+
+def _as_subject(target: str, found: object, inputs: Inputs | None) -> Subject:
+    if isinstance(found, Subject):
+        return found
+    if not callable(found):
+        raise CompnetsError(
+            f"{target} is {type(found).__name__}, not a Subject, a module, a class or a factory"
+        )
+    if not isinstance(found, nn.Module | type):
+        try:
+            made = found()
+        except USER_FAULTS as error:
+            raise CompnetsError(
+                f"calling {target} without arguments failed with {describe(error)}"
+            ) from error
+        if isinstance(made, Subject):
+            return made
+    if inputs is None:
+        raise CompnetsError(f"say what {target} takes, with --tokens VOCAB or --features DIM")
+    return Subject(found, inputs)

@@ -1,0 +1,1 @@
+"""The ablation protocol: which part of a model earns its gain?"""

@@ -1,0 +1,1 @@
+"""The one runner under every falsifier. docs/architecture.md walks through it."""
