@@ -1,0 +1,27 @@
+"""The stress test on groups that are not solvable. The paper's copy gives no figures for it."""
+
+from compnets.models import TRACKERS
+from compnets.protocols import Claim, HeldOutPair
+from falsifiers._rows import share_certified
+
+PROPERTIES = "tracker"
+
+
+def runs(scale: str) -> dict[str, HeldOutPair]:
+    projected = {"projected": TRACKERS["projected"]}
+    if scale == "smoke":
+        return {"A5": HeldOutPair(projected, "A5", horizons=[4095], seeds=1)}
+    return {group: HeldOutPair(projected, group, horizons=[1_048_576]) for group in ("A5", "S5")}
+
+
+CLAIMS = [
+    Claim(
+        f"certified-{group}",
+        f"Every seed is certified at every length on {group}",
+        kind="guarantee",
+        needs=[group],
+        measure=share_certified,
+        figure=1,
+    )
+    for group in ("A5", "S5")
+]

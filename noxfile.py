@@ -1,0 +1,116 @@
+"""`nox` is the test command. All sessions share one environment, so torch installs once."""
+
+import hashlib
+import os
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import nox
+
+nox.options.sessions = ["lint", "types", "functoriality", "tests", "properties", "smoke"]
+nox.options.default_venv_backend = "none"  # `_python` makes the shared environment
+
+TORCH = "torch==2.13.0"
+PYTEST = ("-m", "pytest", "-n", "auto", "--maxprocesses=4")
+
+_passed: set[str] = set()
+
+
+def _python(session: nox.Session) -> str:
+    """The interpreter of the shared environment, installed if need be; with `--no-venv`, the current one."""
+    if session._runner.global_config.force_venv_backend == "none":
+        return shutil.which("python") or sys.executable
+    home = Path(session._runner.global_config.envdir or ".nox", "shared").resolve()
+    python = str(home / ("Scripts/python.exe" if os.name == "nt" else "bin/python"))
+    stamp = home / "installed"
+    wanted = hashlib.sha256(
+        f"{TORCH} {Path.cwd()}".encode() + Path("pyproject.toml").read_bytes()
+    ).hexdigest()
+    if not (Path(python).exists() and stamp.exists() and stamp.read_text() == wanted):
+        if not (Path(python).exists() and stamp.exists()):
+            session.run_install(sys.executable, "-m", "venv", "--clear", str(home), external=True)
+        tools = nox.project.dependency_groups(nox.project.load_toml("pyproject.toml"), "dev")
+        pip = (python, "-m", "pip", "install")
+        if (
+            session.run_install(*pip, TORCH, "-e", ".[hf,slurm]", *tools, external=True, silent=True)
+            is not None
+        ):
+            stamp.write_text(wanted)
+    session.env["PATH"] = os.pathsep.join((str(Path(python).parent), os.environ["PATH"]))
+    return python
+
+
+def _run(session: nox.Session, *arguments: str) -> None:
+    session.run(_python(session), *arguments, external=True)
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """Style, and the lines that imports may not cross."""
+    _run(session, "-m", "ruff", "check")
+    _run(session, "-m", "ruff", "format", "--check")
+    _run(session, "-c", "from importlinter.cli import lint_imports_command as main; main()")
+
+
+@nox.session
+def types(session: nox.Session) -> None:
+    """mypy on the source."""
+    _run(session, "-m", "mypy")
+
+
+@nox.session
+def functoriality(session: nox.Session) -> None:
+    """The CI gate: the transport decoder composes to the bit. It fails if no check ran."""
+    gate = ("properties/test_loops.py", "-m", "functoriality", "--compnets-require", "functorial")
+    _run(session, "-m", "pytest", *gate, *session.posargs)
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """Tests of the harness itself."""
+    _run(session, *PYTEST, "-q", *(session.posargs or ["tests"]))
+
+
+@nox.session
+def properties(session: nox.Session) -> None:
+    """What each built-in model and each piece of algebra must obey."""
+    _run(session, *PYTEST, "properties", *session.posargs)
+    if not session.posargs:
+        _passed.add("properties")
+
+
+@nox.session
+def falsifiers(session: nox.Session) -> None:
+    """The papers' experiments. After `--`: names, `--scale smoke|quick|paper`, `--gpu`."""
+    _falsify(session, *session.posargs)
+
+
+@nox.session
+def smoke(session: nox.Session) -> None:
+    """Every experiment at its smallest scale."""
+    with tempfile.TemporaryDirectory() as folder:
+        _falsify(session, "--scale", "smoke", "--out", folder)
+
+
+def _falsify(session: nox.Session, *arguments: str) -> None:
+    _run(session, "-m", "falsifiers", *arguments, *(["--skip-properties"] if "properties" in _passed else []))
+
+
+@nox.session
+def slurm(session: nox.Session) -> None:
+    """The runner against a one-node Slurm that the tests start. It needs Slurm's and munge's programs."""
+    _run(session, "-m", "pytest", "tests/test_slurm.py", "-m", "slurm", *session.posargs)
+
+
+@nox.session
+def exhaustive(session: nox.Session) -> None:
+    """Every faulty model and twin on 20 search seeds, and GPT-2 and BERT from the hub."""
+    _run(session, *PYTEST, "-q", "tests", "-m", "exhaustive", *session.posargs)
+
+
+@nox.session
+def benchmarks(session: nox.Session) -> None:
+    """Speed and memory, each beside its baseline in one run."""
+    _run(session, "-m", "tests.benchmarks", *session.posargs)
