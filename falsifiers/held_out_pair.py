@@ -29,9 +29,10 @@ def runs(scale: str) -> dict[str, HeldOutPair]:
     for name, pairs in SPLITS.items():
         studies[name] = HeldOutPair(PROJECTED, forbid=pairs, horizons=[4096, 65_536, 524_288, MILLION])
     studies["paper-budget"] = HeldOutPair(PROJECTED | BASELINES, budget="paper", horizons=[1024])
-    fair = BASELINES if scale == "paper" else {"gru": BASELINES["gru"]}
-    studies["fair-budget"] = HeldOutPair(fair, budget="fair", horizons=[64, 4096])
+    studies["fair-gru"] = HeldOutPair({"gru": BASELINES["gru"]}, budget="fair", horizons=[64, 4096])
     if scale == "paper":
+        others = {name: model for name, model in BASELINES.items() if name != "gru"}
+        studies["fair-budget"] = HeldOutPair(others, budget="fair", horizons=[64, 4096], seeds=3)
         studies["final-labels"] = HeldOutPair(PROJECTED, supervision="final", horizons=[MILLION])
         studies["local-action"] = HeldOutPair(PROJECTED, supervision="local", horizons=[MILLION])
         studies["fresh-seeds"] = HeldOutPair(PROJECTED, horizons=[63], seeds=100, first_seed=1000)
@@ -129,7 +130,8 @@ CLAIMS = [
     ),
     Claim(
         "baselines-near-chance",
-        "On the paper's budget the bag, GRU and SSM stay near chance (at most 15 of 250), here at 1,024 tokens",
+        "On the paper's budget the bag, GRU and SSM stay near chance (at most 15 of "
+        "250), here at 1,024 tokens",
         needs=["paper-budget"],
         measure=_best_baseline,
         figure=15 / 250,
@@ -139,7 +141,7 @@ CLAIMS = [
     Claim(
         "fair-gru-near-chance",
         "The GRU stays near chance at 4,096 tokens on a fair budget too, which the paper did not test",
-        needs=["fair-budget"],
+        needs=["fair-gru"],
         measure=_gru_accuracy,
         figure=15 / 250,
         margin=0.05,
@@ -148,7 +150,7 @@ CLAIMS = [
     Claim(
         "fair-gru-not-exact",
         "A fairly trained GRU does not pass the falsifier",
-        needs=["fair-budget"],
+        needs=["fair-gru"],
         measure=lambda run: {"falsified": 1, "passed": 0}.get(
             one(run.tables["models"], model="gru")["outcome"]
         ),

@@ -60,7 +60,7 @@ def cyclic(order: int) -> Factor:
 
 
 def dihedral(sides: int) -> Factor:
-    """Element f * sides + k is k rotations after f reflections. The generators are a reflection and a rotation."""
+    """Element f * sides + k is k rotations after f reflections. A reflection and a rotation generate it."""
     flip, turn = np.divmod(np.arange(2 * sides, dtype=np.int16), sides)
     table = (flip[:, None] ^ flip) * sides + (turn[:, None] + (1 - 2 * flip[:, None]) * turn) % sides
     return Factor(f"D{sides}", table.astype(np.uint16), (sides, 1))

@@ -10,7 +10,10 @@ from compnets.algebra._factors import LARGEST_FACTOR, Factor, too_large
 
 _LONGEST_NAME = 10_000
 _LARGEST_DEGREE = 1000
-_FORMS = "Write Sn, An, Zn, Dn or Q8, a product such as S3xS5, permutations such as '<(0 1), (0 1 2)>', or a table's file"
+_FORMS = (
+    "Write Sn, An, Zn, Dn or Q8, a product such as S3xS5, permutations such as '<(0 1), "
+    "(0 1 2)>', or a table's file"
+)
 # The least and the greatest n of each family.
 _FAMILIES = {
     "S": (_factors.symmetric, 2, 7),
@@ -74,35 +77,31 @@ def _permutations(text: str) -> Factor:
 
 
 def _read_cayley_table(path: Path) -> Factor:
-    """Either a bare square of the numbers 0 to n-1, or a table with the elements' names along its top and side."""
+    """A bare square of the numbers 0 to n-1, or a table with names along its top and down its side."""
     lines = [line for line in read_table(path, spaces=True) if sum(map(bool, line.cells)) > 1]
     if len(lines) > LARGEST_FACTOR + 1:
         raise too_large(str(path))
     if not lines:
         raise CompnetsError(f"{path} holds no Cayley table")
-    top = lines[0].cells
-    headed = (
-        not top[0] or top[0] in top[1:] or whole_number(top[0]) is None or len(top) < len(lines[-1].cells)
-    )
-    if (
-        headed
-        and len(lines) == len(top)
-        and top[0]
-        and all(set(line.cells) == set(top) for line in lines)
-        and len(set(top)) == len(top)
-    ):
-        return _factors.from_table(
-            path.name, _numbered(path, lines, top)
-        )  # names, with the identity's row first
-    if not headed:
-        return _factors.from_table(path.name, _numbered(path, lines, [str(n) for n in range(len(top))]))
-    names = top[len(top) - len(lines[-1].cells) + 1 :]
-    by_name = {line.cells[0]: Line(line.number, line.cells[1:]) for line in lines[1:]}
-    if sorted(by_name) != sorted(names) or len(lines) != len(names) + 1:
+    top, width = lines[0].cells, len(lines[-1].cells)
+    body = {cell for line in lines[1:] for cell in line.cells}
+    if len(top) < width or top[0] in top[1:] or (top[0] not in body and whole_number(top[0]) is None):
+        names = top[len(top) - width + 1 :]
+        by_name = {line.cells[0]: Line(line.number, line.cells[1:]) for line in lines[1:]}
+        if sorted(by_name) != sorted(names) or len(lines) != len(names) + 1:
+            raise CompnetsError(
+                f"{path}: the names down the side are not those along the top, on line {lines[0].number}"
+            )
+        lines = [by_name[name] for name in names]
+    elif set(map(whole_number, top)) == set(range(len(top))):
+        names = [str(number) for number in range(len(top))]
+    elif top == [line.cells[0] for line in lines]:  # the identity's row and column serve as the headings
+        names = top
+    else:
         raise CompnetsError(
-            f"{path}: the names down the side are not those along the top, on line {lines[0].number}"
+            f"{path}: put the elements' names along the top and down the side, or number them from 0"
         )
-    return _factors.from_table(path.name, _numbered(path, [by_name[name] for name in names], names))
+    return _factors.from_table(path.name, _numbered(path, lines, names))
 
 
 def _numbered(path: Path, lines: list[Line], names: list[str]) -> list[list[int]]:

@@ -8,8 +8,6 @@ from compnets.algebra._factors import Ints
 from compnets.algebra._groups import Group
 
 _BYTE = 256
-# Multiplying four 2-bit tokens, one a byte, by this gathers them in the top byte, first token lowest.
-_GATHER = np.uint32(0x01041040)
 
 
 class MonoidScan:
@@ -31,9 +29,7 @@ class MonoidScan:
         """`state` times the product of each row of `words`."""
         whole = words.shape[1] // 8 * 8 if self._grams is not None else 0
         if whole and self._grams is not None:
-            packed = np.ascontiguousarray(words[:, :whole], np.uint8).view("<u4") * _GATHER
-            packed >>= 24
-            state = self._table[state, self._reduce(self._grams.take(packed.astype(np.uint8).view("<u2")))]
+            state = self._table[state, self._reduce(self._grams.take(_pack(words[:, :whole])))]
         if whole < words.shape[1]:
             state = self._table[state, self._reduce(self._letters.take(words[:, whole:]))]
         return state
@@ -105,6 +101,15 @@ class AutomatonScan:
         for column in words[:, whole:].T:
             state = self._transitions[state, column]
         return state
+
+
+def _pack(words: Ints) -> Ints:
+    """Each eight tokens below 4 as one 16-bit number, first token lowest. In place: new arrays are slow."""
+    packed = np.ascontiguousarray(words, np.uint8).view("<u8") * np.uint64(0x01041040)
+    packed &= np.uint64(0xFF000000FF000000)  # the product gathered four tokens in each of these bytes
+    packed *= np.uint64(1 + 2**24)  # and this one sets the two side by side
+    packed >>= np.uint64(48)
+    return packed.view(np.int64)
 
 
 def _transition_monoid(transitions: Ints) -> tuple[Ints, MonoidScan] | None:

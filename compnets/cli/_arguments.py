@@ -54,8 +54,8 @@ def _check_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="NAME",
-        help="functorial, causal, batch-independent, live, streaming, device-agnostic; with --group, homomorphism, relations "
-        "or commutators; or your own as file.py:name; may be repeated "
+        help="functorial, causal, batch-independent, live, streaming, device-agnostic; with --group, "
+        "homomorphism, relations or commutators; or your own as file.py:name; may be repeated "
         "(default: the subject's own laws, or else causal, batch-independent and live)",
     )
     _group_arguments(parser, "generators")
@@ -92,7 +92,8 @@ def _held_out_arguments(parser: argparse.ArgumentParser) -> None:
         default=[],
         metavar="M",
         help="projected (the default), projected-soft, bag, gru, ssm, transformer or householder, "
-        "the last five also with -prototype; or file.py:name, called as name(vocab, classes); may be repeated",
+        "the last five also with -prototype; or file.py:name, called as name(vocab, "
+        "classes); may be repeated",
     )
     add(
         "--horizons",

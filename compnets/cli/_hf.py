@@ -31,7 +31,8 @@ def hf_subject(name: str) -> Subject:
         raise
     except Exception as error:
         raise CompnetsError(
-            f"cannot load hf:{name} (only safetensors weights are read, and no remote code is run): {describe(error)}"
+            f"cannot load hf:{name} (only safetensors weights are read, and no remote code "
+            f"is run): {describe(error)}"
         ) from error
     finally:
         logging.set_verbosity(verbosity)
@@ -47,7 +48,7 @@ def _load(transformers: Any, name: str) -> tuple[Any, bool]:
     config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
     if getattr(config, "is_encoder_decoder", False):
         raise CompnetsError(f"hf:{name} is an encoder-decoder; wrap the half to check in a compnets.Subject")
-    # The checkpoint says what it is. BERT has a causal-LM class too, which would mask what it was trained to see.
+    # The checkpoint says what it is. BERT has a causal-LM class too, but was not saved as one.
     auto = transformers.models.auto.modeling_auto
     saved_as = set(config.architectures or ())
     causal_classes = set(auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.values())

@@ -13,7 +13,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         action="append",
         default=[],
         metavar="LAW",
-        help="fail the run unless a check of this law passed in it; skipped and deselected tests do not count",
+        help=(
+            "fail the run unless a check of this law passed in it; skipped and deselected tests do not count"
+        ),
     )
 
 

@@ -75,17 +75,29 @@ def _words(data: Sequence[Rows]) -> Iterator[list[int]]:
 
 def _report(result: Mapping[str, Any], group: Group, args: Namespace) -> Iterator[str]:
     wrong = result["wrong_rows"]
-    yield f"{result['rows']:,} rows of {group.name}: {result['wrong_labels']:,} of {result['labels']:,} labels are wrong"
+    yield (
+        f"{result['rows']:,} rows of {group.name}: {result['wrong_labels']:,} of "
+        f"{result['labels']:,} labels are wrong"
+    )
     if result["opposite_order"]:
         yield "Every label is right in the opposite order of multiplication, which is SymPy's p*q."
         yield "Here the running product is acc after x: the new token x is applied first."
     else:
         for row in wrong[:_NAMED]:
-            yield f"row {row['row']} (line {row['line']}), token {row['position'] + 1}: the label is {row['label']}, and should be {row['expected']}"
+            yield (
+                f"row {row['row']} (line {row['line']}), token {row['position'] + 1}: the label is "
+                f"{row['label']}, and should be {row['expected']}"
+            )
         if len(wrong) > _NAMED:
             yield f"and {len(wrong) - _NAMED:,} more rows, which --json lists"
     for pattern, count in result["rows_with_pattern"].items():
         yield f"{count:,} rows contain the held-out pattern {pattern}"
     if shared := result["overlap"]:
-        yield f"overlap with {args.against}: {shared['verbatim']:,} rows are in it, {shared['prefix']:,} begin one of its words, {shared['extension']:,} begin with one"
-        yield f"weaker forms, which chance also gives: {shared['reduced']:,} after cancelling, {shared['template']:,} after renaming tokens"
+        yield (
+            f"overlap with {args.against}: {shared['verbatim']:,} rows are in it, {shared['prefix']:,} "
+            f"begin one of its words, {shared['extension']:,} begin with one"
+        )
+        yield (
+            f"weaker forms, which chance also gives: {shared['reduced']:,} after cancelling, "
+            f"{shared['template']:,} after renaming tokens"
+        )

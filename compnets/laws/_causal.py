@@ -48,7 +48,10 @@ class Causal(EquationLaw):
             return on_grid(n) if (count := yields(n)) is None else min(on_grid(n), count)
 
         if rate < 1:  # the two disagree exactly when a strided layer lacks left padding
-            hint = f"each output may read up to the end of its stride, and only inputs that it cannot be made without. {_REMEDY}"
+            hint = (
+                "each output may read up to the end of its stride, and only inputs that it cannot "
+                f"be made without. {_REMEDY}"
+            )
             return [_clause("causal", most, hint)]
         clauses = [_clause("causal", least)]
         if any(least(n) != most(n) for n in ends):

@@ -22,7 +22,7 @@ _SINGLE_STEPS = 12
 
 
 class Streaming(EquationLaw):
-    """In eval mode, `stream(x, state) -> (y, state)` over pieces of an input agrees with the forward on all of it.
+    """In eval mode, `stream(x, state) -> (y, state)` over pieces of an input agrees with the forward.
 
     `stream` is the module's method, or the subject's adapter `stream(module, x, state)`. The first state is
     None. Outputs, final states and gradients are compared; `gradients=False` suits a state that is detached.
@@ -75,7 +75,8 @@ class _Forms:
         self._bench, self._lengths = bench, lengths
         if not bench.subject.stream and not callable(getattr(bench.module, "stream", None)):
             raise CompnetsError(
-                "streaming needs a method stream(x, state) that returns (y, state), or Subject(..., stream=...)"
+                "streaming needs a method stream(x, state) that returns (y, state), or "
+                "Subject(..., stream=...)"
             )
 
     def chunks(self, example: Example) -> list[int]:

@@ -176,7 +176,8 @@ class Relations(TrackingLaw):
         other = self._shortest(int(self._group._product(word)[0]))
         return (
             [word, other],
-            f"these words are equal in the group, and get the labels {predict(word)[0]} and {predict(other)[0]}",
+            f"these words are equal in the group, and get the labels {predict(word)[0]} "
+            f"and {predict(other)[0]}",
         )
 
 
@@ -222,12 +223,14 @@ def _predictor(survey: Survey, group: Group) -> Predict:
     bench, inputs = survey.bench, survey.bench.subject.inputs
     if inputs.kind != "tokens" or inputs.size < len(group.letters):
         raise CompnetsError(
-            f"{group.name} has {len(group.letters)} letters, but the subject takes {inputs.size} {inputs.kind}"
+            f"{group.name} has {len(group.letters)} letters, but the subject takes "
+            f"{inputs.size} {inputs.kind}"
         )
     longest = survey.lengths[-1]
     if (shape := survey.output_shape(longest)) != (longest, len(group)):
         raise CompnetsError(
-            f"the output has the wrong shape: length {longest} needs logits {[2, longest, len(group)]}, not {[2, *shape]}"
+            f"the output has the wrong shape: length {longest} needs logits "
+            f"{[2, longest, len(group)]}, not {[2, *shape]}"
         )
     bench.load(Setting())
 

@@ -146,7 +146,7 @@ class HouseholderRnn(_Streaming):
         matrices = reduce(torch.matmul, factors.unbind())  # [vocab, heads, size, size]
         state, states = self.first.expand(len(tokens), -1, -1) if state is None else state, []
         for column in tokens.unbind(1):
-            # A step only shrinks the state. Rescaling changes no direction, and keeps long words from underflowing.
+            # A step only shrinks the state. Rescaling keeps its direction, and stops underflow.
             state = functional.normalize(
                 (matrices.index_select(0, column) * state[:, :, None]).sum(-1), dim=-1
             )

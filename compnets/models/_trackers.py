@@ -11,7 +11,7 @@ _RATE = 0.05
 
 
 class ProjectedTracker(nn.Module):
-    """Maps [B, T] tokens to [B, T, classes] logits. It starts at label `start`, and knows no more of the group.
+    """Maps [B, T] tokens to [B, T, classes] logits. Of the group it knows only `start`, the identity.
 
     In train mode the state is continuous: h <- h U[token]. In eval mode each step ends in a projection:
     to the nearest prototype at `temperature` 0, which makes the model a finite automaton, and otherwise

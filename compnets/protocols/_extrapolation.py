@@ -149,7 +149,10 @@ class Extrapolation(Supervised):
         replicates = len({(cell["initial_weights"], cell["checksum"]) for cell in cells})
         outcome, message = self._verdict(rows, baselines, failing, replicates)
         if trend:
-            message += f" The score changes by {round(trend['per_doubling'] or 0, 12) + 0.0:+.3g} for each doubling of the length."
+            message += (
+                f" The score changes by {round(trend['per_doubling'] or 0, 12) + 0.0:+.3g} for "
+                "each doubling of the length."
+            )
         return Findings(
             outcome,
             message,
@@ -187,12 +190,14 @@ class Extrapolation(Supervised):
         if replicates < 2:
             return (
                 "inconclusive",
-                "One seed, or seeds that all share their weights and data, cannot tell an effect from chance.",
+                "One seed, or seeds that all share their weights and data, cannot tell "
+                "an effect from chance.",
             )
         if any(row["verdict"] != "holds" for row in rows if row["length"] == trained):
             return (
                 "inconclusive",
-                f"The model does not clearly meet the threshold at its training length, {trained}, so its extrapolation was not tested.",
+                f"The model does not clearly meet the threshold at its training length, {trained}, so its "
+                "extrapolation was not tested.",
             )
         if failing is not None:
             return (
@@ -209,9 +214,11 @@ class Extrapolation(Supervised):
         ]:
             return (
                 "inconclusive",
-                f"A constant guess meets the threshold too at length {trivial[0]}, so meeting it shows nothing.",
+                f"A constant guess meets the threshold too at length {trivial[0]}, so "
+                "meeting it shows nothing.",
             )
         return (
             "passed",
-            f"The threshold holds at every length up to {rows[-1]['length']}; the model was trained up to {trained}.",
+            f"The threshold holds at every length up to {rows[-1]['length']}; the model was "
+            f"trained up to {trained}.",
         )

@@ -36,7 +36,8 @@ def _require_labels(logits: Tensor, labels: Tensor) -> None:
     if not isinstance(logits, Tensor) or logits.shape[:-1] != labels.shape or labels.is_floating_point():
         got = list(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
         raise CompnetsError(
-            f"the default loss and metric need [..., classes] logits and [...] integer labels, but the output is {got} "
+            "the default loss and metric need [..., classes] logits and [...] integer "
+            f"labels, but the output is {got} "
             f"and the targets are {list(labels.shape)} of {labels.dtype}. Give your own loss= and metric="
         )
 

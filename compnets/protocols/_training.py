@@ -22,7 +22,7 @@ _CURVE_POINTS = 100
 
 @dataclass
 class History:
-    """What happened in training. `data` has a checksum of all batches so far, at steps 1, 2, 4, ... and the last."""
+    """What happened in training. `data` has a running checksum of the batches at steps 1, 2, 4, ..."""
 
     steps: int = 0
     losses: list[list[float]] = field(default_factory=list)  # [step, loss], at most 100 of them

@@ -39,7 +39,7 @@ def audit_labels(group: Group, data: Sequence[Rows]) -> dict[str, Any]:
 
 
 def overlap(group: Group, words: Iterable[Sequence[int]], others: Iterable[Sequence[int]]) -> dict[str, int]:
-    """How many of `words` stand among `others`: whole, as the start of one or starting with one, or in a weaker form."""
+    """How many of `words` stand among `others`: whole, in part, or in a weaker form."""
     ours, theirs = [tuple(word) for word in words], {tuple(word) for word in others}
 
     def shared(form: Callable[[Word], object]) -> int:

@@ -61,7 +61,8 @@ def _parse(group: Group, spec: str | Sequence[int]) -> list[list[Word]]:
     word = tuple(int(token) for token in re.split("[, ]+", listed))
     if max(word) >= len(group.letters):
         raise CompnetsError(
-            f"{text} names token {max(word)}, but the tokens of {group.name} are 0 to {len(group.letters) - 1}"
+            f"{text} names token {max(word)}, but the tokens of {group.name} are 0 to "
+            f"{len(group.letters) - 1}"
         )
     if len(word) > _LONGEST:
         raise CompnetsError(f"a pattern may have at most {_LONGEST} tokens")

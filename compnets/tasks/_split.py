@@ -99,7 +99,7 @@ class Split:
         return float(labels.max() / labels.sum())
 
     def _ways(self, accepted: Ints, length: int) -> Iterator[tuple[NDArray[np.float64], float]]:
-        """For n = 0 to `length`: each state's number of accepted continuations by n tokens, and its log scale."""
+        """For n = 0 to `length`: each state's accepted continuations by n tokens, and their log scale."""
         ways, scale = accepted.astype(np.float64), 0.0
         for _ in range(length + 1):
             yield ways, scale
@@ -179,5 +179,6 @@ def make_split(group: Group, forbid: Sequence[str | Sequence[int]]) -> Split:
         with suppress(CompnetsError):
             return Split(group, parse_patterns(group, default))
     raise CompnetsError(
-        f"no usual pair can be held out of {group.name} with {len(group.letters)} letters; choose one with --forbid, or use --alphabet group"
+        f"no usual pair can be held out of {group.name} with {len(group.letters)} letters; choose one "
+        "with --forbid, or use --alphabet group"
     )

@@ -37,7 +37,8 @@ def read_words(path: Path, group: Group) -> list[Rows]:
     for number, line in enumerate(body, 1):
         if len(line.cells) <= max(columns):
             raise CompnetsError(
-                f"{path}, line {line.number}: the {'input' if len(line.cells) <= columns[0] else 'target'} is missing"
+                f"{path}, line {line.number}: the "
+                f"{'input' if len(line.cells) <= columns[0] else 'target'} is missing"
             )
         if start and len(line.cells) > len(lines[start - 1].cells) and re.match(r"[\[(]?\d", line.cells[-1]):
             raise CompnetsError(
@@ -106,6 +107,7 @@ def _numbers(path: Path, line: Line, column: int, name: str, limit: int, kind: s
         numbers = [whole_number(part) or 0 for part in parts]
     if max(numbers) >= limit:
         raise CompnetsError(
-            f"{path}, line {line.number}: the {name} holds {max(numbers)}, but the {kind} are 0 to {limit - 1}"
+            f"{path}, line {line.number}: the {name} holds {max(numbers)}, but the "
+            f"{kind} are 0 to {limit - 1}"
         )
     return numbers

@@ -59,7 +59,10 @@ class Coverage:
         for (mode, weights), counts in self._cells.items():
             if 2 * counts["held"] <= counts.total():
                 status = max(REASONS, key=counts.__getitem__)
-                return f"in {counts[status]} of {counts.total()} cases in {mode} mode at {weights} weights, {REASONS[status]}"
+                return (
+                    f"in {counts[status]} of {counts.total()} cases in {mode} mode at {weights} "
+                    f"weights, {REASONS[status]}"
+                )
         for mode in modes:
             if not any(cell[0] == mode for cell in self._cells):
                 return f"no case could be checked in {mode} mode: {REASONS['inapplicable']}"

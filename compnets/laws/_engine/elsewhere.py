@@ -113,7 +113,8 @@ class Elsewhere(TorchFunctionMode):
             tensors = [args[0], *_tensors(args[1])] if any(map(self.holds, _tensors(args[1]))) else []
         if stray := [t for t in tensors if t.ndim and not self.holds(t)]:
             raise WrongDevice(
-                f"{name.strip('_')} mixes the model's device with a CPU tensor of shape {list(stray[0].shape)}"
+                f"{name.strip('_')} mixes the model's device with a CPU tensor of shape "
+                f"{list(stray[0].shape)}"
             )
 
 

@@ -60,7 +60,8 @@ def read(path: Path) -> Saved:
             header = json.loads(file.metadata()["compnets"])
             if header["format"] != COUNTEREXAMPLE_FORMAT:
                 raise CompnetsError(
-                    f"{path} has format {header['format']}; this compnets reads format {COUNTEREXAMPLE_FORMAT}"
+                    f"{path} has format {header['format']}; this compnets reads format "
+                    f"{COUNTEREXAMPLE_FORMAT}"
                 )
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not a dict)
         return Saved(
@@ -75,5 +76,6 @@ def read(path: Path) -> Saved:
         )
     except (safetensors.SafetensorError, OSError, KeyError, TypeError, ValueError) as error:
         raise CompnetsError(
-            f"{path} is damaged or is not a counterexample. Give the .safetensors file that `compnets check` named"
+            f"{path} is damaged or is not a counterexample. Give the .safetensors file "
+            "that `compnets check` named"
         ) from error

@@ -56,7 +56,7 @@ def normal_like(value: Tensor, generator: torch.Generator) -> Tensor:
 
 
 def jittered(value: Tensor, size: float, generator: torch.Generator) -> Tensor:
-    """The tensor as another rounding might have left it. Whole numbers are exact: they are masks and counts."""
+    """The tensor as another rounding might have left it. Whole numbers, such as masks, are exact."""
     if value.is_complex():
         return value * (1 + size * normal_like(value, generator))
     if not value.is_floating_point():

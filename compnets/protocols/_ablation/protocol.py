@@ -54,7 +54,7 @@ class Ablation(Supervised):
             isinstance(n, str) and isinstance(c, Component) for n, c in self.components.items()
         ):
             raise CompnetsError(
-                'components must map names to Component(path, bypass), as in {"mix": Component("mix", "zero")}'
+                'components must map names to parts, as in {"mix": Component("blocks.*.mix", "zero")}'
             )
         if not (isinstance(self.margin, int | float) and 0 < self.margin < math.inf):
             raise CompnetsError(
@@ -196,7 +196,8 @@ class Ablation(Supervised):
                 model.train()(batch[0])
             if not called:
                 raise CompnetsError(
-                    f"the forward never calls {component.path}, so bypassing {name} would change nothing. For the items of a ModuleList, write {component.path}.*"
+                    f"the forward never calls {component.path}, so bypassing {name} would change nothing. "
+                    f"For the items of a ModuleList, write {component.path}.*"
                 )
             with blaming(f"with {name} bypassed, the model"), self._without(model, (name,)):
                 self.loss(model(batch[0]), batch[1])

@@ -70,5 +70,6 @@ def _require_same(folder: Path, held: Mapping[str, Any], wanted: Mapping[str, An
         if held.get(key) != wanted.get(key):
             was, now = (json.dumps(config.get(key))[:200] for config in (held, wanted))
             raise CompnetsError(
-                f"{folder} holds another configuration: {key} was {was} and is now {now}. Choose another folder"
+                f"{folder} holds another configuration: {key} was {was} and is now {now}. "
+                "Choose another folder"
             )

@@ -111,7 +111,10 @@ def _summary(experiment: Experiment, records: Sequence[Record]) -> Findings:
         raise CompnetsError(f"summarise must return Findings, not {type(findings).__name__}")
     if failed:
         first = next((record for record in failed if record["status"] == "crashed"), failed[0])
-        cause = f"{len(failed)} of {len(records)} cells failed. {first['arm']} with seed {first['seed']} {first['status']}: {first['error']}."
+        cause = (
+            f"{len(failed)} of {len(records)} cells failed. {first['arm']} with seed {first['seed']} "
+            f"{first['status']}: {first['error']}."
+        )
         rest = f" From the others: {findings.message}" if findings.message else ""
         outcome = worst((findings.outcome, "error" if first["status"] == "crashed" else "inconclusive"))
         findings = replace(findings, outcome=outcome, message=cause + rest)

@@ -142,7 +142,8 @@ class HeldOutPair:
             horizons |= {n + 1 for n in horizons if n % 2 == 0 and n - 1 not in horizons}
         if reader.method == "forward" and max(horizons) > _LONGEST_FORWARD + 1:
             raise CompnetsError(
-                f"past {_LONGEST_FORWARD:,} tokens, {name} needs a method stream(tokens, state) that returns (logits, state)"
+                f"past {_LONGEST_FORWARD:,} tokens, {name} needs a method stream(tokens, state) "
+                "that returns (logits, state)"
             )
         return Arm(
             factory,
@@ -162,7 +163,8 @@ def _read_training_file(path: Path, split: Split, supervision: str) -> tuple[tup
     audit = audit_labels(split.group, groups)
     if audit["wrong_labels"]:
         raise CompnetsError(
-            f"{path}, line {audit['wrong_rows'][0]['line']}: a label is wrong; `compnets audit` names them all"
+            f"{path}, line {audit['wrong_rows'][0]['line']}: a label is wrong; "
+            "`compnets audit` names them all"
         )
     training, validation, kept = [], [], 0
     for rows in groups:

@@ -125,11 +125,15 @@ def _model_row(name: str, arm: Arm, cells: Cells) -> Row:
     if len(exact) < len(learned):
         outcome, reason = (
             "falsified",
-            f"{len(learned) - len(exact)} of {seeds} seeds learned the training distribution and still answered wrongly.",
+            f"{len(learned) - len(exact)} of {seeds} seeds learned the training distribution "
+            "and still answered wrongly.",
         )
     elif len(learned) < seeds:
         outcome = "inconclusive"
-        reason = f"{seeds - len(learned)} of {seeds} seeds did not learn the training distribution (mean accuracy {validation:.0%} there) on the {arm.budget.name} budget."
+        reason = (
+            f"{seeds - len(learned)} of {seeds} seeds did not learn the training distribution (mean "
+            f"accuracy {validation:.0%} there) on the {arm.budget.name} budget."
+        )
     else:
         proof = (
             f"{certified} of {seeds} seeds are certified at every length"

@@ -1,0 +1,26 @@
+"""Every faulty model is caught by its smallest counterexample, and every twin passes."""
+
+import pytest
+
+import compnets
+from tests.zoo import PAIRS
+
+SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.exhaustive) for seed in range(1, 20))]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("name", PAIRS)
+def test_the_fault_is_caught(name, seed):
+    pair = PAIRS[name]
+    (result,) = compnets.check(pair.subject(faulty=True), [pair.law], seed=seed).results
+    assert result.outcome == "falsified", result
+    found = result.counterexample
+    assert pair.length in (None, found.length) and pair.batch in (None, found.batch), result
+    assert compnets.replay(found.file, pair.subject(faulty=True)).outcome == "falsified"
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("name", PAIRS)
+def test_the_twin_passes(name, seed):
+    pair = PAIRS[name]
+    compnets.check(pair.subject(faulty=False), [pair.law], seed=seed).raise_for_failure()
