@@ -5,6 +5,7 @@ import os
 import shutil
 import sys
 import tempfile
+from importlib.util import find_spec
 from pathlib import Path
 
 import nox
@@ -20,9 +21,9 @@ _passed: set[str] = set()
 
 def _python(session: nox.Session) -> str:
     """The interpreter of the shared environment, installed if need be; with `--no-venv`, the current one."""
-    if session._runner.global_config.force_venv_backend == "none":
-        return shutil.which("python") or sys.executable
-    home = Path(session._runner.global_config.envdir or ".nox", "shared").resolve()
+    if "--no-venv" in sys.argv:  # nox may be in the current environment, or apart from it as a tool
+        return sys.executable if find_spec("torch") else shutil.which("python") or sys.executable
+    home = Path(".nox", "shared").resolve()
     python = str(home / ("Scripts/python.exe" if os.name == "nt" else "bin/python"))
     stamp = home / "installed"
     wanted = hashlib.sha256(

@@ -3,8 +3,10 @@
 import hashlib
 import importlib
 import importlib.util
+import inspect
 import sys
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -48,6 +50,12 @@ def reference_to(value: object, namespace: Mapping[str, Any]) -> str | None:
     name = next((name for name, found in namespace.items() if found is value), None)
     file = namespace.get("__file__")
     return f"{Path(file).resolve()}:{name}" if name and file and file.endswith(".py") else None
+
+
+def method(model: object, name: str) -> Any:
+    """A model's optional method, or None. A submodule or a number that shares its name is not one."""
+    found = getattr(model, name, None)
+    return found if inspect.isroutine(found) or isinstance(found, partial) else None
 
 
 def _is_path(where: str) -> bool:

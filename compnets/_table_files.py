@@ -11,6 +11,8 @@ from compnets._errors import CompnetsError
 
 LARGEST_FILE = 512 * 2**20
 _DELIMITERS = ",;\t|"
+# A comment or a Markdown fence. A row that starts with a spreadsheet's #N/A or ##### is neither.
+_ASIDE = re.compile(r'[" ]*(```|#(?![A-Z/0#_]+[!?]?"?[,;\t|]|[,;\t|]))')
 _MARKS = ((codecs.BOM_UTF32_LE, "utf-32"), (codecs.BOM_UTF16_LE, "utf-16"), (codecs.BOM_UTF16_BE, "utf-16"))
 _BINARY = {
     b"PK\x03\x04": "a spreadsheet or an archive",
@@ -32,10 +34,7 @@ def read_table(path: Path, *, spaces: bool = False) -> list[Line]:
     text = _decode(path).replace("\ufeff", "").replace("\u200b", "").rstrip("\x1a")
     lines = io.StringIO(text, newline=None).readlines()
     declared = re.fullmatch(r'"?sep=(.)"?[,;\t]*\n?', lines[0], re.IGNORECASE) if lines else None
-    lines = [
-        "\n" if line.lstrip('" ').startswith("#") or (declared and not index) else line
-        for index, line in enumerate(lines)
-    ]
+    lines = ["\n" if _ASIDE.match(line) or (declared and not i) else line for i, line in enumerate(lines)]
     delimiter = declared[1] if declared else _delimiter(lines)
     if delimiter is None and spaces:
         return [Line(number, line.split()) for number, line in enumerate(lines, 1) if line.strip()]

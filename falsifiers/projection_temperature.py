@@ -73,6 +73,7 @@ CLAIMS = [
         "at least",
     ),
     _claim("collapse-at-half", "Accuracy has collapsed by T = 0.5", 0.5, "accuracy", 0.04, "at most"),
+    _claim("soft-fails", "At T = 1 the final token is wrong", 1.0, "accuracy", 0.06, "at most"),
     _claim("hot-is-chance", "At T = 3 accuracy is near chance", 3.0, "accuracy", 0.06, "at most"),
     _claim(
         "hot-does-not-compose",

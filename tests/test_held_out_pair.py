@@ -120,6 +120,17 @@ def test_a_position_counter_is_exposed_by_the_odd_horizon():
     assert findings.counterexamples[0]["length"] == 9
 
 
+def test_horizons_respect_a_models_own_limit():
+    class Limited(Oracle):
+        def forward(self, x):
+            assert x.shape[1] <= 64
+            return super().forward(x)
+
+    assert [row["horizon"] for row in run_here(study(Limited)).rows] == [63, 64]
+    with pytest.raises(CompnetsError, match="cannot take the horizon 100"):
+        run_here(study(Limited, horizons=[100]))
+
+
 def test_a_leaking_split_is_exposed(monkeypatch):
     monkeypatch.setattr(
         Split, "training_words", lambda self, count, length, rng: rng.integers(4, size=(count, length))

@@ -43,6 +43,8 @@ def test_every_label_of_the_published_files_is_reproduced(cli, data):
         ),
         "sep=;\n" + CLEAN.replace(",", ";"),
         "# made by hand\n" + CLEAN.replace("\n", ",,\n\n"),
+        CLEAN.replace("7,1", "#N/A,1"),
+        f"```csv\n{CLEAN}```\n",
         CLEAN.replace(" ", "\N{NO-BREAK SPACE}"),
         CLEAN.replace("seed,input,target", " Seed , INPUT , Target "),
         ',target,input\n0,"[1, 4, 0]","[1, 2, 3]"\n1,"[3, 4, 2]","[3, 3, 5]"\n',

@@ -601,3 +601,8 @@ class UnregisteredTable(Experts):
     def mix(self, h):
         moved = torch.ones(DIM).to(h.device) + torch.ones(DIM).type_as(h) + h.new_ones(DIM)
         return super().mix(h) + moved + (self.plain if self.faulty and self.training else self.registered)
+
+
+@pair("live", compnets.tokens(6))
+class UnusedExperts(StarvedRouter):
+    """With six tokens, some expert is usually chosen by none until the router has moved."""

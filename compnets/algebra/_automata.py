@@ -1,11 +1,11 @@
 """The automaton that a model says it is."""
 
-import inspect
 from typing import Any
 
 import numpy as np
 
 from compnets._errors import CompnetsError
+from compnets._references import method
 from compnets.algebra._factors import Ints
 from compnets.algebra._groups import Group
 from compnets.algebra._word_search import Predict, run_automaton, search_black_box
@@ -13,8 +13,8 @@ from compnets.algebra._word_search import Predict, run_automaton, search_black_b
 
 def declared_transitions(model: object, group: Group) -> Ints | None:
     """The [classes, vocab] table from the model's method `transitions()`, if it has one that gives one."""
-    method = getattr(model, "transitions", None)
-    declared: Any = method() if inspect.ismethod(method) else None
+    transitions = method(model, "transitions")
+    declared: Any = transitions and transitions()
     if declared is None:
         return None
     table, wanted = (

@@ -109,7 +109,7 @@ def _pack(words: Ints) -> Ints:
     packed &= np.uint64(0xFF000000FF000000)  # the product gathered four tokens in each of these bytes
     packed *= np.uint64(1 + 2**24)  # and this one sets the two side by side
     packed >>= np.uint64(48)
-    return packed.view(np.int64)
+    return np.asarray(packed.view(np.int64))
 
 
 def _transition_monoid(transitions: Ints) -> tuple[Ints, MonoidScan] | None:

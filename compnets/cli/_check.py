@@ -1,5 +1,6 @@
 """`compnets check` and `compnets replay`."""
 
+import sys
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Iterator
@@ -29,10 +30,16 @@ def run_check(args: Namespace) -> int:
     inputs = features(args.features) if args.features is not None else inputs
     if args.json:
         require_writable(args.json)
-    results = []
+    results: list[Result] = []
     for target in args.targets:
         for result in _check_target(target, inputs, args.max_len, laws, search):
-            print(result, flush=True)
+            repeated = results and (results[-1].subject, results[-1].message) == (target, result.message)
+            if result.outcome == "error":
+                print(
+                    replace(result, message="as above") if repeated else result, file=sys.stderr, flush=True
+                )
+            else:
+                print(result, flush=True)
             results.append(result)
     if len(results) > 1:
         print(

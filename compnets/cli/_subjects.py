@@ -83,7 +83,14 @@ def replay(file: str | os.PathLike[str], subject: Subject | None = None, *, law:
             raise CompnetsError(
                 f"{saved.subject} has no global name: give --target, or call compnets.replay(file, subject)"
             )
-        subject = replace(load(saved.target, saved.inputs), inputs=saved.inputs, name=saved.subject)
+        # On another machine the path is another, so the target is tried as it was typed.
+        file = saved.target.rpartition(":")[0]
+        moved = file.endswith(".py") and not Path(file).exists() and ".py:" in saved.subject
+        subject = replace(
+            load(saved.subject if moved else saved.target, saved.inputs),
+            inputs=saved.inputs,
+            name=saved.subject,
+        )
     return replay_saved(path, saved, subject, law)
 
 

@@ -25,7 +25,8 @@ from compnets.report._laws import show_input
 
 _EQUATION = "d loss / d w is above rounding at some step of training, for every trainable w"
 _MARGIN = 30  # a real gradient is this many times its noise
-_RATE = 0.03  # of a tensor's unit, per step
+# Step sizes, in units of each tensor. Large ones move a router far enough to try every expert.
+_RATES = (0.03, 0.3, 1.0)
 _SHAPES = ((4, 9), (3, 33), (8, 5), (2, 130), (16, 17), (1, 2**20), (5, 64), (2, 2), (32, 8), (3, 19))
 
 
@@ -91,12 +92,13 @@ class _Training:
 
     def run(self) -> None:
         rng = random.Random(self._search.seed)
-        steps = max(4, round((6 if self._bench.large else 15) * self._search.effort))
+        steps = max(4, round((6 if self._bench.large else 12) * self._search.effort))
         # A gate that opens in one direction only must get its chance, so each loss is also negated.
-        for pair in range(1 if self._bench.large else 2):
+        for rate in _RATES[: 2 if self._bench.large else None]:
             seed = rng.randrange(2**31)
             for sign in (1, -1):
-                self._train(list(self._batches(seed, steps, sweeps=pair == 0 and sign == 1)), seed, sign)
+                first = (rate, sign) == (_RATES[0], 1)
+                self._train(self._batches(seed, steps, sweeps=first), seed, sign, rate)
                 if self.fault or (not self.dead and self.responded):
                     return
 
@@ -115,39 +117,50 @@ class _Training:
         for step in range(steps):
             batch, wanted = _SHAPES[step % len(_SHAPES)]
             length = survey.length_from(wanted)
-            yield inputs.draw(
-                min(batch, survey.largest_batch), length, seed + step, "skewed" if step % 5 == 4 else "plain"
-            )
+            yield inputs.draw(min(batch, survey.largest_batch), length, seed + step, "plain")
         if sweeps and inputs.kind == "tokens":  # a tensor may serve one rare token
             length, batch = survey.length_from(4), survey.largest_batch
             affordable = max(1, int(0.5 * self._search.effort / survey.seconds(batch, length)))
             for start in range(0, inputs.size, batch)[:affordable]:
                 yield inputs.draw(batch, length, start, "sweep")
 
-    def _train(self, batches: list[tuple[Tensor, Tensor]], seed: int, sign: int) -> None:
-        bench = self._bench
-        state = {name: value.to(widened(value.dtype, torch.float32)) for name, value in bench.initial.items()}
+    def _train(self, batches: Iterator[tuple[Tensor, Tensor]], seed: int, sign: int, rate: float) -> None:
+        initial = {
+            n: value.to(widened(value.dtype, torch.float32)) for n, value in self._bench.initial.items()
+        }
+        state = initial
         for step, (x, other) in enumerate(batches):
-            try:
-                gradients, output_size = self._gradients(state, x, seed + step, sign)
-                after = bench.state()
-                real = self._judge(gradients, output_size, state, x, seed + step, sign)
-            except Inapplicable:
-                continue
-            except FloatingPointError as error:
-                if step == 0:
+            # Our steps may leave the range where a sound model is defined. Then training starts again.
+            for start in (state,) if state is initial else (state, initial):
+                try:
+                    state = self._step(start, Example(x, other, 1), seed + step, sign, rate)
+                except Inapplicable:
+                    pass
+                except (FloatingPointError, ModelRaised) as error:
+                    if start is not initial:
+                        continue
+                    if isinstance(error, ModelRaised):
+                        raise
                     self.fault = f"{error} at the initial weights, on {show_input(x)}"
+                break
+            if self.fault or (not self.dead and self.responded):
                 return
-            self._shapes.append((x.shape[0], x.shape[1]))
-            if not self.responded:
-                weights = Weights(saved=tuple((name, state[name]) for name in bench.initial))
-                self.responded = responds(bench, Trial(Example(x, other, 1), "train", weights, seed))
-            if not self.dead and self.responded:
-                return
-            # A normalised step, as Adam's first is. Noise takes no step: it would bring the dead to life.
-            state = after | {name: state[name] for name in bench.initial}
-            for name in real:
-                state[name] = state[name] - _RATE * unit(state[name]) * gradients[name].sgn()
+
+    def _step(
+        self, state: dict[str, Tensor], example: Example, seed: int, sign: int, rate: float
+    ) -> dict[str, Tensor]:
+        bench = self._bench
+        gradients, output_size = self._gradients(state, example.x, seed, sign)
+        weights = {name: state[name] for name in bench.initial}
+        after = bench.state() | weights
+        real = self._judge(gradients, output_size, state, example.x, seed, sign)
+        self._shapes.append((example.batch, example.length))
+        if not self.responded:
+            self.responded = responds(
+                bench, Trial(example, "train", Weights(saved=tuple(weights.items())), seed)
+            )
+        # A normalised step, as Adam's first is. Noise takes no step: it would bring the dead to life.
+        return after | {n: state[n] - rate * unit(bench.initial[n]) * gradients[n].sgn() for n in real}
 
     def _judge(
         self,

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from compnets._errors import CompnetsError
 from compnets._randomness import derive, seeded
+from compnets._references import method
 from compnets.algebra._automata import require_agreement
 from compnets.algebra._factors import Ints
 from compnets.algebra._groups import Group
@@ -123,13 +124,11 @@ class Arm:
             return words[rows], labels[rows]
 
         def loss(model: Any, data: tuple[Tensor, ...]) -> Tensor:
-            own = getattr(
-                model, "local_action_loss" if self.supervision == "local" else "training_loss", None
-            )
+            own = method(model, "local_action_loss" if self.supervision == "local" else "training_loss")
             value: Tensor = own(*data) if own else cross_entropy(model(data[0]), data[1])
             return value
 
-        own_optimizer = hasattr(model, "make_optimizer")
+        own_optimizer = method(model, "make_optimizer")
         optimizer = model.make_optimizer() if own_optimizer else torch.optim.AdamW(model.parameters(), _RATE)
         train(
             cell,
@@ -196,6 +195,6 @@ def build(factory: Factory, group: Group, seed: int) -> nn.Module:
         model = factory(len(group.letters), len(group))
     if not isinstance(model, nn.Module):
         raise CompnetsError(f"the factory returned {type(model).__name__}, not a torch.nn.Module")
-    if hasattr(model, "transitions") and type(getattr(model, "start", None)) is int:
+    if method(model, "transitions") and type(getattr(model, "start", None)) is int:
         vars(model)["start"] = group.identity
     return model

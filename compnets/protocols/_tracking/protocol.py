@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 import torch
 
-from compnets._errors import CompnetsError, require_count, unknown
+from compnets._errors import CompnetsError, describe, require_count, unknown
 from compnets.algebra._groups import Group, as_group
 from compnets.protocols._experiment import Experiment
 from compnets.protocols._sources import source_digests
@@ -26,6 +26,7 @@ from compnets.tasks._word_files import read_words
 
 LONGEST_HORIZON = 2**28
 _LONGEST_FORWARD = 2**17  # without `stream`, a whole word and its logits are in memory at once
+_LONGEST_TRIED = 4097  # before training
 _AUTOMATON_HORIZONS = (4096, 65_536, 1_048_576)
 _BLACK_BOX_HORIZONS = (64, 1024)
 _REGIMES = ("prefix", "final", "local")
@@ -100,8 +101,8 @@ class HeldOutPair:
             "diagnostics": list(self.diagnostics),
             "train_file": data
             and checksum([torch.from_numpy(array) for part in data for each in part for array in each]),
-            "initial_weights": {
-                name: checksum(list(m.state_dict().values())) for name, m in zip(arms, models, strict=True)
+            "parameters": {
+                n: sum(p.numel() for p in m.parameters()) for n, m in zip(arms, models, strict=True)
             },
             "source": source_digests({type(part) for model in models for part in model.modules()}),
         }
@@ -138,13 +139,19 @@ class HeldOutPair:
         horizons = set(
             self.horizons or (_AUTOMATON_HORIZONS if reader.method == "automaton" else _BLACK_BOX_HORIZONS)
         )
-        if self.odd_horizons:  # a model can be right at even lengths alone, by counting positions
-            horizons |= {n + 1 for n in horizons if n % 2 == 0 and n - 1 not in horizons}
-        if reader.method == "forward" and max(horizons) > _LONGEST_FORWARD + 1:
+        longest = max(horizons)
+        if reader.method == "forward" and longest > _LONGEST_FORWARD:
             raise CompnetsError(
-                f"past {_LONGEST_FORWARD:,} tokens, {name} needs a method stream(tokens, state) "
-                "that returns (logits, state)"
+                f"past {_LONGEST_FORWARD:,} tokens, {name} needs a method "
+                "stream(tokens, state) that returns (logits, state)"
             )
+        if refusal := _refusal(reader, longest):
+            raise CompnetsError(
+                f"{name} cannot take the horizon {longest:,} ({refusal}); give shorter --horizons"
+            )
+        if self.odd_horizons:  # a model can be right at even lengths alone, by counting positions
+            even = [n for n in horizons if n % 2 == 0 and n - 1 not in horizons]
+            horizons |= {n - 1 if n == longest and _refusal(reader, n + 1) else n + 1 for n in even}
         return Arm(
             factory,
             split,
@@ -155,6 +162,15 @@ class HeldOutPair:
             list(self.diagnostics),
             data,
         )
+
+
+def _refusal(reader: Reader, length: int) -> str | None:
+    """Why the model cannot take a word of this length, as when its table of positions is shorter."""
+    try:
+        reader.follow(iter([np.zeros((1, min(length, _LONGEST_TRIED)), np.uint8)]))
+    except Exception as error:
+        return describe(error)
+    return None
 
 
 def _read_training_file(path: Path, split: Split, supervision: str) -> tuple[tuple[Labelled, Labelled], int]:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from compnets._errors import CompnetsError
+from compnets._references import method
 from compnets.algebra._automata import declared_transitions
 from compnets.algebra._factors import Ints
 from compnets.algebra._groups import Group
@@ -22,10 +23,10 @@ class Reader:
 
     def __init__(self, model: nn.Module, group: Group, device: torch.device) -> None:
         self._model, self._group, self._device = model.eval(), group, device
-        self._stream: Any = getattr(model, "stream", None)
+        self._stream: Any = method(model, "stream")
         self.transitions = declared_transitions(model, group)
         self._scan = None if self.transitions is None else AutomatonScan(self.transitions)
-        self.method = "automaton" if self._scan else "stream" if callable(self._stream) else "forward"
+        self.method = "automaton" if self._scan else "stream" if self._stream else "forward"
         self._tokens = max(1, min(_TOKENS, 2**24 // len(group)))
 
     @torch.no_grad()

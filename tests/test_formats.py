@@ -1,0 +1,74 @@
+"""What a release stored must open in every later one. Add fixtures here; never change or remake one."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+import compnets
+from compnets.models import ProjectedTracker
+from compnets.protocols import Cell, Findings, HeldOutPair, falsify
+from tests import studies
+
+V1 = Path(__file__).parent / "fixtures" / "v1"
+
+
+def keys(value):
+    """Every path of keys in a JSON value."""
+    if isinstance(value, dict):
+        return {(key, *rest) for key, item in value.items() for rest in keys(item)}
+    return set().union(*map(keys, value)) | {()} if isinstance(value, list) else {()}
+
+
+@pytest.mark.parametrize("index", range(3), ids=["causal", "live", "homomorphism"])
+def test_a_counterexample_replays_to_the_stored_result(index):
+    stored = json.loads((V1 / "results.json").read_text())["results"][index]
+    (now,) = compnets.replay(V1 / f"{stored['law']}.safetensors").to_dict()["results"]
+    assert now["outcome"] == "falsified" and keys(stored["counterexample"]) <= keys(now["counterexample"])
+    for key in ("length", "batch", "inputs", "mode", "weights", "position", "dead", "word"):
+        assert now["counterexample"][key] == stored["counterexample"][key]
+    if stored["counterexample"]["left"] is not None:
+        assert now["counterexample"]["left"] == pytest.approx(stored["counterexample"]["left"], rel=1e-5)
+
+
+def test_results_and_claims_open_whole(cli):
+    shutil.copytree(V1 / "tracker", "tracker")
+    stored = json.loads(Path("tracker/run/result.json").read_text())
+    opened = json.loads(json.dumps(Findings.read("tracker/run").to_dict()))
+    assert {key: opened[key] for key in stored} == stored
+    assert cli("report", "tracker").status == 0
+    assert "Every seed is certified" in Path("tracker/report.html").read_text()
+
+
+def test_stored_weights_are_still_certified():
+    model = ProjectedTracker(4, 36)
+    model.load_state_dict(load_file(V1 / "tracker/run/cells/projected/seed-0/weights.safetensors"))
+    assert compnets.check(compnets.Subject(model, compnets.tokens(4, 40)), [compnets.Homomorphism("S3xS3")])
+
+
+def test_stored_cells_are_summarised_again_without_training():
+    shutil.copytree(V1 / "tracker/run", "run")
+    cell = Path("run/cells/projected/seed-0/cell.json").read_bytes()
+    findings = falsify(HeldOutPair({"projected": ProjectedTracker}, horizons=[63], seeds=1), "run")
+    assert [(row["correct"], row["total"]) for row in findings.rows] == [(50, 50)]
+    assert Path("run/cells/projected/seed-0/cell.json").read_bytes() == cell
+
+
+def test_a_checkpoint_resumes(tmp_path, monkeypatch):
+    """It was written after 7 steps of the arm `narrow` with seed 0."""
+    monkeypatch.setenv("STUDY_LOG", str(tmp_path / "steps"))
+    shutil.copy(V1 / "checkpoint-train.safetensors", tmp_path)
+    resumed = studies.learn(4, Cell("narrow", 0, torch.device("cpu"), tmp_path, 60.0))
+    assert len((tmp_path / "steps").read_text().splitlines()) == 13
+    # The loss alone: Adam turns rounding into steps of the bias before the norm, which eval mode shows.
+    expected = json.loads((V1 / "uninterrupted.json").read_text())["loss"]
+    assert resumed["loss"] == pytest.approx(expected, rel=1e-4)
+
+
+def test_an_audit_keeps_its_keys(cli):
+    cli("audit", V1 / "words.csv", "--group", "S3", "--against", V1 / "words.csv", "--json", "audit.json")
+    stored, now = (json.loads(path.read_text()) for path in (V1 / "audit.json", Path("audit.json")))
+    assert {key: now[key] for key in stored} == stored
