@@ -129,6 +129,7 @@ def always_the_same(make):
         ({"model": private_stream(Planted)}, "start from the same weights"),
         ({"train": private_stream(repeats)}, "same data"),
         ({"model": always_the_same(Planted), "train": always_the_same(repeats)}, "seeds differ"),
+        (dict.fromkeys(("train", "test"), repeats(200)), "100% are in the training set"),
         ({"control": lambda: Planted(4)}, "control has the full model's parameters"),
         (
             {"components": {"shift": Component("shift", lambda module, x: type(module).forward(module, x))}},

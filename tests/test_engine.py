@@ -70,6 +70,15 @@ def test_state_beyond_reach_is_neither_passed_nor_accused():
     assert result_of(lambda h: h + rng.random()).outcome == "inconclusive"
 
 
+def test_a_state_kept_in_half_precision_is_not_excused_as_rounding():
+    def stream(module, x, state):
+        sums = module(x) + (0 if state is None else state.float())
+        return sums - 1000, sums[:, -1:].bfloat16() - 1000
+
+    result = result_of(lambda h: h.cumsum(1) + 1000, "streaming", output=lambda y: y - 1000, stream=stream)
+    assert (result.outcome, "half precision" in result.message) == ("inconclusive", True)
+
+
 class Stateful(nn.Module):
     def __init__(self):
         super().__init__()
@@ -140,7 +149,7 @@ def test_a_failure_says_all_that_is_needed():
         "length 2, batch 1, cut 1",
         "[[0, 1]]",
         "train mode, initial weights",
-        "at [0, 0,",
+        "output index [0, 0,",
         "measured noise",
         "compnets.replay(",
     ):

@@ -75,6 +75,21 @@ def test_tensors_stay_on_the_cells_device():
         assert run_here(replace(STUDY, steps=2, seeds=1), ELSEWHERE).rows
 
 
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (lambda count, length: copy_task(count, min(length, 8)), "same examples for the lengths 8 and 9"),
+        (
+            lambda count, length: (x := copy_task(count, length)[0], x.where(torch.arange(length) < 4, -100)),
+            "no label",
+        ),
+    ],
+)
+def test_data_that_does_not_grow_is_refused(data, cause):
+    with pytest.raises(CompnetsError, match=cause):
+        replace(STUDY, data=data)._experiment()
+
+
 def test_lengths_that_extrapolate_nothing_are_refused():
     with pytest.raises(CompnetsError, match="nothing would be extrapolated"):
         replace(STUDY, test_lengths=[2, 4])

@@ -51,6 +51,11 @@ class Lies(Declares):
     edges = EDGES.flip(1)
 
 
+class LiesLater(Declares):
+    def forward(self, x):
+        return super().forward(x).roll(int(x.shape[1] > 300), dims=-1)
+
+
 class Forgets(Oracle):
     def stream(self, x, state):
         return self.run(x, None)
@@ -145,10 +150,13 @@ def test_a_model_that_did_not_learn_is_inconclusive(model):
     assert run_here(study(model)).outcome == "inconclusive"
 
 
-@pytest.mark.parametrize(("model", "cause"), [(Lies, "transitions"), (Forgets, "stream and its forward")])
+@pytest.mark.parametrize(
+    ("model", "cause"),
+    [(Lies, "transitions"), (LiesLater, "of 400 tokens"), (Forgets, "stream and its forward")],
+)
 def test_a_shortcut_that_is_not_the_model_is_refused(model, cause):
     with pytest.raises(CompnetsError, match=cause):
-        run_here(study(model))
+        run_here(study(model, horizons=[400]))
 
 
 @pytest.mark.parametrize("supervision", ["local", "final"])

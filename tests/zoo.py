@@ -204,9 +204,11 @@ class CrossProduct(nn.Module):
 class StarvedRouter(Experts):
     """jingyaogong/minimind 858: the one chosen weight is renormalised to 1."""
 
+    epsilon = 1e-9
+
     def weigh(self, scores):
         top = super().weigh(scores)
-        return top / (top.sum(-1, keepdim=True) + 1e-9) if self.faulty else top
+        return top / (top.sum(-1, keepdim=True) + self.epsilon) if self.faulty else top
 
 
 @pair("live")
@@ -310,10 +312,10 @@ class Capacity(Experts):
 
 @pair("causal", length=2)
 class RareBranch(Base):
-    """One training step in twenty mixes in the next token."""
+    """One training step in two hundred mixes in the next token."""
 
     def mix(self, h):
-        taken = self.training and bool(torch.rand(()) < 0.05)
+        taken = self.training and bool(torch.rand(()) < 0.005)
         return h + taken * (following(h) if self.faulty else preceding(h))
 
 
@@ -517,7 +519,7 @@ class Recurrence(Base):
 SHORT = compnets.tokens(VOCAB, 80)
 
 
-@pair("streaming", SHORT, length=4)
+@pair("streaming", SHORT, length=3)
 class LaterSegments(Recurrence):
     """state-spaces/mamba 641: single steps are right, but a longer continuation forgets its state."""
 
@@ -606,3 +608,39 @@ class UnregisteredTable(Experts):
 @pair("live", compnets.tokens(6))
 class UnusedExperts(StarvedRouter):
     """With six tokens, some expert is usually chosen by none until the router has moved."""
+
+
+@pair("live")
+class StarvedByLargeEpsilon(StarvedRouter):
+    epsilon = 1e-6
+
+
+@pair("causal", length=2)
+class CachedMask(Base):
+    """The mask is right when it is built, and wrong when it is used again."""
+
+    mask = None
+
+    def mix(self, h):
+        length = h.shape[1]
+        if self.mask is None or len(self.mask) < length:
+            mask = self.mask = torch.ones(length, length).tril()
+        else:
+            mask = self.mask[-length:, :length] if self.faulty else self.mask[:length, :length]
+        return mask.to(h) @ h
+
+
+@pair("streaming", compnets.tokens(VOCAB, 40), length=2)
+class CacheInPlace(Base):
+    """A cache that is written in place has no gradients to compare, and that is no error."""
+
+    def mix(self, h):
+        return h.cumsum(1) * h
+
+    def stream(self, x, state=None):
+        h = self.embed(x)
+        cache, start = state or (h.new_zeros(len(x), 40, DIM), 0)
+        stop = start + x.shape[1]
+        cache[:, start:stop] = h
+        y = cache[:, :stop].cumsum(1)[:, start:] * cache[:, start:stop]
+        return self.head(y), (cache, 0 if self.faulty else stop)

@@ -24,7 +24,9 @@ from compnets.laws._engine.weights import Weights, normal_like, unit
 from compnets.report._laws import show_input
 
 _EQUATION = "d loss / d w is above rounding at some step of training, for every trainable w"
-_MARGIN = 30  # a real gradient is this many times its noise
+# A real gradient is many times its noise. A weak one needs the wider margin: what is left when two terms
+# all but cancel, as in p / (p + 1e-6), is weak and noisy. A branch that is only small is weak and exact.
+_MARGIN, _WEAK, _WEAK_MARGIN = 30, 1e-3, 1000
 # Step sizes, in units of each tensor. Large ones move a router far enough to try every expert.
 _RATES = (0.03, 0.3, 1.0)
 _SHAPES = ((4, 9), (3, 33), (8, 5), (2, 130), (16, 17), (1, 2**20), (5, 64), (2, 2), (32, 8), (3, 19))
@@ -179,7 +181,7 @@ class _Training:
                 scale = unit(state[name]) / output_size
                 size = scale * _norm(gradients[name])
                 noise = scale * _norm(again[name] / 1.37 - gradients[name])
-                if size > max(_MARGIN * noise, FLOAT32_EPS):
+                if size > max((_MARGIN if size > _WEAK else _WEAK_MARGIN) * noise, FLOAT32_EPS):
                     del self.dead[name]
                 elif size > self.dead[name].size:
                     self.dead[name] = _Reading(size, max(noise, FLOAT32_EPS))

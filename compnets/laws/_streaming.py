@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_leaves
 
 from compnets._errors import CompnetsError
 from compnets.laws._engine.bench import Bench, Setting
-from compnets.laws._engine.clause import Clause, Example, Model
+from compnets.laws._engine.clause import Clause, Example, Model, Sides
 from compnets.laws._engine.equation import EquationLaw
 from compnets.laws._engine.law import Search, Verdict
 from compnets.laws._engine.survey import Survey
@@ -25,16 +25,17 @@ class Streaming(EquationLaw):
     """In eval mode, `stream(x, state) -> (y, state)` over pieces of an input agrees with the forward.
 
     `stream` is the module's method, or the subject's adapter `stream(module, x, state)`. The first state is
-    None. Outputs, final states and gradients are compared; `gradients=False` suits a state that is detached.
+    None. Outputs, final states and gradients are compared. `gradients=False` suits a state that is detached,
+    and `state=False` one whose layout depends on the pieces.
     """
 
     name = "streaming"
 
-    def __init__(self, *, gradients: bool = True) -> None:
-        self._gradients = bool(gradients)
+    def __init__(self, *, state: bool = True, gradients: bool = True) -> None:
+        self._state, self._gradients = bool(state), bool(gradients)
 
     def _options(self) -> dict[str, Any]:
-        return {} if self._gradients else {"gradients": False}
+        return {} if self._state and self._gradients else {"state": self._state, "gradients": self._gradients}
 
     def _search(self, survey: Survey, search: Search) -> Verdict:
         verdict = super()._search(survey, replace(search, effort=search.effort / 4))
@@ -43,30 +44,52 @@ class Streaming(EquationLaw):
     def _clauses(self, survey: Survey) -> list[Clause]:
         survey.require_time_axis()
         forms = _Forms(survey.bench, survey.lengths)
-        clause = partial(Clause, modes=("eval",), least_length=2, uses_cut=True, splits=True)
+
+        def clause(
+            name: str, equation: str, sides: Sides, pieces: Callable[[Example], list[int]], **options: Any
+        ) -> Clause:
+            def detail(example: Example) -> str:
+                return f"streamed in pieces of {pieces(example)}"
+
+            return Clause(
+                name,
+                equation,
+                sides,
+                ("eval",),
+                least_length=2,
+                uses_cut=True,
+                splits=True,
+                detail=detail,
+                **options,
+            )
+
         clauses = [
             clause(
                 "chunked",
-                "f(u ++ v ++ w) = stream(u) ++ stream(v) ++ stream(w), with u = x[:, :cut]",
+                "f(x) = stream over x in chunks",
                 partial(forms.outputs, forms.chunks),
+                forms.chunks,
             ),
             clause(
                 "step",
-                "f(x) = the outputs of stream, one position at a time round the cut",
+                "f(x) = stream over x in single steps",
                 partial(forms.outputs, forms.steps),
+                forms.steps,
             ),
         ]
         has_state, has_gradients = forms.probe()
-        if has_state:
-            clauses.append(
-                clause(
-                    "state", "the state after stream(x) = the state after streaming x in chunks", forms.states
-                )
+        if has_state and self._state:
+            hint = (
+                "each state is flattened. If its layout may depend on the pieces, use Streaming(state=False)"
             )
+            equation = "the state after stream(x) = the state after streaming x in chunks"
+            clauses.append(clause("state", equation, forms.states, forms.chunks, hint=hint))
         if has_gradients and self._gradients:
             hint = "if the state is detached on purpose, use Streaming(gradients=False)"
             equation = "the gradients through f(x) = the gradients through stream, in chunks"
-            clauses.append(clause("gradients", equation, forms.gradients, hint=hint, locate=forms.owner))
+            clauses.append(
+                clause("gradients", equation, forms.gradients, forms.chunks, hint=hint, locate=forms.owner)
+            )
         return clauses
 
 
@@ -82,7 +105,7 @@ class _Forms:
     def chunks(self, example: Example) -> list[int]:
         rest = example.length - example.cut
         halves = [rest // 2, rest - rest // 2]
-        return [example.cut, *(halves if all(n in self._lengths for n in halves) else [rest])]
+        return [example.cut, *(halves if rest > 2 and all(n in self._lengths for n in halves) else [rest])]
 
     def steps(self, example: Example) -> list[int]:
         """The shortest pieces that the model takes, from just before the cut, between two chunks."""
@@ -128,12 +151,21 @@ class _Forms:
 
         def look(x: Tensor) -> Tensor:
             with torch.enable_grad():
-                y, state = self._run(x.requires_grad_(x.is_floating_point()), [x.shape[1]])
+                y, state = self._run(x.requires_grad_(x.is_floating_point()), [unit] * (x.shape[1] // unit))
                 found.extend((bool(_tensors(state)), y.requires_grad and bench.call(x).requires_grad))
+            if found[1]:
+                try:
+                    self._gradient(lambda x: self._run(x, [unit] * (x.shape[1] // unit))[0], x)
+                except RuntimeError as error:  # a cache that is written in place has no backward
+                    if "inplace" not in str(error):
+                        raise
+                    found[1] = False
             return y
 
+        unit = self._lengths[0]
         bench.load(Setting())
-        bench.forward(bench.prepare(bench.subject.inputs.draw(2, self._lengths[0], seed=0)[0]), via=look)
+        x, _ = bench.subject.inputs.draw(2, 2 * unit if 2 * unit in self._lengths else unit, seed=0)
+        bench.forward(bench.prepare(x), via=look)
         return found[0], found[1]
 
     def _run(self, x: Tensor, sizes: list[int]) -> tuple[Tensor, Any]:

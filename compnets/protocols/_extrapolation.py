@@ -62,10 +62,11 @@ class Extrapolation(Supervised):
         with blaming("the data"):
             batch = as_batch(self.data(self.batch_size, max(self.train_lengths)), "data")
             longest = as_batch(self.data(2, self._lengths[-1]), "data")
+            self._require_longer_data(longest)
         with blaming("building the model"):
             model = self._build(self.first_seed)
         self._rehearse(model, batch)
-        with blaming(f"at length {self._lengths[-1]}, the model"):
+        with blaming(f"at length {self._lengths[-1]}, the longest of test_lengths, the model"):
             self._predict(model, longest[0], torch.device("cpu"))
         config = self._config([batch, longest]) | {
             "train_lengths": list(self.train_lengths),
@@ -80,6 +81,21 @@ class Extrapolation(Supervised):
             first_seed=self.first_seed,
             config=config,
         )
+
+    def _require_longer_data(self, longest: Batch) -> None:
+        """Data that ignores its length, or has no label out there, would pass without testing anything."""
+        lengths_by_sample: dict[int, int] = {}
+        for length in self._lengths:
+            with seeded(0):
+                same = lengths_by_sample.setdefault(checksum(self.data(4, length)), length)
+            if same != length:
+                raise CompnetsError(f"data gives the same examples for the lengths {same} and {length}")
+        labels = longest[1]
+        by_position = isinstance(labels, torch.Tensor) and labels.shape[1:2] == (self._lengths[-1],)
+        if by_position and bool((labels[:, max(self.train_lengths) :] == -100).all()):
+            raise CompnetsError(
+                "data gives no label past the training lengths, so nothing there would be scored"
+            )
 
     def _run(self, cell: Cell) -> dict[str, Any]:
         def batch(step: int) -> Batch:

@@ -185,6 +185,18 @@ def rows(data: Any, index: Tensor) -> Any:
     return tree_map_only(Tensor, lambda tensor: tensor[index], data)
 
 
+def share_among(examples: Any, others: Any) -> float:
+    def digests(data: Any) -> Iterator[int]:
+        leaves = [
+            t.detach().cpu().reshape(len(t), -1).contiguous().view(torch.uint8).numpy()
+            for t in tree_leaves(data)
+        ]
+        return (hash(tuple(row.tobytes() for row in parts)) for parts in zip(*leaves, strict=True))
+
+    known = set(digests(others))
+    return sum(digest in known for digest in digests(examples)) / size(examples)
+
+
 def as_batch(data: Any, what: str) -> Batch:
     leaves = tree_leaves(data) if isinstance(data, tuple | list) and len(data) == 2 else []
     if not leaves or not all(isinstance(leaf, Tensor) and leaf.ndim for leaf in leaves):

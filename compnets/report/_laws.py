@@ -60,9 +60,11 @@ def _counterexample(found: Mapping[str, Any]) -> list[tuple[str, str]]:
     rows.append(("input", f"length {found['length']}, batch {found['batch']}{cut}"))
     rows += [("", text) for text in found["inputs"][:4]]
     rows.append(("setting", f"{found['mode']} mode, {found['weights']} weights, {found['precision']}"))
+    if found["warm_up"]:
+        rows.append(("", f"in the model's second call, after one of length {found['warm_up']}"))
     if found["position"] is not None:
         left, right = ("-inf" if side is None else f"{side:.9g}" for side in (found["left"], found["right"]))
-        rows.append(("worst", f"at {found['position']}: {left} against {right}"))
+        rows.append(("worst", f"at output index {found['position']}: {left} against {right}"))
         rows.append(("error", f"{found['error']:.2g}, beside measured noise of {found['noise']:.2g}"))
     return rows
 

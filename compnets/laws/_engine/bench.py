@@ -17,7 +17,7 @@ from torch.nn.parameter import is_lazy
 
 from compnets._errors import USER_FAULTS, CompnetsError, describe
 from compnets._randomness import seed_everything, seeded
-from compnets.laws._engine.interceptors import FLOAT32_EPS, is_real_or_complex, widened
+from compnets.laws._engine.interceptors import FLOAT32_EPS, Rewriter, is_real_or_complex, widened
 from compnets.laws._engine.snapshot import Snapshot
 from compnets.laws._engine.subject import Subject
 from compnets.laws._engine.weights import Weights, jittered
@@ -43,6 +43,7 @@ class Setting:
     precision: torch.dtype | None = None  # narrower floats are widened to this
     jitter: float = 0.0
     jitter_seed: int = 0
+    warm_up: int = 0
 
 
 class Bench:
@@ -81,13 +82,27 @@ class Bench:
                 value = jittered(value, max(setting.jitter, torch.finfo(values[name].dtype).eps), generator)
             tensor.data = value
         self.module.train(setting.mode == "train")
+        self._setting, self._current = None, setting
+        self._remember()
+        if setting.warm_up:
+            x, _ = self.subject.inputs.draw(1, setting.warm_up, seed=1)
+            self.forward(
+                self.prepare(x), watcher=Rewriter(setting.precision, None) if setting.precision else None
+            )
+            self._remember()
+        self._setting = setting if overrides is None else None
+
+    def _remember(self) -> None:
+        """Make the present state the one from which each forward starts."""
         self._loaded = Snapshot(self.module)
         kept = (
             n for n, t in self._loaded.tensors.items() if not (self.large and isinstance(t, nn.Parameter))
         )
         self._resets = [(self._loaded.data[name], self._loaded.data[name].clone()) for name in kept]
-        self._setting = setting if overrides is None else None
-        self._current = setting
+
+    def left_traces(self) -> bool:
+        """Whether the last forward changed the module, as a cache or a counter does."""
+        return self._loaded.outdated() or not all(torch.equal(data, value) for data, value in self._resets)
 
     def state(self) -> dict[str, Tensor]:
         """The tensors as the last forward left them, where their shapes stayed the same."""
@@ -219,5 +234,5 @@ def _same(a: Weights, b: Weights) -> bool:
 
 
 def _same_setting(a: Setting, b: Setting) -> bool:
-    rest = ("mode", "precision", "jitter", "jitter_seed")
+    rest = ("mode", "precision", "jitter", "jitter_seed", "warm_up")
     return _same(a.weights, b.weights) and all(getattr(a, name) == getattr(b, name) for name in rest)

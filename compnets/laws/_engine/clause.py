@@ -46,6 +46,7 @@ class Clause:
     splits: bool = False  # the model runs on each side of the cut, so both must be lengths that it takes
     exact: bool = False
     hint: str = ""
+    detail: Callable[[Example], str] | None = None  # what else a reader needs to repeat a case
     locate: Callable[[tuple[int, ...]], str] | None = None  # names a position that has no meaning as an index
     doubtful: bool = False  # a violation has an innocent reading, so it is inconclusive
 
@@ -65,3 +66,4 @@ class Trial:
     mode: Mode
     weights: Weights
     seed: int
+    warm_up: int = 0  # the length of an earlier call whose traces stay in the model

@@ -14,8 +14,10 @@ class Comparison:
     left: Tensor
     right: Tensor
     calls: list[tuple[Tensor, Tensor]]  # each input that the law gave the model, and its output
-    drew_noise: bool
-    noise_aligned: bool
+    drew_noise: bool = False
+    noise_aligned: bool = True
+    coarsest_eps: float = 0.0  # of any float that a rewritten forward computed
+    used_quantile: bool = False  # it drew something other than a dropout mask
 
     @property
     def same_shape(self) -> bool:

@@ -18,6 +18,8 @@ REASONS = {
     "not finite": "the output is NaN or infinite",
     "unresolved": "the two sides differ, but not reproducibly: the model is chaotic, or has "
     "randomness or state that seeding does not control",
+    "lossy": "the two sides agree in float64, but the model casts to half precision inside, "
+    "and that alone makes them differ by several percent or more",
     "inapplicable": "the comparison was empty or did not apply",
 }
 
@@ -32,6 +34,7 @@ class Coverage:
         inputs = bench.subject.inputs
         self._tokens = torch.zeros(inputs.size, dtype=torch.bool) if inputs.kind == "tokens" else None
         self._rounding = 0.0
+        self._lossy: tuple[Trial, Finding] | None = None
         self._not_finite: Trial | None = None
 
     def add(self, trial: Trial, finding: Finding) -> None:
@@ -41,6 +44,8 @@ class Coverage:
         self._cells[trial.mode, trial.weights.kind][finding.status] += 1
         if finding.status == "not finite" and not trial.weights.strength:
             self._not_finite = self._not_finite or trial
+        if finding.status == "lossy":
+            self._lossy = self._lossy or (trial, finding)
         if finding.status != "held":
             return
         self._lengths.add(example.length)
@@ -56,6 +61,12 @@ class Coverage:
         if trial := self._not_finite:
             where = f"in {trial.mode} mode at the initial weights, on {show_input(trial.example.x)}"
             return f"{REASONS['not finite']} {where}"
+        if self._lossy and (gap := self._lossy[1].comparison):
+            trial = self._lossy[0]
+            return (
+                f"{REASONS['lossy']}: by {gap.error:.2g} at length {trial.example.length}, at "
+                f"{trial.weights.kind} weights"
+            )
         for (mode, weights), counts in self._cells.items():
             if 2 * counts["held"] <= counts.total():
                 status = max(REASONS, key=counts.__getitem__)
@@ -106,6 +117,6 @@ def responds(bench: Bench, trial: Trial) -> bool:
 
 
 def _differ(first: Tensor, second: Tensor) -> bool:
-    pair = Comparison(first, second, [], drew_noise=False, noise_aligned=True)
+    pair = Comparison(first, second, [])
     eps = torch.finfo(first.dtype).eps if first.is_floating_point() else 0.0
     return not pair.same_shape or pair.exceeds(min(max(16 * eps, 2e-6), 0.02))

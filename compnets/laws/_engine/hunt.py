@@ -1,11 +1,13 @@
 """The search for a case that violates one equation."""
 
 import random
+from contextlib import suppress
 from dataclasses import replace
 
 import hypothesis
 from hypothesis.errors import NoSuchExample
 
+from compnets._errors import CompnetsError
 from compnets.laws._engine.bench import ModelRaised
 from compnets.laws._engine.clause import Clause, Trial
 from compnets.laws._engine.coverage import Coverage
@@ -18,6 +20,7 @@ from compnets.laws._engine.survey import Survey
 from compnets.laws._engine.weights import Weights
 from compnets.laws._engine.witness import accusation
 
+_WARM_FIRST = 40  # cases that a stateful model also gets as a second call; later, one in six
 _CRASHES = 25  # after this many, the model is too broken to go on
 
 
@@ -32,6 +35,7 @@ class Hunt:
         self._memory = Memory(survey.bench.subject, law, clause.name)
         self._violation: tuple[Trial, Finding] | None = None
         self._crashes: list[ModelRaised] = []
+        self._tried = 0
         self._stopped_by: Exception | None = None
 
     def run(self) -> Verdict:
@@ -120,12 +124,26 @@ class Hunt:
                 self._memory.add(draw)
             elif finding.status != "not finite":
                 self._coverage.add(attempt, finding)
+                self._try_second_call(attempt, draw)
             elif attempt is not attempts[-1]:
                 continue
             else:
                 self._coverage.add(attempt, finding)
                 self._check_initial_weights(attempt)
             return
+
+    def _try_second_call(self, trial: Trial, draw: Draw) -> None:
+        """A cache may be right when it is built and wrong when it is used, so try after an earlier call."""
+        self._tried += 1
+        if not self._survey.stateful or (self._tried > _WARM_FIRST and self._tried % 6):
+            return
+        length = trial.example.length
+        earlier = (length, length // 2, 2 * length)[draw.seed % 3]
+        warm = replace(trial, warm_up=self._survey.length_from(earlier))
+        with suppress(CompnetsError):  # a memory may rightly refuse a batch of another size
+            if (finding := self._judge(warm)).status == "violated":
+                self._violation = warm, finding
+                self._memory.add(draw)
 
     def _check_initial_weights(self, trial: Trial) -> None:
         """NaN that the perturbation did not cause is the model's own, and rules out a pass."""

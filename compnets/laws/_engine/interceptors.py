@@ -59,6 +59,7 @@ class Rewriter(_Mode):
         self._widen_to = widen_to
         self._quantile = quantile
         self.coarsest_eps = 0.0
+        self.frozen: set[str] = set()
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -66,8 +67,9 @@ class Rewriter(_Mode):
             written = 1 if func._schema.is_mutable else 0
             args = (*args[:written], *map(self._widen, args[written:]))
             kwargs = {key: self._widen(value) for key, value in kwargs.items()}
-        freeze = _FROZEN.get(func.overloadpacket.__name__.rstrip("_")) if self._quantile else None
-        if freeze and self._quantile:
+        name = func.overloadpacket.__name__.rstrip("_")
+        if self._quantile and (freeze := _FROZEN.get(name)):
+            self.frozen.add(name)
             with torch.random.fork_rng([]):  # the real draw only supplies the shape and type
                 drawn = func(*args, **kwargs)
             named = dict(zip((argument.name for argument in func._schema.arguments), args, strict=False))

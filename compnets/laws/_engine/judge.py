@@ -7,49 +7,44 @@ precision are judged in float64, with the model's own casts to narrower floats o
 """
 
 import random
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Literal
 
 import torch
 from torch import Tensor
 
-from compnets._errors import USER_FAULTS, CompnetsError, describe
-from compnets._randomness import seed_everything, stream_positions
-from compnets.laws._engine.bench import Bench, Inapplicable, ModelRaised, Setting
-from compnets.laws._engine.clause import Clause, Example, Trial
+from compnets._errors import CompnetsError
+from compnets.laws._engine.bench import Bench, Inapplicable, ModelRaised
+from compnets.laws._engine.clause import Clause, Trial
 from compnets.laws._engine.comparison import Comparison
-from compnets.laws._engine.interceptors import FLOAT32_EPS, Rewriter
+from compnets.laws._engine.interceptors import FLOAT32_EPS
+from compnets.laws._engine.sides import Arithmetic, compare
 
 MARGIN = 8  # a fault is this many times the noise
 FLOAT64_FLOOR = 1e-11  # relative gaps below this count as equal
 _UNRESOLVED = 1e-3  # a relative gap above this that is no provable fault is not agreement either
 _TF32_EPS = 2.0**-10
+_TAILS = (0.001, 0.999)  # frozen draws sit here too, so that a branch taken rarely is taken
+_LOOKS = 3  # frozen runs after which a model that drew only dropout masks is taken to draw no more
 
 
 @dataclass(frozen=True)
 class Finding:
-    status: Literal["held", "violated", "unresolved", "not finite", "inapplicable"]
+    status: Literal["held", "violated", "lossy", "unresolved", "not finite", "inapplicable"]
     comparison: Comparison | None = None
     position: tuple[int, ...] | None = None
     noise: float = 0.0  # beside a violation; for a trial that held, the gap that was put down to rounding
     precision: str = ""
 
 
-@dataclass(frozen=True)
-class _Arithmetic:
-    wide: bool = False
-    rewritten: bool = False
-    jitter: float = 0.0
-    jitter_seed: int = 0
-
-
 class Judge:
     def __init__(self, bench: Bench, clause: Clause) -> None:
         self._bench = bench
         self._clause = clause
+        self._eps = max(torch.finfo(bench.dtype).eps, FLOAT32_EPS)
         self._casts_inside = False
-        self._coarsest_eps = 0.0
+        self._quantile_matters = False
+        self._frozen_runs = 0
         self._trials = 0
         self._work = 0.0
         self.float64_failed = False
@@ -69,20 +64,33 @@ class Judge:
             return Finding("inapplicable")
 
     def _judge(self, trial: Trial, jitters: int) -> Finding:
-        arithmetic = _Arithmetic()
-        own = self._compare(trial, arithmetic)
-        eps = max(torch.finfo(self._bench.dtype).eps, FLOAT32_EPS)
-        strict = self._clause.exact or not own.same_shape
-        if own.finite and not own.identical and (own.drew_noise or strict or own.exceeds(eps**0.5)):
-            arithmetic = _Arithmetic(rewritten=True)
-            drew_noise, own = own.drew_noise, self._compare(trial, arithmetic)
-            arithmetic = _Arithmetic(rewritten=drew_noise or own.drew_noise)
-            eps = max(eps, self._coarsest_eps, _TF32_EPS if self._bench.device.type == "cuda" else 0.0)
+        seeded = self._compare(trial, Arithmetic())
+        strict = self._clause.exact or not seeded.same_shape
+        suspect = not seeded.identical and (seeded.drew_noise or strict or seeded.exceeds(self._eps**0.5))
+        unexplored = seeded.drew_noise and (self._quantile_matters or self._frozen_runs < _LOOKS)
+        if not seeded.finite or not (suspect or unexplored):
+            return self._weigh(trial, Arithmetic(), seeded, jitters)
+        findings = []
+        for quantile in (_quantile(trial), *_TAILS):
+            frozen = self._compare(trial, Arithmetic(quantile=quantile))
+            self._frozen_runs += frozen.drew_noise
+            self._quantile_matters |= frozen.used_quantile
+            findings.append(
+                self._weigh(
+                    trial, Arithmetic(quantile=quantile if frozen.drew_noise else None), frozen, jitters
+                )
+            )
+            if findings[-1].status == "violated":
+                return findings[-1]
+            if not frozen.used_quantile:
+                break
+        return findings[0] if suspect else self._weigh(trial, Arithmetic(), seeded, jitters)
 
+    def _weigh(self, trial: Trial, arithmetic: Arithmetic, own: Comparison, jitters: int) -> Finding:
         if not own.finite:
             return Finding("not finite", own)
         if not own.same_shape:
-            return Finding("violated", own, precision=self._precision(arithmetic))
+            return Finding("violated", own, precision=self._bench.precision)
         if not own.left.numel():
             return Finding("inapplicable")
         if own.identical:
@@ -93,8 +101,10 @@ class Judge:
             return self._violation(trial, arithmetic, own, 0.0, 0) or Finding("unresolved", own)
 
         # A gross gap is tried in the model's own precision first: a back end may be wrong in that alone.
-        coarse = replace(arithmetic, jitter=max(eps, 32 * FLOAT32_EPS))
-        if found := self._violation(trial, coarse, own, eps**0.5, jitters):
+        eps = max(self._eps, own.coarsest_eps, _TF32_EPS if self._bench.device.type == "cuda" else 0.0)
+        if found := self._violation(
+            trial, replace(arithmetic, jitter=max(eps, 32 * FLOAT32_EPS)), own, eps**0.5, jitters
+        ):
             return found
         fine, best = self._in_float64(trial, arithmetic) or (arithmetic, own)
         floor = FLOAT64_FLOOR if fine.wide else 8 * eps
@@ -102,13 +112,17 @@ class Judge:
             return found
         if best.exceeds(max(_UNRESOLVED, floor)):
             return Finding("unresolved", own)
+        # Rounding that one side alone suffers, as in a state kept in bfloat16, can grow past all excuse.
+        steady = replace(arithmetic, jitter=32 * FLOAT32_EPS)
+        if own.coarsest_eps > self._eps and self._violation(trial, steady, own, eps**0.5, jitters):
+            return Finding("lossy", own)
         return Finding("held", own, noise=own.error)
 
-    def _in_float64(self, trial: Trial, own: _Arithmetic) -> tuple[_Arithmetic, Comparison] | None:
+    def _in_float64(self, trial: Trial, own: Arithmetic) -> tuple[Arithmetic, Comparison] | None:
         """Plain float64 where that settles it, since rewriting every operation is slow."""
-        found = None
-        for rewritten in (True,) if own.rewritten or self._casts_inside else (False, True):
-            arithmetic = _Arithmetic(wide=True, rewritten=rewritten)
+        found, rewritten = None, own.quantile or _quantile(trial)
+        for quantile in (rewritten,) if own.quantile or self._casts_inside else (None, rewritten):
+            arithmetic = Arithmetic(wide=True, quantile=quantile)
             try:
                 wide = self._compare(trial, arithmetic)
             except CompnetsError:
@@ -117,13 +131,13 @@ class Judge:
                 continue
             found = arithmetic, wide
             if not wide.exceeds(FLOAT64_FLOOR):
-                self._casts_inside |= rewritten and not own.rewritten
+                self._casts_inside |= bool(quantile and not own.quantile)
                 break
-        self.float64_failed |= found is None
+        self.float64_failed |= found is None and not trial.warm_up
         return found
 
     def _violation(
-        self, trial: Trial, arithmetic: _Arithmetic, base: Comparison, floor: float, jitters: int
+        self, trial: Trial, arithmetic: Arithmetic, base: Comparison, floor: float, jitters: int
     ) -> Finding | None:
         if not base.exceeds(floor):
             return None
@@ -147,53 +161,21 @@ class Judge:
             return None
         position = tuple(int(i) for i in torch.unravel_index((size * standing).argmax(), size.shape))
         return Finding(
-            "violated", base, position, max(float(noise[position]), drift), self._precision(arithmetic)
+            "violated",
+            base,
+            position,
+            max(float(noise[position]), drift),
+            "float64" if arithmetic.wide else self._bench.precision,
         )
 
-    def _drift(self, trial: Trial, arithmetic: _Arithmetic, base: Comparison) -> float:
+    def _drift(self, trial: Trial, arithmetic: Arithmetic, base: Comparison) -> float:
         again = self._compare(trial, arithmetic)
         repeat = replace(base, right=again.left)
         return repeat.error if repeat.same_shape else float("inf")
 
-    def _compare(self, trial: Trial, arithmetic: _Arithmetic) -> Comparison:
-        bench, precision = self._bench, torch.float64 if arithmetic.wide else None
-        bench.load(Setting(trial.weights, trial.mode, precision, arithmetic.jitter, arithmetic.jitter_seed))
-        rewriter = Rewriter(precision, _quantile(trial.seed)) if arithmetic.rewritten else None
-        self._work += 2 if rewriter else 1
-        calls: list[tuple[Tensor, Tensor]] = []
-        streams: list[object] = []
-
-        def model(x: Tensor, via: Callable[[Tensor], Tensor] | None = None) -> Tensor:
-            y = bench.forward(x, trial.seed, rewriter, via).detach()
-            calls.append((x, y))
-            streams.append(stream_positions())
-            return y
-
-        seed_everything(trial.seed)
-        untouched = stream_positions()
-        x, other = (bench.prepare(t).clone() for t in (trial.example.x, trial.example.other))
-        try:
-            sides = self._clause.sides(model, Example(x, other, trial.example.cut))
-        except (CompnetsError, Inapplicable):
-            raise
-        except USER_FAULTS as error:
-            raise CompnetsError(
-                f"the law raised on an input of shape {list(x.shape)}: {describe(error)}"
-            ) from error
-        if not (
-            isinstance(sides, tuple | list) and len(sides) == 2 and all(isinstance(s, Tensor) for s in sides)
-        ):
-            raise CompnetsError("a law must return two tensors, the sides of its equation")
-        if not calls:
-            raise Inapplicable("the law never ran the model")
-        if rewriter:
-            self._coarsest_eps = rewriter.coarsest_eps
-        left, right = (torch.view_as_real(s.resolve_conj()) if s.is_complex() else s for s in sides)
-        drew_noise = any(stream != untouched for stream in streams)
-        return Comparison(left, right, calls, drew_noise, all(stream == streams[0] for stream in streams))
-
-    def _precision(self, arithmetic: _Arithmetic) -> str:
-        return "float64" if arithmetic.wide else self._bench.precision
+    def _compare(self, trial: Trial, arithmetic: Arithmetic) -> Comparison:
+        self._work += 2 if arithmetic.quantile else 1
+        return compare(self._bench, self._clause, trial, arithmetic)
 
 
 def _pooled(noise: Tensor) -> Tensor:
@@ -204,7 +186,5 @@ def _pooled(noise: Tensor) -> Tensor:
     return by_position.cummax(1).values.expand_as(noise)
 
 
-def _quantile(seed: int) -> float:
-    """Where frozen draws sit. Often in a tail, so that branches taken rarely are taken."""
-    rng = random.Random(seed)
-    return rng.choice((0.002, 0.998, *(rng.uniform(0.02, 0.98) for _ in range(3))))
+def _quantile(trial: Trial) -> float:
+    return random.Random(trial.seed).uniform(0.02, 0.98)

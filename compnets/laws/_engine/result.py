@@ -28,6 +28,7 @@ class Counterexample:
     noise: float | None
     inputs: list[str] = field(default_factory=list)
     cut: int | None = None
+    warm_up: int = 0
     position: list[int] | None = None
     left: float | None = None
     right: float | None = None

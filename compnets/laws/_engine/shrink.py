@@ -35,9 +35,8 @@ class Shrinker:
         self._shrink_size()
         self._budget = allowance / 2
         inputs = self._survey.bench.subject.inputs
-        if any(
-            self._accept(draw.trial(inputs)) for draw in self._plan.smaller_than(self._example, trial.mode)
-        ):
+        fresh = self._plan.smaller_than(self._example, trial.mode)
+        if any(self._accept(replace(draw.trial(inputs), warm_up=trial.warm_up)) for draw in fresh):
             self._shrink_size()
         self._budget = allowance / 2
         self._simplify_setting()
@@ -104,6 +103,10 @@ class Shrinker:
         return sorted(near | {n for n in lengths[:index] if (n - 1).bit_count() == 1})
 
     def _simplify_setting(self) -> None:
+        if self._clause.uses_cut and self._example.cut > 1:
+            self._accept_example(replace(self._example, cut=1))
+        if self._steps[-1].warm_up:
+            self._accept(replace(self._steps[-1], warm_up=0))
         if self._steps[-1].weights.strength:
             self._accept(replace(self._steps[-1], weights=Weights()))
         if self._steps[-1].mode != self._clause.modes[0]:

@@ -40,6 +40,12 @@ class Snapshot:
         for name, tensor in self.tensors.items():
             tensor.data = self.data[name]
 
+    def outdated(self) -> bool:
+        def items(container: Any) -> list[int]:
+            return [id(item) for item in (container.values() if isinstance(container, dict) else container)]
+
+        return any(items(container) != items(contents) for container, contents in self._contents)
+
     def _visit(self, name: str, value: Any, depth: int) -> None:
         if id(value) in self._seen or isinstance(value, nn.Module):
             return

@@ -3,12 +3,13 @@
 import re
 from bisect import bisect_left
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from torch import Tensor, nn
 
 from compnets._errors import CompnetsError
-from compnets.laws._engine.bench import Bench, ModelRaised, Setting
+from compnets.laws._engine.bench import Bench, Inapplicable, Mode, ModelRaised, Setting
 from compnets.laws._engine.interceptors import Census
 
 DEFAULT_LENGTH = 520  # two whole chunks of 256 and the start of a third
@@ -21,6 +22,7 @@ class Survey:
     bench: Bench
     lengths: range = range(0)
     largest_batch: int = LARGEST_BATCH
+    stateful: bool = False
     axes: list[int] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     _shapes: dict[int, tuple[int, ...]] = field(default_factory=dict)
@@ -53,8 +55,8 @@ class Survey:
         setup, per_step, per_token, per_pair = self._cost
         return setup + length * (per_step + batch * (per_token + length * per_pair))
 
-    def _run(self, batch: int, length: int, census: Census | None = None) -> Tensor:
-        self.bench.load(Setting())
+    def _run(self, batch: int, length: int, census: Census | None = None, mode: Mode = "eval") -> Tensor:
+        self.bench.load(Setting(mode=mode))
         x, _ = self.bench.subject.inputs.draw(batch, length, seed=0)
         return self.bench.forward(self.bench.prepare(x), watcher=census)
 
@@ -125,6 +127,10 @@ class Survey:
         few, many = Census(), Census()
         self._run(2, short, few)
         self._run(2, long, many)
+        self.stateful = self.bench.left_traces()
+        with suppress(ModelRaised, Inapplicable):  # the search reports a crash in train mode
+            self._run(2, short, mode="train")
+            self.stateful |= self.bench.left_traces()
         module = self.bench.module
         inner = (few.axes & many.axes) | _declared_sizes(module) | {self.bench.subject.inputs.size}
         self.axes = sorted(size for size in inner if 2 <= size <= max(self.lengths[-1], LARGEST_BATCH))

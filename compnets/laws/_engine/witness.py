@@ -24,14 +24,17 @@ _LARGEST_COPY = 64 * 2**20  # bytes; initial weights beyond this are identified 
 def accusation(bench: Bench, clause: Clause, trial: Trial, finding: Finding) -> Verdict:
     comparison, position, example = finding.comparison, finding.position, trial.example
     assert comparison is not None
-    message = clause.hint
+    remarks = [clause.detail(example)] if clause.detail else []
     left = right = error = None
     if position is None:
-        message = f"the sides have shapes {list(comparison.left.shape)} and {list(comparison.right.shape)}"
+        remarks.append(
+            f"the sides have shapes {list(comparison.left.shape)} and {list(comparison.right.shape)}"
+        )
     else:
         left, right = float(comparison.left[position]), float(comparison.right[position])
-        message = f"the worst is in {clause.locate(position)}; {message}" if clause.locate else message
         error = abs(float(comparison.gap[position]))
+        remarks += [f"the worst is in {clause.locate(position)}"] if clause.locate else []
+    message = "; ".join(filter(None, (*remarks, clause.hint)))
     counterexample = Counterexample(
         part=clause.name,
         equation=clause.equation,
@@ -44,6 +47,7 @@ def accusation(bench: Bench, clause: Clause, trial: Trial, finding: Finding) -> 
         noise=None if position is None else finding.noise,
         inputs=list(dict.fromkeys(show_input(x) for x, _ in comparison.calls)),
         cut=example.cut if clause.uses_cut else None,
+        warm_up=trial.warm_up,
         position=None if position is None else list(position),
         left=_finite_or_none(left),
         right=_finite_or_none(right),
@@ -84,8 +88,9 @@ def saved_trial(bench: Bench, evidence: Evidence) -> tuple[Trial, tuple[str, ...
     elif missing := [name for name in bench.initial if name not in usable]:
         notes.append(f"not in the file, so left at their initial values: {', '.join(missing)}")
     weights = Weights(float(details["strength"]) if usable else 0.0, saved=tuple(usable.items()))
+    example = Example(x, other, int(details["cut"]))
     return Trial(
-        Example(x, other, int(details["cut"])), details["mode"], weights, int(details["seed"])
+        example, details["mode"], weights, int(details["seed"]), int(details.get("warm_up", 0))
     ), tuple(notes)
 
 
@@ -97,6 +102,7 @@ def _evidence(bench: Bench, clause: Clause, trial: Trial) -> Evidence:
         "cut": example.cut,
         "mode": trial.mode,
         "seed": trial.seed,
+        "warm_up": trial.warm_up,
         "strength": trial.weights.strength,
     }
     if not trial.weights.strength and sum(value.nbytes for value in values.values()) > _LARGEST_COPY:

@@ -30,6 +30,7 @@ class Design:
     target_loss: float | None
     costs: Mapping[str, Mapping[str, int]]
     own_control: bool
+    test_overlap: float | None = None
 
 
 def arm_name(removed: Sequence[str], components: Sequence[str]) -> str:
@@ -196,6 +197,9 @@ def _audit(design: Design, cells: Mapping[str, Sequence[Mapping[str, Any]]]) -> 
     if CONTROL in cells:
         matched = math.isclose(costs[CONTROL]["parameters"], costs[FULL]["parameters"], rel_tol=_TOLERANCE)
         faults["the control has the full model's parameters, within 5%"] = [] if matched else [CONTROL]
+    if design.test_overlap is not None:
+        check = f"most test inputs are new ({design.test_overlap:.0%} are in the training set)"
+        faults[check] = ["the data"] if design.test_overlap > 0.5 else []
     replicates = len({(cell["initial_weights"], cell["checksum"]) for cell in full}) == len(full)
     faults["seeds differ in their weights or their data"] = [] if replicates else [FULL]
     audit = [

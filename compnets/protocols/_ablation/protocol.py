@@ -21,7 +21,7 @@ from compnets._tensors import typical
 from compnets.protocols._ablation.components import Component, bypassed, find, with_stand_ins
 from compnets.protocols._ablation.effects import CONTROL, FULL, Design, arm_name, summarise
 from compnets.protocols._experiment import Cell, Experiment
-from compnets.protocols._supervised import Batch, Supervised, as_batch, blaming, rows, size
+from compnets.protocols._supervised import Batch, Supervised, as_batch, blaming, rows, share_among, size
 from compnets.protocols._training import checksum
 
 Data = Batch | Callable[[int], Batch]
@@ -92,6 +92,7 @@ class Ablation(Supervised):
             self.target_loss,
             costs,
             own_control=callable(self.control),
+            test_overlap=self._overlap(test),
         )
         config = self._config([batch, test, None if callable(self.train) else self.train]) | {
             "components": {
@@ -185,6 +186,12 @@ class Ablation(Supervised):
         source = self.train if self.test is None else self.test
         with seeded(derive(seed, "test")):
             return as_batch(source(self.test_size) if callable(source) else source, "test")
+
+    def _overlap(self, test: Batch) -> float | None:
+        """The share of test inputs that are among the fixed training inputs."""
+        if callable(self.train):
+            return None
+        return share_among(test[0], self.train[0])
 
     def _rehearse_bypasses(self, model: nn.Module, batch: Batch) -> None:
         called: list[nn.Module] = []

@@ -31,6 +31,7 @@ Labelled = list[tuple[Ints, Ints]]  # words and labels, in groups of one length
 
 VALIDATION_WORDS = 200
 _RATE = 3e-3
+_FORWARD_WORDS = 8
 _SEARCH_LENGTH = 260
 
 
@@ -44,6 +45,11 @@ class Arm:
     test_words: int
     diagnostics: Sequence[int]
     from_file: tuple[Labelled, Labelled] | None  # for training and for validation
+
+    @property
+    def forward_limit(self) -> int:
+        """The longest words on which an automaton's own forward is run."""
+        return min(2**14, max(2**19 // len(self.split.group) * 2, _SEARCH_LENGTH))
 
     def __call__(self, cell: Cell) -> dict[str, Any]:
         group = self.split.group
@@ -69,6 +75,7 @@ class Arm:
         else:
             table = reader.transitions
             require_agreement(group, table, reader.predict, lengths)
+            self._require_forward_at_horizons(reader, rng("forward"))
             search = search_automaton(
                 group, table, wrong_product(group, lambda w: run_automaton(table, group.identity, w))
             )
@@ -159,6 +166,15 @@ class Arm:
             # All that letter counts tell is the class of the product once letters commute.
             "letter_counts": int((group._abelian_classes[truth] == truth).sum()),
         }
+
+    def _require_forward_at_horizons(self, reader: Reader, rng: np.random.Generator) -> None:
+        """The horizons are scored on the automaton, so the forward must match it on a few long words."""
+        for length in sorted({min(n, self.forward_limit - n % 2) for n in self.horizons}):
+            words = rng.integers(self.split.vocab, size=(_FORWARD_WORDS, length))
+            if (reader.predict(words) != reader.follow(iter([words]))).any():
+                raise CompnetsError(
+                    f"the model's forward and its transitions() disagree on a word of {length:,} tokens"
+                )
 
     def _require_stream_is_forward(self, reader: Reader, words: Ints) -> None:
         pieces = (piece for piece in np.array_split(words, 3, axis=1) if piece.size)

@@ -141,6 +141,9 @@ def _model_row(name: str, arm: Arm, cells: Cells) -> Row:
             else "as a black box it was searched, not certified"
         )
         outcome, reason = "passed", f"every test word was right, and {proof}."
+        if certified:
+            reach = min(max(arm.horizons), arm.forward_limit)
+            reason += f" This is its automaton, which its forward matched on words of up to {reach:,} tokens."
     budget = arm.budget
     return {
         "model": name,
