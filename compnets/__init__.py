@@ -59,7 +59,7 @@ _HOMES = {
     "replay": "compnets.cli._subjects",
     "tokens": "compnets.laws._engine.inputs",
 }
-_PACKAGES = ("algebra", "laws", "models", "protocols")
+_PACKAGES = ("algebra", "laws", "models", "protocols", "tasks")
 
 if not TYPE_CHECKING:
 

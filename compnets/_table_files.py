@@ -1,24 +1,25 @@
 """The one reader of delimited text, for files as editors, Windows and spreadsheets save them."""
 
-import codecs
 import csv
 import io
+import math
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 from compnets._errors import CompnetsError
+from compnets._text_files import read_text
 
 LARGEST_FILE = 512 * 2**20
 _DELIMITERS = ",;\t|"
 # A comment or a Markdown fence. A row that starts with a spreadsheet's #N/A or ##### is neither.
 _ASIDE = re.compile(r'[" ]*(```|#(?![A-Z/0#_]+[!?]?"?[,;\t|]|[,;\t|]))')
-_MARKS = ((codecs.BOM_UTF32_LE, "utf-32"), (codecs.BOM_UTF16_LE, "utf-16"), (codecs.BOM_UTF16_BE, "utf-16"))
-_BINARY = {
-    b"PK\x03\x04": "a spreadsheet or an archive",
-    b"\xd0\xcf\x11\xe0": "a spreadsheet",
-    b"\x1f\x8b": "compressed",
-}
+_GROUP_SPACE = re.compile(r"(?<=\d)[ '\u00a0\u202f\u2019](?=\d{3}(?!\d))")
+_DECIMAL = re.compile(r"[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+-]?[0-9]+)?")
+_ONLY_WITH_COMMA = re.compile(
+    r"'?[+\u2212-]?(\d*,(\d{1,2}|\d{4,})|(0|\d{4,}|\d{1,3}(\.\d{3})+),\d+|\d,\d+(?=[eE]))([eE][+-]?\d+)?"
+)
 
 
 class Line(NamedTuple):
@@ -31,8 +32,7 @@ def read_table(path: Path, *, spaces: bool = False) -> list[Line]:
 
     With `spaces`, a file that has no other delimiter is split at white space.
     """
-    text = _decode(path).replace("\ufeff", "").replace("\u200b", "").rstrip("\x1a")
-    lines = io.StringIO(text, newline=None).readlines()
+    lines = io.StringIO(read_text(path, LARGEST_FILE)).readlines()
     declared = re.fullmatch(r'"?sep=(.)"?[,;\t]*\n?', lines[0], re.IGNORECASE) if lines else None
     lines = ["\n" if _ASIDE.match(line) or (declared and not i) else line for i, line in enumerate(lines)]
     delimiter = declared[1] if declared else _delimiter(lines)
@@ -61,25 +61,29 @@ def whole_number(text: str) -> int | None:
     return int(match[1]) if match else None
 
 
-def _decode(path: Path) -> str:
+def real_number(text: str, *, decimal_comma: bool = False) -> float | None:
+    """A finite number as a spreadsheet may show it: 1234.5, 1,234.5, 1.234,5, 1 234,5 or 1,2E+03.
+
+    A lone mark before three digits, as in 1,234, is read as `decimal_comma` says.
+    """
     try:
-        if path.stat().st_size > LARGEST_FILE:
-            raise CompnetsError(f"{path} is larger than the limit of {LARGEST_FILE // 2**20} MB")
-        data = path.read_bytes()
-    except OSError as error:
-        raise CompnetsError(f"cannot read {path}: {error.strerror}") from error
-    for start, kind in _BINARY.items():
-        if data.startswith(start):
-            raise CompnetsError(f"{path} is {kind}, not text; save it as CSV")
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), None)
-    if encoding is None and b"\0" in data[:64]:
-        encoding = "utf-16-le" if data[1:64:2].count(0) > data[:64:2].count(0) else "utf-16-be"
-    try:
-        return data.decode(encoding or "utf-8")
-    except UnicodeDecodeError as error:
-        if encoding:
-            raise CompnetsError(f"{path} is not a text file") from error
-        return data.decode("cp1252", errors="replace")
+        number = math.nan if decimal_comma or "_" in text else float(text)
+    except ValueError:
+        number = math.nan
+    if math.isnan(number):
+        plain = _GROUP_SPACE.sub("", text.lstrip("'").replace("\u2212", "-"))
+        group, point = ".," if decimal_comma else ",."
+        if re.fullmatch(rf"[+-]?[1-9]\d{{0,2}}([{group}]\d{{3}})+([{point}]\d*)?", plain):
+            plain = plain.replace(group, "")
+        if not _DECIMAL.fullmatch(plain):
+            return None
+        number = float(plain.replace(",", "."))
+    return number if math.isfinite(number) else None
+
+
+def uses_decimal_comma(cells: Iterable[str]) -> bool:
+    """Whether any of these numbers can only be read with a decimal comma."""
+    return any("," in cell and _ONLY_WITH_COMMA.fullmatch(_GROUP_SPACE.sub("", cell)) for cell in cells)
 
 
 def _delimiter(lines: list[str]) -> str | None:

@@ -4,15 +4,17 @@ Each module has `PROPERTIES`, the pytest marker of the suites that its models mu
 `runs(scale)`, which names the studies to run; and `CLAIMS`.
 """
 
-from falsifiers import (
-    ablation_controls,
-    baseline_competence,
-    held_out_pair,
-    projection_temperature,
-    s5_stress,
+from importlib import import_module
+
+_NAMES = (
+    "loop-decoders",
+    "two-cell",
+    "resampling",
+    "held-out-pair",
+    "baseline-competence",
+    "projection-temperature",
+    "s5-stress",
+    "ablation-controls",
 )
 
-FALSIFIERS = {
-    module.__name__.removeprefix("falsifiers.").replace("_", "-"): module
-    for module in (held_out_pair, baseline_competence, projection_temperature, s5_stress, ablation_controls)
-}
+FALSIFIERS = {name: import_module(f"falsifiers.{name.replace('-', '_')}") for name in _NAMES}

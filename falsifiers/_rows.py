@@ -1,9 +1,10 @@
 """Picking figures out of findings."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from compnets.protocols import Findings, Interval
+from compnets.protocols import Findings, Interval, paired_interval
 
 Row = Mapping[str, Any]
 
@@ -21,6 +22,37 @@ def one(rows: Sequence[Row], **wanted: object) -> Row:
 
 def interval(row: Row, column: str) -> Interval | None:
     return None if row["low"] is None else Interval(row[column], row["low"], row["high"])
+
+
+def over_seeds(values: Sequence[float]) -> Interval:
+    return paired_interval(values, [0.0] * len(values))
+
+
+def ratio(above: Sequence[float], below: Sequence[float]) -> Interval:
+    """The geometric mean of the seeds' ratios."""
+    logs = paired_interval([math.log(value) for value in above], [math.log(value) for value in below])
+    return Interval(*(math.exp(value) if value < 700 else math.inf for value in logs))
+
+
+def by_seed(findings: Findings, column: str, **wanted: object) -> list[float]:
+    return [row[column] for row in select(findings.tables["seeds"], **wanted)]
+
+
+def averaged(rows: Sequence[Row], keys: Sequence[str], column: str) -> list[Row]:
+    """One row for each value of `keys`: the interval of `column` over seeds, and the mean of other numbers."""
+    groups: dict[tuple[Any, ...], list[Row]] = {}
+    for row in rows:
+        groups.setdefault(tuple(row[key] for key in keys), []).append(row)
+    return [
+        dict(zip(keys, values, strict=True))
+        | over_seeds([row[column] for row in group]).columns(column)
+        | {
+            name: sum(row[name] for row in group) / len(group)
+            for name, value in group[0].items()
+            if name not in (*keys, column, "seed") and isinstance(value, int | float)
+        }
+        for values, group in groups.items()
+    ]
 
 
 def share_certified(findings: Findings) -> float:

@@ -3,9 +3,9 @@
 from functools import partial
 
 from compnets.models import TRACKERS
-from compnets.protocols import Claim, Findings, HeldOutPair, Interval, clopper_pearson, paired_interval
+from compnets.protocols import Claim, Findings, HeldOutPair, Interval, clopper_pearson
 from falsifiers._planted import BigramMemoriser, PositionCounter
-from falsifiers._rows import interval, one, select, share_certified
+from falsifiers._rows import by_seed, interval, one, over_seeds, select, share_certified
 
 PROPERTIES = "tracker"
 
@@ -66,8 +66,7 @@ def _rate(change: str, findings: Findings) -> Interval | None:
 
 def _gru_accuracy(findings: Findings) -> Interval | None:
     """Over seeds, since the words of one seed share one trained model."""
-    scores = [row["accuracy"] for row in select(findings.tables["seeds"], model="gru", horizon=4096)]
-    return paired_interval(scores, [0.0] * len(scores))
+    return over_seeds(by_seed(findings, "accuracy", model="gru", horizon=4096))
 
 
 _CONTROLS = ["memoriser-exposed", "counter-exposed"]

@@ -70,13 +70,16 @@ def test_state_beyond_reach_is_neither_passed_nor_accused():
     assert result_of(lambda h: h + rng.random()).outcome == "inconclusive"
 
 
-def test_a_state_kept_in_half_precision_is_not_excused_as_rounding():
+@pytest.mark.parametrize(("offset", "outcome"), [(20, "inconclusive"), (1000, "falsified")])
+def test_a_state_kept_in_half_precision_is_not_excused_as_rounding(offset, outcome):
     def stream(module, x, state):
         sums = module(x) + (0 if state is None else state.float())
-        return sums - 1000, sums[:, -1:].bfloat16() - 1000
+        return sums - offset, sums[:, -1:].bfloat16() - offset
 
-    result = result_of(lambda h: h.cumsum(1) + 1000, "streaming", output=lambda y: y - 1000, stream=stream)
-    assert (result.outcome, "half precision" in result.message) == ("inconclusive", True)
+    result = result_of(
+        lambda h: h.cumsum(1) + offset, "streaming", output=lambda y: y - offset, stream=stream
+    )
+    assert (result.outcome, "half precision" in result.message) == (outcome, outcome == "inconclusive")
 
 
 class Stateful(nn.Module):

@@ -10,9 +10,9 @@ import pytest
 ROOT = Path(__file__).parents[1]
 
 SORTS_ITS_WORD = """
-from compnets.models import TorusTransport
-forward = TorusTransport.forward
-TorusTransport.forward = lambda self, words: forward(self, words.sort(dim=1).values)
+from compnets.models import LoopDecoder
+forward = LoopDecoder.forward
+LoopDecoder.forward = lambda self, words: forward(self, words.sort(dim=1).values)
 """
 SKIPS_EVERYTHING = """
 import pytest
@@ -37,10 +37,10 @@ def sabotaged(plugin, *command):
 @pytest.mark.parametrize(
     ("plugin", "flags", "status", "evidence"),
     [
-        ("", [], 0, "PASSED  functorial  torus-transport"),
-        (SORTS_ITS_WORD, [], 1, "FALSIFIED  functorial  torus-transport"),
+        ("", ["-k", "strict"], 0, "PASSED  functorial  torus-transport"),
+        (SORTS_ITS_WORD, ["-x"], 1, "FALSIFIED  functorial  torus-transport"),
         (SKIPS_EVERYTHING, [], 1, "no check of 'functorial' passed"),
-        ("", ["-k", "attention"], 1, "no check of 'functorial' passed"),
+        ("", ["-k", "generic and sorting"], 1, "no check of 'functorial' passed"),
     ],
     ids=["sound", "sorted", "all-skipped", "deselected"],
 )

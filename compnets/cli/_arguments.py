@@ -38,6 +38,11 @@ def make_parser() -> argparse.ArgumentParser:
         command(commands, "audit", "check the labels of a word-problem file, and its overlap with another")
     )
     _words_arguments(command(commands, "words", "write a word-problem file"))
+    _compile_arguments(
+        command(commands, "compile", "turn a space into a decoder that composes at any weights")
+    )
+    _decode_arguments(command(commands, "decode", "write the loop of a word"))
+    _deform_arguments(command(commands, "deform", "write the homotopy between two equal words"))
     return parser
 
 
@@ -196,6 +201,49 @@ def _words_arguments(parser: argparse.ArgumentParser) -> None:
     add("--count", type=int, required=True, metavar="N")
     add("--seed", type=int, default=0, metavar="N")
     add("--out", type=Path, required=True, metavar="FILE")
+
+
+def _compile_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(run=("_loops", "run_compile"))
+    add = parser.add_argument
+    add(
+        "spec",
+        metavar="SPEC",
+        help="a presentation such as '<a, b | ab = ba>'; a TOML file; "
+        "or circle, torus, torus-N, wedge, wedge-N, klein, rp2 or genus-N",
+    )
+    add("--out", type=Path, required=True, metavar="DIR")
+    add(
+        "--curves",
+        type=Path,
+        metavar="FILE",
+        help="train on a CSV file with the columns word, curve, x, y, ...",
+    )
+    add("--steps", type=int, default=500, metavar="N", help="of training (default: 500)")
+    add("--force", action="store_true", help="replace a trained decoder in DIR")
+
+
+def _decode_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(run=("_loops", "run_decode"))
+    _loop_arguments(parser, "word")
+    parser.add_argument("--close", action="store_true", help="repeat the base point at the end")
+    parser.add_argument(
+        "--shortest", action="store_true", help="among obstacles: do not return to the base between letters"
+    )
+
+
+def _deform_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(run=("_loops", "run_deform"))
+    _loop_arguments(parser, "first", "second")
+    parser.add_argument("--steps", type=int, default=16, metavar="N", help="frames a rewrite (default: 16)")
+
+
+def _loop_arguments(parser: argparse.ArgumentParser, *words: str) -> None:
+    parser.add_argument("folder", type=Path, metavar="DIR", help="a compiled decoder")
+    for word in words:
+        parser.add_argument(word, metavar="WORD", help="such as abA or 'a b a^-1': capitals are inverses")
+    parser.add_argument("--out", type=Path, metavar="FILE.csv", help="a header, then one point a line")
+    parser.add_argument("--plot", type=Path, metavar="FILE", help="a .png, .svg or .pdf file")
 
 
 def _group_arguments(parser: argparse.ArgumentParser, alphabet: str, **options: Any) -> None:

@@ -2,7 +2,6 @@
 
 import os
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from torch import nn
@@ -10,45 +9,20 @@ from torch import nn
 from compnets._errors import USER_FAULTS, CompnetsError, describe, unknown
 from compnets._randomness import seeded
 from compnets._references import anchored, resolve
+from compnets.cli._built_ins import BUILT_INS, compiled_subject
 from compnets.cli._hf import hf_subject
-from compnets.laws import Functorial
 from compnets.laws._check import replay_saved
 from compnets.laws._engine import storage
-from compnets.laws._engine.inputs import Inputs, tokens
+from compnets.laws._engine.inputs import Inputs
 from compnets.laws._engine.law import Law
 from compnets.laws._engine.result import Report
 from compnets.laws._engine.subject import Subject
-from compnets.models import TRACKERS, TorusTransformer, TorusTransport
-
-BUILT_INS = {
-    "torus-transport": Subject(
-        TorusTransport,
-        tokens(4),
-        laws=(Functorial(exact=True), "causal", "batch-independent", "live", "device-agnostic"),
-    ),
-    "torus-transformer": Subject(
-        TorusTransformer, tokens(4), laws=("batch-independent", "live", "device-agnostic")
-    ),
-}
-# Untrained, and sized for S3xS3: the laws that they declare hold at any weights.
-BUILT_INS |= {
-    name: Subject(
-        partial(factory, 4, 36),
-        tokens(4),
-        laws=(
-            "causal",
-            "batch-independent",
-            "live",
-            "device-agnostic",
-            *(() if "transformer" in name else ("streaming",)),
-        ),
-    )
-    for name, factory in TRACKERS.items()
-}
+from compnets.models import LoopDecoder
+from compnets.models._loop_files import DECODER_FILE
 
 
 def load(target: str, inputs: Inputs | None = None) -> Subject:
-    """The subject named by `file.py:name`, `package.module:name`, `hf:ID_OR_FOLDER` or a built-in's name.
+    """The subject named by `file.py:name`, `package.module:name`, `hf:ID_OR_FOLDER`, a built-in or a folder.
 
     `inputs` is needed, and used, only when the name is a bare module, class or factory.
     """
@@ -60,6 +34,8 @@ def load(target: str, inputs: Inputs | None = None) -> Subject:
             found, stable = _as_subject(target, resolve(target), inputs), anchored(target)
         elif target in BUILT_INS:
             found, stable = BUILT_INS[target], target
+        elif (Path(target) / DECODER_FILE).is_file():
+            found, stable = compiled_subject(LoopDecoder.load(target)), str(Path(target).resolve())
         elif target.endswith(".py"):
             exists = Path(target).is_file()
             raise CompnetsError(

@@ -1,7 +1,9 @@
 """The built-in models: plain `nn.Module`s that know nothing of the checks that judge them."""
 
 from compnets.models._catalogue import TRACKERS
-from compnets.models._loops import TorusTransformer, TorusTransport
+from compnets.models._loop_baselines import DECODERS
+from compnets.models._loops import LoopDecoder
 from compnets.models._trackers import ProjectedTracker
+from compnets.models._transport_attention import TransportAttention
 
-__all__ = ["TRACKERS", "ProjectedTracker", "TorusTransformer", "TorusTransport"]
+__all__ = ["DECODERS", "TRACKERS", "LoopDecoder", "ProjectedTracker", "TransportAttention"]

@@ -6,10 +6,11 @@ from compnets.protocols._claims import Claim, judge_claims
 from compnets.protocols._experiment import Cell, Experiment
 from compnets.protocols._extrapolation import Extrapolation
 from compnets.protocols._findings import Findings, Plot
+from compnets.protocols._fitting import fit_curves
 from compnets.protocols._runner.run import falsify
 from compnets.protocols._statistics import Interval, clopper_pearson, paired_interval
 from compnets.protocols._tracking.protocol import HeldOutPair
-from compnets.protocols._training import train
+from compnets.protocols._training import cosine, train
 
 __all__ = [
     "Ablation",
@@ -23,7 +24,9 @@ __all__ = [
     "Interval",
     "Plot",
     "clopper_pearson",
+    "cosine",
     "falsify",
+    "fit_curves",
     "judge_claims",
     "paired_interval",
     "train",

@@ -1,5 +1,6 @@
 """An experiment is arms times seeds. Each pair is a cell, which runs alone and returns plain data."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
@@ -28,13 +29,16 @@ class Cell:
     arm: str
     seed: int
     device: torch.device
-    _folder: Path
-    _checkpoint_seconds: float
+    _folder: Path | None = None  # without one, nothing is kept
+    _checkpoint_seconds: float = math.inf
 
     def save_weights(self, model: nn.Module) -> None:
         """Keep the model's state in the cell's folder, as `weights.safetensors`."""
         state = {name: value for name, value in model.state_dict().items() if isinstance(value, torch.Tensor)}
-        save_tensors(self._folder / "weights.safetensors", state, {"format": "pt", "compnets_format": "1"})
+        if self._folder:
+            save_tensors(
+                self._folder / "weights.safetensors", state, {"format": "pt", "compnets_format": "1"}
+            )
 
 
 @dataclass(frozen=True)

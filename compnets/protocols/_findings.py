@@ -21,7 +21,7 @@ class Plot:
     """Column `y` of some tables against column `x`, with bars from their columns `low` and `high`.
 
     There is one line for each value of column `by`. A text `x` gives one point a row. `where` keeps
-    only the rows with those values.
+    only the rows with those values. With `path`, rows are joined in their order, on equal axes.
     """
 
     title: str
@@ -32,6 +32,8 @@ class Plot:
     tables: Sequence[str] = ("rows",)
     where: Mapping[str, Any] = field(default_factory=dict)
     log_x: bool = False
+    log_y: bool = False
+    path: bool = False
     guides: Mapping[str, float] = field(default_factory=dict)
 
 

@@ -16,7 +16,7 @@ from compnets._errors import USER_FAULTS, CompnetsError, describe, require_count
 from compnets._randomness import derive, seeded
 from compnets.protocols._experiment import Cell
 from compnets.protocols._sources import source_digests
-from compnets.protocols._training import History, checksum, to_device, train
+from compnets.protocols._training import History, checksum, cosine, to_device, train
 
 Batch = tuple[Any, Tensor]
 
@@ -91,9 +91,6 @@ class Supervised:
         parameters = model.to(cell.device).parameters()
         optimizer = self.optimizer(parameters) if self.optimizer else torch.optim.AdamW(parameters, self.lr)
 
-        def schedule(step: int) -> float:  # warm up over a twentieth, then a cosine
-            return min(1.0, 20 * (step + 1) / steps) * (1 + math.cos(math.pi * step / steps)) / 2
-
         def loss(model: nn.Module, batch: Batch) -> Tensor:
             return self.loss(model(batch[0]), batch[1])
 
@@ -104,7 +101,7 @@ class Supervised:
             loss,
             steps=steps,
             optimizer=optimizer,
-            schedule=schedule,
+            schedule=cosine(steps),
             clip=self.clip,
             mixed_precision=self.mixed_precision,
             stop=stop,

@@ -52,8 +52,9 @@ def train(
     `schedule(step)` multiplies the learning rates. Training ends early once `stop(steps done)` is true.
     """
     rates = [group["lr"] for group in optimizer.param_groups]
-    checkpoint = cell._folder / f"checkpoint-{file_name(phase)}.safetensors"
-    history = _restore(load_state(checkpoint), model, optimizer) if checkpoint.exists() else History()
+    checkpoint = cell._folder and cell._folder / f"checkpoint-{file_name(phase)}.safetensors"
+    resumes = checkpoint and checkpoint.exists()
+    history = _restore(load_state(checkpoint), model, optimizer) if checkpoint and resumes else History()
     # bfloat16 has float32's range, so it needs no loss scaling. Cards that only emulate it stay in float32.
     autocast = (
         mixed_precision
@@ -89,10 +90,10 @@ def train(
         if last or history.steps.bit_count() == 1:
             history.data[str(history.steps)] = history.checksum
         now = time.monotonic()
-        if now - saved >= cell._checkpoint_seconds or (last and checkpoint.exists()):
+        if checkpoint and (now - saved >= cell._checkpoint_seconds or (last and checkpoint.exists())):
             save_state(checkpoint, _state(model, optimizer, history))
             saved = time.monotonic()
-        if now - reported >= 1:
+        if cell._folder and now - reported >= 1:
             with suppress(OSError):
                 (cell._folder / "progress").write_text(f"{history.steps / steps:.3f}")
             reported = now
@@ -102,6 +103,13 @@ def train(
     seed_everything(derive(cell.seed, phase, "after"))
     model.eval()
     return history
+
+
+def cosine(steps: int, warm_up: float = 0.05) -> Callable[[int], float]:
+    """A schedule that rises over the share `warm_up` of the steps, under a cosine that falls to zero."""
+    return lambda step: (
+        min(1.0, (step + 1) / max(warm_up * steps, 1)) * (1 + math.cos(math.pi * step / steps)) / 2
+    )
 
 
 def to_device(data: Any, device: torch.device) -> Any:

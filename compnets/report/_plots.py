@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from compnets.report._tables import Rows, is_numeric, show
 
 # Labels are the user's text, never TeX. A fixed salt makes the same data give the same file.
-_STYLE: Any = {
+STYLE: Any = {
     "text.parse_math": False,
     "svg.hashsalt": "compnets",
     "font.size": 9,
@@ -34,7 +34,7 @@ def draw(plot: Mapping[str, Any], tables: Mapping[str, Rows]) -> bytes | None:
     series: dict[str, list[Mapping[str, Any]]] = {}
     for row in rows:
         series.setdefault(show(row.get(plot["by"])), []).append(row)
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings(action="ignore"):
+    with matplotlib.rc_context(STYLE), warnings.catch_warnings(action="ignore"):
         figure = Figure(figsize=(7.5, 3.4), layout="constrained")
         axes = figure.subplots()
         handles = _lines(axes, plot, series) if is_numeric(rows, x) else _points(axes, plot, series)
@@ -58,7 +58,7 @@ def draw(plot: Mapping[str, Any], tables: Mapping[str, Rows]) -> bytes | None:
 def _lines(axes: Any, plot: Mapping[str, Any], series: Mapping[str, Rows]) -> list[Any]:
     x, y, handles = plot["x"], plot["y"], []
     for unsorted in series.values():
-        rows = sorted(unsorted, key=lambda row: row[x])
+        rows = unsorted if plot.get("path") else sorted(unsorted, key=lambda row: row[x])
         marker = "o" if len(rows) < 30 else None
         handles.append(
             axes.errorbar(
@@ -71,6 +71,10 @@ def _lines(axes: Any, plot: Mapping[str, Any], series: Mapping[str, Rows]) -> li
             )
         )
     axes.set(xlabel=x, ylabel=y)
+    if plot.get("path"):
+        axes.set_aspect("equal", adjustable="datalim")
+    if plot.get("log_y"):
+        axes.set_yscale("log")
     if plot["log_x"]:
         axes.set_xscale("log", base=2)
         axes.xaxis.set_major_formatter(lambda value, _: f"{value:,.0f}" if value >= 1 else f"{value:g}")

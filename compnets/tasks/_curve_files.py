@@ -1,0 +1,57 @@
+"""Curves in CSV files: one point a line."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from compnets._errors import CompnetsError
+from compnets._files import write_atomically
+from compnets._table_files import read_table, real_number, uses_decimal_comma
+
+_IDS = ("curve", "id", "sample")
+
+
+def axis_names(dim: int) -> list[str]:
+    return list("xyzw"[:dim]) if dim <= 4 else [f"x{index}" for index in range(1, dim + 1)]
+
+
+def write_curves(path: Path, curves: Sequence[Tensor], *, numbered: bool) -> None:
+    lines = [",".join(["frame"] * numbered + axis_names(curves[0].shape[1]))]
+    for index, curve in enumerate(curves):
+        start, digits = f"{index}," * numbered, "{!r}" if curve.dtype == torch.float64 else "{:.9g}"
+        lines += [start + ",".join(digits.format(x + 0.0) for x in point) for point in curve.tolist()]
+    write_atomically(path, ("\n".join(lines) + "\n").encode())
+
+
+def read_curves(path: Path, dim: int) -> list[tuple[str, Tensor]]:
+    """The columns are `word`, the axes, and `curve` to part two curves of one word."""
+    rows, axes = read_table(path), axis_names(dim)
+    start = next((i for i, row in enumerate(rows) if "word" in map(str.lower, row.cells)), None)
+    header = [] if start is None else [cell.lower() for cell in rows[start].cells]
+    if start is None or not set(axes) <= set(header):
+        raise CompnetsError(f"{path} needs a header with the columns word, {', '.join(axes)}")
+    if extra := set(header) & {*"xyzw", f"x{dim + 1}"} - set(axes):
+        raise CompnetsError(
+            f"{path} has a column {min(extra)}, but points of this space are {', '.join(axes)}"
+        )
+    body = [
+        (row.number, dict(zip(header, row.cells, strict=False)))
+        for row in rows[start + 1 :]
+        if row.cells != rows[start].cells
+    ]
+    comma = uses_decimal_comma(cells.get(axis, "") for _, cells in body for axis in axes)
+    curves: dict[tuple[object, ...], list[list[float | None]]] = {}
+    numbered, run, last = any(name in header for name in _IDS), 0, None
+    for line, cells in body:
+        point = [real_number(cells.get(axis, ""), decimal_comma=comma) for axis in axes]
+        if None in point or not cells.get("word"):
+            column = axes[point.index(None)] if None in point else "word"
+            raise CompnetsError(f"{path}, line {line}: {column} is {cells.get(column) or 'empty'!r}")
+        run, last = run + (cells["word"] != last), cells["word"]
+        key = (last, *(cells.get(name) for name in _IDS)) if numbered else (last, run)
+        curves.setdefault(key, []).append(point)
+    if not curves:
+        raise CompnetsError(f"{path} has a header but no points")
+    return [(str(key[0]), torch.tensor(points, dtype=torch.float64)) for key, points in curves.items()]
