@@ -4,7 +4,7 @@ import csv
 import io
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,10 +16,12 @@ _DELIMITERS = ",;\t|"
 # A comment or a Markdown fence. A row that starts with a spreadsheet's #N/A or ##### is neither.
 _ASIDE = re.compile(r'[" ]*(```|#(?![A-Z/0#_]+[!?]?"?[,;\t|]|[,;\t|]))')
 _GROUP_SPACE = re.compile(r"(?<=\d)[ '\u00a0\u202f\u2019](?=\d{3}(?!\d))")
-_DECIMAL = re.compile(r"[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+-]?[0-9]+)?")
-_ONLY_WITH_COMMA = re.compile(
-    r"'?[+\u2212-]?(\d*,(\d{1,2}|\d{4,})|(0|\d{4,}|\d{1,3}(\.\d{3})+),\d+|\d,\d+(?=[eE]))([eE][+-]?\d+)?"
-)
+_NUMBERS = {
+    point: re.compile(
+        rf"[+-]?(([0-9]+|[1-9][0-9]{{0,2}}([{group}][0-9]{{3}})+)([{point}][0-9]*)?|[{point}][0-9]+)([eE][+-]?[0-9]+)?"
+    )
+    for point, group in (".,", ",.")
+}
 
 
 class Line(NamedTuple):
@@ -61,29 +63,37 @@ def whole_number(text: str) -> int | None:
     return int(match[1]) if match else None
 
 
-def real_number(text: str, *, decimal_comma: bool = False) -> float | None:
-    """A finite number as a spreadsheet may show it: 1234.5, 1,234.5, 1.234,5, 1 234,5 or 1,2E+03.
+def read_numbers(
+    path: Path, what: str, cells: Sequence[tuple[int, str]], decimal: str | None = None
+) -> list[float]:
+    """One column's (line, text) cells, as a spreadsheet may show them: 1234.5, 1,234.5, 1.234,5 or 1 234,5.
 
-    A lone mark before three digits, as in 1,234, is read as `decimal_comma` says.
+    The column itself says whether 1,234 has a decimal mark. Where it does not, `decimal` must.
     """
-    try:
-        number = math.nan if decimal_comma or "_" in text else float(text)
-    except ValueError:
-        number = math.nan
-    if math.isnan(number):
-        plain = _GROUP_SPACE.sub("", text.lstrip("'").replace("\u2212", "-"))
-        group, point = ".," if decimal_comma else ",."
-        if re.fullmatch(rf"[+-]?[1-9]\d{{0,2}}([{group}]\d{{3}})+([{point}]\d*)?", plain):
-            plain = plain.replace(group, "")
-        if not _DECIMAL.fullmatch(plain):
-            return None
-        number = float(plain.replace(",", "."))
-    return number if math.isfinite(number) else None
+    texts = [_GROUP_SPACE.sub("", text.lstrip("'").replace("\u2212", "-")) for _, text in cells]
+    readings = []
+    for point in decimal or (".," if any("," in text for text in texts) else "."):
+        values = [_number(text, point) for text in texts]
+        readings.append((values.index(None) if None in values else len(values), values))
+    reached, best = max(readings, key=lambda reading: reading[0])
+    if reached < len(cells):
+        line, text = cells[reached]
+        raise CompnetsError(f"{path}, line {line}: the {what} {text[:40]!r} is not a finite number")
+    for count, values in readings:
+        if count == reached and values != best:
+            line, text = next(cell for cell, a, b in zip(cells, values, best, strict=True) if a != b)
+            raise CompnetsError(
+                f"{path}, line {line}: the comma in {text!r} could mark decimals or thousands. "
+                "Say which mark is the decimal one with --decimal"
+            )
+    return [value for value in best if value is not None]
 
 
-def uses_decimal_comma(cells: Iterable[str]) -> bool:
-    """Whether any of these numbers can only be read with a decimal comma."""
-    return any("," in cell and _ONLY_WITH_COMMA.fullmatch(_GROUP_SPACE.sub("", cell)) for cell in cells)
+def _number(text: str, point: str) -> float | None:
+    if not _NUMBERS[point].fullmatch(text):
+        return None
+    value = float(text.replace(",", "") if point == "." else text.replace(".", "").replace(",", "."))
+    return value if math.isfinite(value) else None
 
 
 def _delimiter(lines: list[str]) -> str | None:

@@ -1,5 +1,6 @@
-"""Finite groups, and running words through them."""
+"""Finite groups, words and presentations, and the Hodge decomposition."""
 
 from compnets.algebra._groups import Group
+from compnets.algebra._hodge import Hodge
 
-__all__ = ["Group"]
+__all__ = ["Group", "Hodge"]

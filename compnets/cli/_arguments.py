@@ -43,6 +43,7 @@ def make_parser() -> argparse.ArgumentParser:
     )
     _decode_arguments(command(commands, "decode", "write the loop of a word"))
     _deform_arguments(command(commands, "deform", "write the homotopy between two equal words"))
+    _hodge_arguments(command(commands, "hodge", "split the flow on a network into gradient and cycle parts"))
     return parser
 
 
@@ -59,9 +60,17 @@ def _check_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="NAME",
-        help="functorial, causal, batch-independent, live, streaming, device-agnostic; with --group, "
+        help="functorial, causal, batch-independent, live, streaming, device-agnostic, "
+        "channels-alive, channels-orthogonal, channels-separate, equivariant; with --group, "
         "homomorphism, relations or commutators; or your own as file.py:name; may be repeated "
         "(default: the subject's own laws, or else causal, batch-independent and live)",
+    )
+    parser.add_argument(
+        "--channel",
+        action="append",
+        default=[],
+        metavar="PATH",
+        help="such as 'layers.*.cycle'; may be repeated",
     )
     _group_arguments(parser, "generators")
     inputs = parser.add_mutually_exclusive_group()
@@ -220,6 +229,7 @@ def _compile_arguments(parser: argparse.ArgumentParser) -> None:
         help="train on a CSV file with the columns word, curve, x, y, ...",
     )
     add("--steps", type=int, default=500, metavar="N", help="of training (default: 500)")
+    _decimal_argument(parser)
     add("--force", action="store_true", help="replace a trained decoder in DIR")
 
 
@@ -244,6 +254,36 @@ def _loop_arguments(parser: argparse.ArgumentParser, *words: str) -> None:
         parser.add_argument(word, metavar="WORD", help="such as abA or 'a b a^-1': capitals are inverses")
     parser.add_argument("--out", type=Path, metavar="FILE.csv", help="a header, then one point a line")
     parser.add_argument("--plot", type=Path, metavar="FILE", help="a .png, .svg or .pdf file")
+
+
+def _hodge_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(run=("_hodge", "run_hodge"))
+    add = parser.add_argument
+    add(
+        "file", type=Path, metavar="FILE", help="a TNTP flow file, or a CSV file with source, target and flow"
+    )
+    add("--separate", action="store_true", help="keep each link as an edge, and do not net two-way links")
+    add("--flow", metavar="COLUMN", help="default: the one called flow, volume or the like")
+    add("--weight", metavar="COLUMN", help="of each edge in the inner product (default: 1)")
+    add(
+        "--triangles", action="store_true", help="fill every triangle, and split cycle into curl and harmonic"
+    )
+    add(
+        "--boundary",
+        action="append",
+        default=[],
+        metavar="NODE",
+        help="split gradient in two; may be repeated",
+    )
+    _decimal_argument(parser)
+    add("--json", type=Path, metavar="FILE", help="also write the energies here")
+    add("--out", type=Path, metavar="DIR", help="write energies, potentials, each edge's parts and a plot")
+
+
+def _decimal_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--decimal", choices=(".", ","), metavar="MARK", help="'.' or ',', if the file leaves it open"
+    )
 
 
 def _group_arguments(parser: argparse.ArgumentParser, alphabet: str, **options: Any) -> None:

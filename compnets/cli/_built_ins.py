@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 from functools import partial
 
-from compnets.laws import Functorial, Live
+from torch import Tensor
+
+from compnets.laws import Equivariant, Functorial, Live
 from compnets.laws._engine.inputs import tokens
 from compnets.laws._engine.law import Law
 from compnets.laws._engine.subject import Subject
-from compnets.models import DECODERS, TRACKERS, LoopDecoder
+from compnets.models import DECODERS, TRACKERS, CFormer, LoopDecoder
 
 _SOUND = ("batch-independent", "live", "device-agnostic")
 # A strict functor leaves the 2-cells no part in decoding.
@@ -45,4 +47,20 @@ def _trackers() -> Iterator[tuple[str, Subject]]:
         yield name, Subject(partial(factory, 4, 36), tokens(4), laws=laws)
 
 
-BUILT_INS = dict((*_decoders(), *_trackers()))
+def _cformers() -> Iterator[tuple[str, Subject]]:
+    """Small, with ListOps's 16 tokens and 10 classes. Each claims what the paper claims of C-Former."""
+    claimed = ("channels-alive", "channels-separate", "channels-orthogonal", "batch-independent")
+    for version in ("v1", "v1.5", "v3"):
+        make = partial(CFormer, 16, 10, version=version, size="tiny")
+        yield f"cformer-{version}", Subject(make, tokens(16), laws=claimed, channels=CFormer.channels)
+    make = partial(CFormer, 16, 10, size="tiny", split="orthogonal", positions=False)
+    symmetry = Equivariant(_moved_in_tiles, elements=[[1, 2, 3, 4, 5, 0], [0, 5, 4, 3, 2, 1]])
+    laws = (*claimed, symmetry)
+    yield "cformer-orthogonal", Subject(make, tokens(16, multiple_of=6), laws=laws, channels=CFormer.channels)
+
+
+def _moved_in_tiles(x: Tensor, order: list[int]) -> Tensor:
+    return x.unflatten(1, (-1, 6))[:, :, order].flatten(1, 2)
+
+
+BUILT_INS = dict((*_decoders(), *_trackers(), *_cformers()))

@@ -3,15 +3,15 @@
 import sys
 from argparse import Namespace
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from compnets._errors import USER_FAULTS, describe, require_count
+from compnets._errors import USER_FAULTS, CompnetsError, describe, require_count
 from compnets._files import require_writable, write_json
 from compnets._outcome import EXIT_STATUS
 from compnets.algebra import Group
 from compnets.cli._subjects import load, replay
-from compnets.laws._check import DEFAULT_LAWS, as_law, check, laws_for, make_search
+from compnets.laws._check import DEFAULT_LAWS, LAWS, as_law, check, laws_for, make_search
 from compnets.laws._engine import storage
 from compnets.laws._engine.inputs import LENGTH_LIMIT, Inputs, features, tokens
 from compnets.laws._engine.law import Law, Search
@@ -21,7 +21,7 @@ from compnets.laws._tracking import TrackingLaw
 
 def run_check(args: Namespace) -> int:
     group = Group(args.group, args.alphabet or "generators") if args.group else None
-    laws = [as_law(name, group) for name in dict.fromkeys(args.law or (["homomorphism"] if group else []))]
+    laws = [_law(name, group) for name in dict.fromkeys(args.law or (["homomorphism"] if group else []))]
     search = make_search(args.seed, args.effort)
     if args.max_len is not None:
         require_count("--max-len", args.max_len, 1, LENGTH_LIMIT)
@@ -32,7 +32,7 @@ def run_check(args: Namespace) -> int:
         require_writable(args.json)
     results: list[Result] = []
     for target in args.targets:
-        for result in _check_target(target, inputs, args.max_len, laws, search):
+        for result in _check_target(target, inputs, args, laws, search):
             repeated = results and (results[-1].subject, results[-1].message) == (target, result.message)
             if result.outcome == "error":
                 print(
@@ -58,24 +58,36 @@ def run_replay(args: Namespace) -> int:
     return _finish(report, args)
 
 
+def _law(name: str, group: Group | None) -> Law | str:
+    """A built-in law stays a name, so that each subject can supply the options that it declares."""
+    return (
+        name if name in LAWS and not (group and issubclass(LAWS[name], TrackingLaw)) else as_law(name, group)
+    )
+
+
 def _check_target(
-    target: str, inputs: Inputs | None, max_len: int | None, laws: list[Law], search: Search
+    target: str, inputs: Inputs | None, args: Namespace, laws: list[Law | str], search: Search
 ) -> Iterator[Result]:
+    def errors(error: BaseException, failed: Sequence[Law | str]) -> Iterator[Result]:
+        for law in failed:
+            yield Result(
+                target, law if isinstance(law, str) else law.name, "error", describe(error), seed=search.seed
+            )
+
     try:
         subject = load(target, inputs)
-        if max_len:
-            subject = replace(subject, inputs=replace(subject.inputs, max_len=max_len))
-        declared = laws_for(subject, None)
+        subject = replace(subject, channels=args.channel or subject.channels)
+        if args.max_len:
+            subject = replace(subject, inputs=replace(subject.inputs, max_len=args.max_len))
+        chosen = laws or laws_for(subject, None)
     except USER_FAULTS as error:
-        for name in [law.name for law in laws] or DEFAULT_LAWS:
-            yield Result(target, name, "error", describe(error), seed=search.seed)
+        yield from errors(error, laws or DEFAULT_LAWS)
         return
-    # A law asked for by name keeps the options, such as exactness, with which the subject declares it.
-    by_kind = {
-        (type(law), law.name): law for law in declared if law._options() and not isinstance(law, TrackingLaw)
-    }
-    for law in [by_kind.get((type(law), law.name), law) for law in laws] or declared:
-        yield from check(subject, [law], seed=search.seed, effort=search.effort).results
+    for law in chosen:
+        try:
+            yield from check(subject, [law], seed=search.seed, effort=search.effort).results
+        except CompnetsError as error:
+            yield from errors(error, [law])
 
 
 def _finish(report: Report, args: Namespace) -> int:

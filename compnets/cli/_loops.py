@@ -29,7 +29,7 @@ def run_compile(args: Namespace) -> int:
         f"{sum(p.numel() for p in decoder.parameters()):,} parameters"
     ]
     if args.curves:
-        curves = read_curves(args.curves, decoder.dim)
+        curves = read_curves(args.curves, decoder.dim, args.decimal)
         error = fit_curves(decoder, curves, steps=args.steps)
         lines.append(f"trained on {len(curves):,} curves to a mean squared error of {error:.3g}")
     decoder.save(args.out)

@@ -1,27 +1,18 @@
 """Checking laws on a subject, and running a saved counterexample again."""
 
+import inspect
 import math
 import os
 import shlex
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import compnets.laws
 from compnets._errors import USER_FAULTS, CompnetsError, describe, require_count, unknown
 from compnets._references import resolve
 from compnets.algebra import Group
-from compnets.laws import (
-    BatchIndependent,
-    Causal,
-    Commutators,
-    DeviceAgnostic,
-    Functorial,
-    Homomorphism,
-    Live,
-    Relations,
-    Streaming,
-)
 from compnets.laws._engine import storage
 from compnets.laws._engine.bench import open_bench
 from compnets.laws._engine.law import Law, Search, Verdict
@@ -31,18 +22,9 @@ from compnets.laws._engine.survey import Survey, survey
 from compnets.laws._tracking import TrackingLaw
 
 LAWS: dict[str, type[Law]] = {
-    law.name: law
-    for law in (
-        Functorial,
-        Causal,
-        BatchIndependent,
-        Live,
-        Streaming,
-        DeviceAgnostic,
-        Homomorphism,
-        Relations,
-        Commutators,
-    )
+    kind.name: kind
+    for kind in (getattr(compnets.laws, name) for name in compnets.laws.__all__)
+    if issubclass(kind, Law)
 }
 DEFAULT_LAWS = ("causal", "batch-independent", "live")
 
@@ -76,10 +58,20 @@ def make_search(seed: int | None, effort: float) -> Search:
 def laws_for(subject: Subject, laws: Laws | None) -> list[Law]:
     if not isinstance(subject, Subject):
         raise CompnetsError(f"expected compnets.Subject(model, inputs=...), not {type(subject).__name__}")
-    laws = (subject.laws or DEFAULT_LAWS) if laws is None else laws
+    declared = [as_law(law) for law in _listed(subject.laws or DEFAULT_LAWS)]
+    # A law asked for by name keeps the options, such as a group action, with which the subject declares it.
+    by_name = {law.name: [each for each in declared if each.name == law.name] for law in declared}
+    if laws is None:
+        return declared
     return [
-        as_law(law) for law in (laws if isinstance(laws, Iterable) and not isinstance(laws, str) else [laws])
+        found
+        for law in _listed(laws)
+        for found in (isinstance(law, str) and by_name.get(law)) or [as_law(law)]
     ]
+
+
+def _listed(laws: Laws) -> list[Law | str]:
+    return list(laws) if isinstance(laws, Iterable) and not isinstance(laws, str) else [laws]
 
 
 def as_law(law: object, group: Group | None = None) -> Law:
@@ -93,6 +85,11 @@ def as_law(law: object, group: Group | None = None) -> Law:
             raise CompnetsError(f'{found.name} needs a group: give --group, or use {found.__name__}("S3xS3")')
         return found(group)
     if isinstance(found, type) and issubclass(found, Law):
+        if any(p.default is p.empty for p in inspect.signature(found).parameters.values()):
+            raise CompnetsError(
+                f"{found.name} needs arguments: declare {found.__name__}(...) in the subject's laws, "
+                "or name one as --law file.py:name"
+            )
         return found()
     if not isinstance(found, Law):
         raise CompnetsError(f"{law!r} is not a law. State one with the decorator @compnets.law(...)")
@@ -105,11 +102,16 @@ def replay_saved(path: Path, saved: storage.Saved, subject: Subject, law: Law | 
             raise CompnetsError(
                 f"the law {saved.law!r} has no global name: call compnets.replay(file, law=...)"
             )
-        built_in = LAWS.get(saved.law_reference)
+        built_in = LAWS.get(saved.law_reference) if saved.law_options else None
         try:
-            law = built_in._from_options(saved.law_options) if built_in else as_law(saved.law_reference)
+            law = (
+                built_in._from_options(saved.law_options)
+                if built_in
+                else laws_for(subject, saved.law_reference)[0]
+            )
         except (KeyError, TypeError) as error:
             raise CompnetsError(f"{path} is damaged: {error}") from error
+    subject = replace(subject, channels=saved.channels or subject.channels)
     verdict = _verdict(subject, saved.search, partial(law._replay, evidence=saved.evidence))
     if verdict.counterexample:
         verdict = replace(verdict, counterexample=replace(verdict.counterexample, file=str(path)))
@@ -126,8 +128,17 @@ def _with_saved_file(subject: Subject, law: Law, search: Search, verdict: Verdic
     if not (verdict.counterexample and verdict.evidence):
         return verdict
     target, reference = target_of(subject), law._reference()
+    channels = dict(subject.channels) if isinstance(subject.channels, Mapping) else _paths(subject.channels)
     saved = storage.Saved(
-        subject.name, target, subject.inputs, law.name, reference, law._options(), search, verdict.evidence
+        subject.name,
+        target,
+        subject.inputs,
+        law.name,
+        reference,
+        law._options(),
+        search,
+        verdict.evidence,
+        channels,
     )
     try:
         file = str(storage.save(saved))
@@ -139,6 +150,10 @@ def _with_saved_file(subject: Subject, law: Law, search: Search, verdict: Verdic
     if not (target and reference):
         command = f"compnets.replay({file!r}, subject{'' if reference else ', law=law'})"
     return replace(verdict, counterexample=replace(verdict.counterexample, file=file, replay=command))
+
+
+def _paths(channels: Iterable[str]) -> list[str]:
+    return [channels] if isinstance(channels, str) else list(channels)
 
 
 def _verdict(subject: Subject, search: Search, work: Callable[[Survey, Search], Verdict]) -> Verdict:

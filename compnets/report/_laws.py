@@ -59,6 +59,9 @@ def _counterexample(found: Mapping[str, Any]) -> list[tuple[str, str]]:
         ]
     rows.append(("input", f"length {found['length']}, batch {found['batch']}{cut}"))
     rows += [("", text) for text in found["inputs"][:4]]
+    if faults := [f"{path} ({fault})" for path, fault in found["channels"].items()]:
+        rows.append(("channels", ", ".join(faults[:_NAMES]) + (", ..." if len(faults) > _NAMES else "")))
+        rows.append(("measured", f"{found['error']:.2g}, beside rounding noise of {found['noise']:.2g}"))
     rows.append(("setting", f"{found['mode']} mode, {found['weights']} weights, {found['precision']}"))
     if found["warm_up"]:
         rows.append(("", f"in the model's second call, after one of length {found['warm_up']}"))

@@ -5,7 +5,8 @@ import io
 import json
 import re
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -87,18 +88,20 @@ def write_tables(folder: Path, findings: Mapping[str, Any]) -> None:
 
 def write_table(folder: Path, name: str, rows: Rows) -> None:
     names = columns(rows)
-    sheet = io.StringIO()
-    csv.writer(sheet).writerows(
-        [[_csv_cell(name) for name in names], *([_csv_cell(row.get(name)) for name in names] for row in rows)]
-    )
     lines = [
         [_markdown_cell(name) for name in names],
         ["---:" if is_numeric(rows, name) else "---" for name in names],
     ]
     lines += [[_markdown_cell(row.get(name)) for name in names] for row in rows]
     stem = folder / "tables" / file_name(name)
-    write_atomically(stem.with_suffix(".csv"), sheet.getvalue().encode())
+    write_csv(stem.with_suffix(".csv"), names, ([row.get(name) for name in names] for row in rows))
     write_atomically(stem.with_suffix(".md"), "".join(f"| {' | '.join(line)} |\n" for line in lines).encode())
+
+
+def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    sheet = io.StringIO()
+    csv.writer(sheet).writerows(map(_csv_cell, row) for row in chain([header], rows))
+    write_atomically(path, sheet.getvalue().encode())
 
 
 def _csv_cell(value: Any) -> Any:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from compnets._errors import CompnetsError
 from compnets._files import write_atomically
-from compnets._table_files import read_table, real_number, uses_decimal_comma
+from compnets._table_files import read_numbers, read_table
 
 _IDS = ("curve", "id", "sample")
 
@@ -25,7 +25,7 @@ def write_curves(path: Path, curves: Sequence[Tensor], *, numbered: bool) -> Non
     write_atomically(path, ("\n".join(lines) + "\n").encode())
 
 
-def read_curves(path: Path, dim: int) -> list[tuple[str, Tensor]]:
+def read_curves(path: Path, dim: int, decimal: str | None = None) -> list[tuple[str, Tensor]]:
     """The columns are `word`, the axes, and `curve` to part two curves of one word."""
     rows, axes = read_table(path), axis_names(dim)
     start = next((i for i, row in enumerate(rows) if "word" in map(str.lower, row.cells)), None)
@@ -41,14 +41,14 @@ def read_curves(path: Path, dim: int) -> list[tuple[str, Tensor]]:
         for row in rows[start + 1 :]
         if row.cells != rows[start].cells
     ]
-    comma = uses_decimal_comma(cells.get(axis, "") for _, cells in body for axis in axes)
-    curves: dict[tuple[object, ...], list[list[float | None]]] = {}
+    texts = [(line, cells.get(axis, "")) for line, cells in body for axis in axes]
+    numbers = iter(read_numbers(path, "coordinate", texts, decimal))
+    curves: dict[tuple[object, ...], list[list[float]]] = {}
     numbered, run, last = any(name in header for name in _IDS), 0, None
     for line, cells in body:
-        point = [real_number(cells.get(axis, ""), decimal_comma=comma) for axis in axes]
-        if None in point or not cells.get("word"):
-            column = axes[point.index(None)] if None in point else "word"
-            raise CompnetsError(f"{path}, line {line}: {column} is {cells.get(column) or 'empty'!r}")
+        point = [next(numbers) for _ in axes]
+        if not cells.get("word"):
+            raise CompnetsError(f"{path}, line {line}: the word is missing")
         run, last = run + (cells["word"] != last), cells["word"]
         key = (last, *(cells.get(name) for name in _IDS)) if numbered else (last, run)
         curves.setdefault(key, []).append(point)

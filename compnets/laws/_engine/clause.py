@@ -45,6 +45,7 @@ class Clause:
     uses_cut: bool = False
     splits: bool = False  # the model runs on each side of the cut, so both must be lengths that it takes
     exact: bool = False
+    floor: float = 0.0  # gaps below this share of the output hold, however steady they are
     hint: str = ""
     detail: Callable[[Example], str] | None = None  # what else a reader needs to repeat a case
     locate: Callable[[tuple[int, ...]], str] | None = None  # names a position that has no meaning as an index

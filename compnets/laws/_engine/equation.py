@@ -1,7 +1,7 @@
 """Laws that are equations between tensors, built in or stated by a user."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from compnets._errors import CompnetsError, require_count
@@ -60,6 +60,13 @@ class _StatedLaw(EquationLaw):
         return reference_to(self, self._namespace)
 
 
+def checked_modes(modes: Iterable[Mode]) -> tuple[Mode, ...]:
+    wanted = {modes} if isinstance(modes, str) else set(modes)
+    if not wanted or not wanted <= set(MODES):
+        raise CompnetsError(f"modes must be among {MODES}, not {modes!r}")
+    return tuple(mode for mode in MODES if mode in wanted)
+
+
 def law(
     equation: str,
     *,
@@ -76,15 +83,12 @@ def law(
     """
     if not isinstance(equation, str):
         raise CompnetsError('state the equation as text: @compnets.law("f(x) = ...")')
-    wanted = (modes,) if isinstance(modes, str) else tuple(modes)
-    if not wanted or not set(wanted) <= set(MODES):
-        raise CompnetsError(f"modes must be among {MODES}, not {modes!r}")
+    ordered = checked_modes(modes)
     require_count("min_len", min_len, 1, LENGTH_LIMIT)
     require_count("min_batch", min_batch, 1, 8)
 
     def decorate(sides: Sides) -> Law:
         title = name or sides.__name__.strip("<>").replace("_", "-")
-        ordered = tuple(mode for mode in MODES if mode in wanted)
         return _StatedLaw(Clause(title, equation, sides, ordered, min_batch, min_len, exact=exact))
 
     return decorate

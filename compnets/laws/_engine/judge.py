@@ -100,6 +100,9 @@ class Judge:
         if self._clause.exact:
             return self._violation(trial, arithmetic, own, 0.0, 0) or Finding("unresolved", own)
 
+        if self._clause.floor and not own.exceeds(self._clause.floor):
+            return Finding("held", own, noise=own.error)
+
         # A gross gap is tried in the model's own precision first: a back end may be wrong in that alone.
         eps = max(self._eps, own.coarsest_eps, _TF32_EPS if self._bench.device.type == "cuda" else 0.0)
         if found := self._violation(
@@ -107,7 +110,7 @@ class Judge:
         ):
             return found
         fine, best = self._in_float64(trial, arithmetic) or (arithmetic, own)
-        floor = FLOAT64_FLOOR if fine.wide else 8 * eps
+        floor = max(FLOAT64_FLOOR if fine.wide else 8 * eps, self._clause.floor)
         if found := self._violation(trial, replace(fine, jitter=4 * FLOAT32_EPS), best, floor, jitters):
             return found
         if best.exceeds(max(_UNRESOLVED, floor)):

@@ -33,6 +33,7 @@ class Counterexample:
     left: float | None = None
     right: float | None = None
     dead: list[str] = field(default_factory=list)
+    channels: dict[str, str] = field(default_factory=dict)
     word: list[int] | None = None
     file: str | None = None
     replay: str | None = None

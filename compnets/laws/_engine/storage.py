@@ -33,6 +33,7 @@ class Saved:
     law_options: dict[str, Any]
     search: Search
     evidence: Evidence
+    channels: dict[str, str] | list[str]
 
 
 def save(saved: Saved) -> Path:
@@ -73,6 +74,7 @@ def read(path: Path) -> Saved:
             dict(header["law_options"]),
             Search(int(header["search"]["seed"]), float(header["search"]["effort"])),
             Evidence(tensors, dict(header["evidence"])),
+            header.get("channels", []),
         )
     except (safetensors.SafetensorError, OSError, KeyError, TypeError, ValueError) as error:
         raise CompnetsError(

@@ -24,7 +24,8 @@ class Subject:
     `call(module, x)` replaces `module(x)`, and `output(returned)` picks the `[B, T', ...]` tensor to
     check. `time_map(j)` is the last input position that output position `j` may read.
     `stream(module, x, state)` replaces the method `module.stream(x, state)`. `laws` are the laws that
-    the model claims, checked when no others are named.
+    the model claims, checked when no others are named. `channels` lists module paths such as
+    `"layers.*.cycle"`, or maps names to them.
     """
 
     model: nn.Module | Callable[[], nn.Module]
@@ -35,6 +36,7 @@ class Subject:
     time_map: Callable[[int], int] | None = None
     stream: Callable[[Any, Tensor, Any], tuple[Tensor, Any]] | None = None
     laws: Sequence[Law | str] = ()
+    channels: Mapping[str, str] | Sequence[str] = ()
     name: str = ""
     _target: str | None = field(default=None, repr=False)
     _namespace: Mapping[str, Any] = field(default_factory=caller_globals, repr=False)

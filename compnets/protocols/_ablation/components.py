@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from functools import partial
 from typing import Any, Literal
 
@@ -13,7 +12,8 @@ from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_map_only
 from torch.utils.hooks import RemovableHandle
 
-from compnets._errors import CompnetsError, unknown
+from compnets._errors import CompnetsError
+from compnets._modules import find_modules
 
 
 @dataclass(frozen=True)
@@ -33,16 +33,7 @@ class Component:
 
 
 def find(model: nn.Module, component: Component) -> list[nn.Module]:
-    pattern = component.path.split(".")
-    named = {name: part for name, part in model.named_modules(remove_duplicate=False) if name}
-    found = [
-        part
-        for name, part in named.items()
-        if len(names := name.split(".")) == len(pattern) and all(map(fnmatchcase, names, pattern))
-    ]
-    if not found:
-        raise unknown("module path", component.path, list(named)[:60])
-    return list({id(part): part for part in found}.values())
+    return list(find_modules(model, component.path).values())
 
 
 @contextmanager
