@@ -14,6 +14,9 @@ _NAMES = (
     "baseline-competence",
     "projection-temperature",
     "s5-stress",
+    "cformer-tasks",
+    "cformer-ablation",
+    "cformer-channels",
     "ablation-controls",
 )
 

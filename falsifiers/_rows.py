@@ -7,6 +7,7 @@ from typing import Any
 from compnets.protocols import Findings, Interval, paired_interval
 
 Row = Mapping[str, Any]
+Results = Mapping[str, Mapping[int, Row]]
 
 
 def select(rows: Sequence[Row], **wanted: object) -> list[Row]:
@@ -36,6 +37,28 @@ def ratio(above: Sequence[float], below: Sequence[float]) -> Interval:
 
 def by_seed(findings: Findings, column: str, **wanted: object) -> list[float]:
     return [row[column] for row in select(findings.tables["seeds"], **wanted)]
+
+
+def difference(findings: Findings, column: str, first: Row, second: Row) -> Interval:
+    """`column` in the rows that match `first`, less that in those that match `second`, paired by seed."""
+    return paired_interval(by_seed(findings, column, **first), by_seed(findings, column, **second))
+
+
+def seed_rows(results: Results, *names: str) -> list[Row]:
+    """A row for each cell. An arm called "a/b" fills the two columns `names`."""
+    return [
+        dict(zip(names, arm.split("/"), strict=True))
+        | {"seed": seed}
+        | {key: value for key, value in cell.items() if not isinstance(value, list | dict)}
+        for arm, cells in results.items()
+        for seed, cell in cells.items()
+    ]
+
+
+def effect(component: str, measure: str, findings: Findings) -> Interval | None:
+    """One contrast of an ablation, unless its audit failed."""
+    sound = all(row["ok"] for row in findings.tables["audit"] if row["component"] in (None, component))
+    return interval(one(findings.rows, component=component, measure=measure), "effect") if sound else None
 
 
 def averaged(rows: Sequence[Row], keys: Sequence[str], column: str) -> list[Row]:

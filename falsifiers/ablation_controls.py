@@ -9,8 +9,8 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from compnets.protocols import Ablation, Claim, Component, Findings, Interval
-from falsifiers._rows import interval, one
+from compnets.protocols import Ablation, Claim, Component
+from falsifiers._rows import effect
 
 PROPERTIES = "statistics"
 
@@ -58,17 +58,13 @@ def runs(scale: str) -> dict[str, Ablation]:
     }
 
 
-def _effect(component: str, measure: str, findings: Findings) -> Interval | None:
-    return interval(one(findings.rows, component=component, measure=measure), "effect")
-
-
 CLAIMS = [
     Claim(
         "useful-found",
         "The planted useful part is credited",
         kind="control",
         needs=["planted"],
-        measure=partial(_effect, "shift", "contribution"),
+        measure=partial(effect, "shift", "contribution"),
         figure=MARGIN,
     ),
     Claim(
@@ -76,7 +72,7 @@ CLAIMS = [
         "The planted useless part is not credited",
         kind="control",
         needs=["planted"],
-        measure=partial(_effect, "polish", "contribution"),
+        measure=partial(effect, "polish", "contribution"),
         figure=MARGIN,
         direction="at most",
     ),
@@ -85,7 +81,7 @@ CLAIMS = [
         "The gain is not owed to the number of parameters",
         kind="control",
         needs=["planted"],
-        measure=partial(_effect, "all", "gain over control"),
+        measure=partial(effect, "all", "gain over control"),
         figure=MARGIN,
     ),
     Claim(

@@ -29,6 +29,7 @@ class History:
     data: dict[str, int] = field(default_factory=dict)
     checksum: int = 0
     stopped_early: bool = False
+    measured: list[list[Any]] = field(default_factory=list)  # [step, what `measure` returned]
 
 
 def train(
@@ -43,6 +44,7 @@ def train(
     clip: float | None = None,
     mixed_precision: bool = False,
     stop: Callable[[int], bool] | None = None,
+    measure: Callable[[int], Any] | None = None,
     phase: str = "train",
 ) -> History:
     """Minimise `loss(model, batch(step))`, checkpointing as it goes and resuming where a killed run stopped.
@@ -50,6 +52,8 @@ def train(
     The random streams are seeded anew for each batch and each forward, from the cell's seed, the phase and
     the step. So every arm of a seed sees the same data, and a resumed run is the uninterrupted one.
     `schedule(step)` multiplies the learning rates. Training ends early once `stop(steps done)` is true.
+    `measure(steps done)` runs in eval mode after each step; the JSON values that it returns, other than
+    None, are kept in the history, and so outlive a kill.
     """
     rates = [group["lr"] for group in optimizer.param_groups]
     checkpoint = cell._folder and cell._folder / f"checkpoint-{file_name(phase)}.safetensors"
@@ -83,6 +87,11 @@ def train(
         optimizer.step()
 
         history.steps += 1
+        if measure:
+            with torch.no_grad():
+                model.eval()
+                if (figures := measure(history.steps)) is not None:
+                    history.measured.append([history.steps, figures])
         history.stopped_early = bool(stop and stop(history.steps))
         last = history.steps == steps or history.stopped_early
         if last or history.steps % math.ceil(steps / _CURVE_POINTS) == 0:
