@@ -13,6 +13,11 @@ from typing import Any
 from compnets._errors import CompnetsError
 
 
+def home() -> Path:
+    """Where counterexamples and caches go."""
+    return Path(os.environ.get("COMPNETS_HOME") or ".compnets")
+
+
 def write_atomically(path: Path, content: bytes) -> None:
     try:
         if _is_stream(path):

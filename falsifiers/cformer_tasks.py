@@ -72,7 +72,10 @@ def _root_shortcut(test: Labelled) -> float:
 
 def _arm(task: str, name: str, scale: Scale, cell: Cell) -> dict[str, Any]:
     training, test, vocab, classes = _data(task, scale)
-    model, epoch = build(name, vocab, classes, scale.size), min(max(len(training[0]) // BATCH, 1), scale.steps)
+    model, epoch = (
+        build(name, vocab, classes, scale.size),
+        min(max(len(training[0]) // BATCH, 1), scale.steps),
+    )
     ((_, early),) = fit(
         cell,
         model,

@@ -7,6 +7,8 @@ from compnets.protocols._experiment import Cell, Experiment
 from compnets.protocols._extrapolation import Extrapolation
 from compnets.protocols._findings import Findings, Plot
 from compnets.protocols._fitting import fit_curves
+from compnets.protocols._leakage import Leakage
+from compnets.protocols._phases import PhasedTraining
 from compnets.protocols._runner.run import falsify
 from compnets.protocols._statistics import Interval, clopper_pearson, paired_interval
 from compnets.protocols._tracking.protocol import HeldOutPair
@@ -22,6 +24,8 @@ __all__ = [
     "Findings",
     "HeldOutPair",
     "Interval",
+    "Leakage",
+    "PhasedTraining",
     "Plot",
     "clopper_pearson",
     "cosine",

@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -30,6 +31,19 @@ class History:
     checksum: int = 0
     stopped_early: bool = False
     measured: list[list[Any]] = field(default_factory=list)  # [step, what `measure` returned]
+
+    def followed_by(self, later: "History") -> "History":
+        def moved(rows: list[list[Any]]) -> list[list[Any]]:
+            return [[self.steps + step, value] for step, value in rows]
+
+        return History(
+            self.steps + later.steps,
+            self.losses + moved(later.losses),
+            self.data | {str(self.steps + int(step)): value for step, value in later.data.items()},
+            self.checksum ^ later.checksum,
+            later.stopped_early,
+            self.measured + moved(later.measured),
+        )
 
 
 def train(
@@ -56,7 +70,7 @@ def train(
     None, are kept in the history, and so outlive a kill.
     """
     rates = [group["lr"] for group in optimizer.param_groups]
-    checkpoint = cell._folder and cell._folder / f"checkpoint-{file_name(phase)}.safetensors"
+    checkpoint = checkpoint_of(cell, phase)
     resumes = checkpoint and checkpoint.exists()
     history = _restore(load_state(checkpoint), model, optimizer) if checkpoint and resumes else History()
     # bfloat16 has float32's range, so it needs no loss scaling. Cards that only emulate it stay in float32.
@@ -112,6 +126,10 @@ def train(
     seed_everything(derive(cell.seed, phase, "after"))
     model.eval()
     return history
+
+
+def checkpoint_of(cell: Cell, phase: str) -> Path | None:
+    return cell._folder and cell._folder / f"checkpoint-{file_name(phase)}.safetensors"
 
 
 def cosine(steps: int, warm_up: float = 0.05) -> Callable[[int], float]:

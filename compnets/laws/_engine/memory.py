@@ -6,8 +6,8 @@ from dataclasses import asdict
 
 from hypothesis.database import DirectoryBasedExampleDatabase
 
+from compnets._files import home
 from compnets.laws._engine.plan import Draw
-from compnets.laws._engine.storage import home
 from compnets.laws._engine.subject import Subject, target_of
 
 _KEPT = 4

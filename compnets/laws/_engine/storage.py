@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,16 +10,12 @@ from typing import Any
 import safetensors
 
 from compnets._errors import CompnetsError
-from compnets._files import write_atomically
+from compnets._files import home, write_atomically
 from compnets._tensors import serialise
 from compnets.laws._engine.inputs import Inputs
 from compnets.laws._engine.law import Evidence, Search
 
 COUNTEREXAMPLE_FORMAT = 1
-
-
-def home() -> Path:
-    return Path(os.environ.get("COMPNETS_HOME") or ".compnets")
 
 
 @dataclass(frozen=True)
