@@ -17,6 +17,8 @@ _NAMES = (
     "cformer-tasks",
     "cformer-ablation",
     "cformer-channels",
+    "cct-leakage",
+    "cct-ablation",
     "ablation-controls",
 )
 

@@ -1,10 +1,12 @@
-"""`python -m falsifiers [NAME ...] [--scale smoke|quick|paper] [--gpu]`."""
+"""`python -m falsifiers [NAME ...] [--scale smoke|quick|large|paper] [--gpu]`."""
 
+import _thread
 import argparse
 import hashlib
 import importlib.util
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import torch
@@ -21,7 +23,15 @@ def main(argv: list[str] | None = None) -> int:
         prog="python -m falsifiers", description="Test the papers' claims.", allow_abbrev=False
     )
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"default: all of {', '.join(FALSIFIERS)}")
-    parser.add_argument("--scale", choices=("smoke", "quick", "paper"), default="quick")
+    parser.add_argument(
+        "--scale",
+        choices=("smoke", "quick", "large", "paper"),
+        default="quick",
+        help="large is quick, with CCT sized for one GPU",
+    )
+    parser.add_argument(
+        "--minutes", type=float, metavar="N", help="stop after so long; the same command resumes"
+    )
     parser.add_argument("--gpu", action="store_true", help="run on CUDA, or fail")
     parser.add_argument("--slurm", action="store_true", help="run the cells as Slurm job arrays")
     parser.add_argument("--jobs", type=int, metavar="N", help="cells at once")
@@ -48,16 +58,21 @@ def _run(args: argparse.Namespace) -> int:
     if not args.skip_properties and not _properties_pass({FALSIFIERS[name].PROPERTIES for name in names}):
         print("falsifiers: the properties of the models failed, so no experiment ran", file=sys.stderr)
         return 1
+    if args.minutes:
+        timer = threading.Timer(60 * args.minutes, _thread.interrupt_main)
+        timer.daemon = True
+        timer.start()
     out = args.out or Path("results", f"{args.scale}{'-gpu' if args.gpu else ''}-{_code_digest()}")
     sound = True
     for name in names:
         module = FALSIFIERS[name]
-        print(f"\n{name}, at {args.scale} scale", flush=True)
+        scale = "quick" if args.scale == "large" and module.PROPERTIES != "cct" else args.scale
+        print(f"\n{name}, at {scale} scale", flush=True)
         runs = {
             run: falsify(study, out / name / run, gpu=args.gpu, jobs=args.jobs, slurm=args.slurm)
-            for run, study in module.runs(args.scale).items()
+            for run, study in module.runs(scale).items()
         }
-        verdicts = judge_claims(module.CLAIMS, runs, scale=args.scale, out=out / name)
+        verdicts = judge_claims(module.CLAIMS, runs, scale=scale, out=out / name)
         print(verdicts, flush=True)
         sound = sound and not verdicts.faults
     print(f"\nFor a page with every table and plot: compnets report {out}")

@@ -1,9 +1,7 @@
 """What the C-Former experiments share: their scales, their models and one training recipe."""
 
-import os
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -108,9 +106,3 @@ def accuracy(model: Callable[[Tensor], Tensor], data: Labelled, device: torch.de
 
 def majority(training: Labelled, test: Labelled) -> float:
     return float((test[1] == training[1].mode().values).double().mean())
-
-
-def real_file(*names: str) -> Path | None:
-    """The first of these in the folder `COMPNETS_DATA`, if there is one."""
-    folder = os.environ.get("COMPNETS_DATA")
-    return next((path for name in names if folder and (path := Path(folder, name)).exists()), None)

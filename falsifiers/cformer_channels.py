@@ -12,7 +12,8 @@ from torch import Tensor, nn
 from compnets.models import CFormer
 from compnets.protocols import Cell, Claim, Experiment, Findings, Interval, Plot, paired_interval
 from compnets.tasks import SEQUENCE_TASKS, read_hapt
-from falsifiers._classifiers import SCALES, Labelled, Scale, accuracy, fit, majority, real_file
+from falsifiers._classifiers import SCALES, Labelled, Scale, accuracy, fit, majority
+from falsifiers._data import real_file
 from falsifiers._rows import Results, averaged, by_seed, over_seeds, ratio, seed_rows
 
 PROPERTIES = "cformer"

@@ -19,8 +19,8 @@ from falsifiers._classifiers import (
     fit,
     majority,
     parameters,
-    real_file,
 )
+from falsifiers._data import real_file
 from falsifiers._rows import Results, averaged, by_seed, difference, over_seeds, seed_rows
 
 PROPERTIES = "cformer"

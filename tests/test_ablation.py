@@ -12,9 +12,9 @@ import torch
 from torch import nn
 
 from compnets import CompnetsError
+from compnets._components import bypassed
 from compnets.laws._engine.elsewhere import ELSEWHERE, Elsewhere
 from compnets.protocols import Ablation, Component
-from compnets.protocols._ablation.components import bypassed
 from compnets.protocols._ablation.effects import Design, arm_name, effects_of
 from falsifiers.ablation_controls import Planted, repeats
 from tests.protocol_tools import run_here

@@ -7,6 +7,9 @@ from typing import Any
 from compnets import __version__
 
 _STATUSES = "Exit status: 0 all passed, 1 something falsified, 2 bad input or error, 3 inconclusive."
+_LANGUAGE_MODELS = (
+    "hf:ID, cct:ID (CCT around that GPT-2), a checkpoint, cct-tiny, cct-tiny-unmasked or file.py:name"
+)
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -33,6 +36,12 @@ def make_parser() -> argparse.ArgumentParser:
     _study_arguments(
         command(protocols, "extrapolation", "train on short inputs and test on long ones"), "Extrapolation"
     )
+    _leakage_arguments(
+        command(protocols, "leakage", "find whether a language model's loss rests on the future")
+    )
+    _perplexity_arguments(command(commands, "perplexity", "measure a language model on text"))
+    _train_arguments(command(commands, "train", "train CCT through its seven phases"))
+    _evaluate_arguments(command(commands, "evaluate", "score a language model on lm-eval's tasks"))
     _report_arguments(command(commands, "report", "write one HTML page for the results in a folder"))
     _audit_arguments(
         command(commands, "audit", "check the labels of a word-problem file, and its overlap with another")
@@ -60,10 +69,10 @@ def _check_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="NAME",
-        help="functorial, causal, batch-independent, live, streaming, device-agnostic, "
-        "channels-alive, channels-orthogonal, channels-separate, equivariant; with --group, "
-        "homomorphism, relations or commutators; or your own as file.py:name; may be repeated "
-        "(default: the subject's own laws, or else causal, batch-independent and live)",
+        help="causal, functorial, batch-independent, padding-invariant, deterministic, streaming, live, "
+        "device-agnostic, passthrough, equivariant, channels-alive, channels-orthogonal, channels-separate; "
+        "with --group, homomorphism, relations or commutators; or your own as file.py:name; may be repeated "
+        "(default: the laws that the subject declares, or else those that apply to it)",
     )
     parser.add_argument(
         "--channel",
@@ -72,6 +81,24 @@ def _check_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="PATH",
         help="such as 'layers.*.cycle'; may be repeated",
     )
+    add = parser.add_argument
+    add(
+        "--branch",
+        action="append",
+        default=[],
+        metavar="PATH[=identity]",
+        help="check passthrough for this added branch, whose output is added to a stream or, with =identity, is the stream; may be repeated",
+    )
+    add("--pad", type=int, metavar="TOKEN", help="the token that pads")
+    add("--weights", type=Path, metavar="FILE", help="a safetensors checkpoint to load first")
+    add(
+        "--expect-failure",
+        action="append",
+        default=[],
+        metavar="LAW=REASON",
+        help="succeed if this law is falsified, and fail once it passes; may be repeated",
+    )
+    _write_test_argument(parser)
     _group_arguments(parser, "generators")
     inputs = parser.add_mutually_exclusive_group()
     inputs.add_argument("--tokens", type=int, metavar="VOCAB", help="the model takes [B, T] ids below VOCAB")
@@ -93,6 +120,13 @@ def _replay_arguments(parser: argparse.ArgumentParser) -> None:
         "--target", metavar="TARGET", help="the model to run (default: the one that FILE names)"
     )
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the result here")
+    _write_test_argument(parser)
+
+
+def _write_test_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--write-test", type=Path, metavar="FILE.py", help="write the first failure as a stand-alone test"
+    )
 
 
 def _held_out_arguments(parser: argparse.ArgumentParser) -> None:
@@ -153,9 +187,81 @@ def _study_arguments(parser: argparse.ArgumentParser, kind: str) -> None:
     _runner_arguments(parser)
 
 
-def _runner_arguments(parser: argparse.ArgumentParser) -> None:
+def _language_arguments(parser: argparse.ArgumentParser, function: str) -> None:
+    parser.set_defaults(run=("_language", function))
+    parser.add_argument(
+        "--text",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="plain text; may be repeated (default: Python's help topics)",
+    )
+
+
+def _perplexity_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--seeds", type=int, metavar="COUNT", help="how many seeds (default: 5, or the study's own)")
+    add("model", metavar="MODEL", help=_LANGUAGE_MODELS)
+    _language_arguments(parser, "run_perplexity")
+    add("--context", type=int, default=256, metavar="N", help="tokens a window (default: 256)")
+    add("--windows", type=int, metavar="N", help="the first N, which do not overlap (default: all)")
+    add("--gpu", action="store_true", help="run on CUDA, or fail")
+    add("--json", type=Path, metavar="FILE", help="also write the result here")
+
+
+def _leakage_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("models", nargs="*", metavar="MODEL", help=_LANGUAGE_MODELS)
+    add("--model", action="append", default=[], metavar="MODEL", help="the same; may be repeated")
+    _language_arguments(parser, "run_leakage")
+    add("--context", type=int, default=32, metavar="N", help="tokens a window (default: 32)")
+    add("--windows", type=int, default=32, metavar="N", help="to score (default: 32)")
+    add(
+        "--tokenizer", metavar="ID", help="of a file.py:name model, from the hub or a folder (default: bytes)"
+    )
+    add(
+        "--steps", type=int, metavar="N", help="train first (default: 2000 for cct-tiny and its twin, else 0)"
+    )
+    add("--train", type=Path, action="append", default=[], metavar="FILE", help="default: the rest of --text")
+    _runner_arguments(parser, "3 with training, else 1")
+
+
+def _train_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", metavar="MODEL", help="cct:ID, cct-tiny, cct-tiny-unmasked or a checkpoint")
+    _language_arguments(parser, "run_train")
+    add("--valid", type=Path, action="append", default=[], metavar="FILE", help="default: the end of --text")
+    add("--config", type=Path, metavar="FILE.toml", help="the fields of compnets.protocols.PhasedTraining")
+    add(
+        "--steps",
+        type=int,
+        metavar="N",
+        help="of all phases together (default: 215000, or 2000 from scratch)",
+    )
+    _runner_arguments(parser, "1")
+
+
+def _evaluate_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(run=("_lm_eval", "run_evaluate"))
+    add = parser.add_argument
+    add("model", metavar="MODEL", help=_LANGUAGE_MODELS)
+    add(
+        "--task",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="may be repeated (default: arc_easy, hellaswag, blimp, lambada_openai and copa)",
+    )
+    add("--include-path", type=Path, metavar="DIR", help="a folder with tasks of your own")
+    add("--limit", type=int, metavar="N", help="examples a task")
+    add("--context", type=int, default=256, metavar="N", help="default: 256")
+    add("--gpu", action="store_true", help="run on CUDA, or fail")
+    add("--json", type=Path, metavar="FILE", help="also write the scores here")
+
+
+def _runner_arguments(parser: argparse.ArgumentParser, seeds: str = "5, or the study's own") -> None:
+    add = parser.add_argument
+    add("--seeds", type=int, metavar="COUNT", help=f"how many seeds (default: {seeds})")
     add("--first-seed", type=int, metavar="N", help="default: 0")
     add(
         "--out",

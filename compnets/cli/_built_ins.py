@@ -1,15 +1,15 @@
 """The built-in models as subjects, each with the laws that it claims. They are untrained."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 from torch import Tensor
 
-from compnets.laws import Equivariant, Functorial, Live
+from compnets.laws import Equivariant, Functorial, Live, Passthrough
 from compnets.laws._engine.inputs import tokens
 from compnets.laws._engine.law import Law
 from compnets.laws._engine.subject import Subject
-from compnets.models import DECODERS, TRACKERS, CFormer, LoopDecoder
+from compnets.models import CCT, DECODERS, TRACKERS, CFormer, LoopDecoder
 
 _SOUND = ("batch-independent", "live", "device-agnostic")
 # A strict functor leaves the 2-cells no part in decoding.
@@ -47,9 +47,20 @@ def _trackers() -> Iterator[tuple[str, Subject]]:
         yield name, Subject(partial(factory, 4, 36), tokens(4), laws=laws)
 
 
+def _with_edges_turned(model: CFormer, x: Tensor) -> Tensor:
+    with model.turned(range(0, 24, 3)):
+        logits: Tensor = model(x)
+    return logits
+
+
+# Which way an edge is drawn is a convention, so a model's output should not depend on it.
+_ORIENTATION = Passthrough(reference=_with_edges_turned, any_weights=True, name="orientation-independent")
+
+
 def _cformers() -> Iterator[tuple[str, Subject]]:
     """Small, with ListOps's 16 tokens and 10 classes. Each claims what the paper claims of C-Former."""
-    claimed = ("channels-alive", "channels-separate", "channels-orthogonal", "batch-independent")
+    channels = ("channels-alive", "channels-separate", "channels-orthogonal")
+    claimed = (*channels, "batch-independent", "padding-invariant", _ORIENTATION)
     for version in ("v1", "v1.5", "v3"):
         make = partial(CFormer, 16, 10, version=version, size="tiny")
         yield f"cformer-{version}", Subject(make, tokens(16), laws=claimed, channels=CFormer.channels)
@@ -63,4 +74,19 @@ def _moved_in_tiles(x: Tensor, order: list[int]) -> Tensor:
     return x.unflatten(1, (-1, 6))[:, :, order].flatten(1, 2)
 
 
-BUILT_INS = dict((*_decoders(), *_trackers(), *_cformers()))
+def cct_subject(model: CCT | Callable[[], CCT], *, fresh: bool = True) -> Subject:
+    start = [Passthrough(reference=_bypassed)] if fresh else []
+    laws = ("causal", "batch-independent", "deterministic", *start)
+    return Subject(model, tokens(model.vocab if isinstance(model, CCT) else 256), laws=laws)
+
+
+def _bypassed(model: CCT, x: Tensor) -> Tensor:
+    with model.bypassing():
+        logits: Tensor = model(x)
+    return logits
+
+
+TINY_CCTS: dict[str, Callable[[], CCT]] = {"cct-tiny": CCT, "cct-tiny-unmasked": partial(CCT, causal=False)}
+BUILT_INS = dict((*_decoders(), *_trackers(), *_cformers())) | {
+    name: cct_subject(make) for name, make in TINY_CCTS.items()
+}

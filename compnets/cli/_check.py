@@ -5,23 +5,33 @@ from argparse import Namespace
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 from compnets._errors import USER_FAULTS, CompnetsError, describe, require_count
 from compnets._files import require_writable, write_json
 from compnets._outcome import EXIT_STATUS
 from compnets.algebra import Group
-from compnets.cli._subjects import load, replay
-from compnets.laws._check import DEFAULT_LAWS, LAWS, as_law, check, laws_for, make_search
+from compnets.cli._subjects import load, replay, with_weights
+from compnets.laws import Passthrough
+from compnets.laws._check import check, make_search
+from compnets.laws._choice import BASIC_LAWS, LAWS, as_law, laws_for
 from compnets.laws._engine import storage
 from compnets.laws._engine.inputs import LENGTH_LIMIT, Inputs, features, tokens
 from compnets.laws._engine.law import Law, Search
 from compnets.laws._engine.result import Report, Result
 from compnets.laws._tracking import TrackingLaw
+from compnets.laws._written_tests import require_test_file, write_test
 
 
 def run_check(args: Namespace) -> int:
     group = Group(args.group, args.alphabet or "generators") if args.group else None
     laws = [_law(name, group) for name in dict.fromkeys(args.law or (["homomorphism"] if group else []))]
+    if args.branch:
+        branches = dict(_pair(text, "zero") for text in args.branch)
+        laws = [*(law for law in laws if law != "passthrough"), Passthrough(branches)]
+    if args.write_test:
+        require_test_file(args.write_test)
     search = make_search(args.seed, args.effort)
     if args.max_len is not None:
         require_count("--max-len", args.max_len, 1, LENGTH_LIMIT)
@@ -49,6 +59,8 @@ def run_check(args: Namespace) -> int:
 
 
 def run_replay(args: Namespace) -> int:
+    if args.write_test:
+        require_test_file(args.write_test)
     subject = None
     if args.target:
         inputs = storage.read(args.file).inputs
@@ -58,11 +70,15 @@ def run_replay(args: Namespace) -> int:
     return _finish(report, args)
 
 
+def _pair(text: str, default: str) -> tuple[str, Any]:
+    key, _, value = text.partition("=")
+    return key, value or default
+
+
 def _law(name: str, group: Group | None) -> Law | str:
-    """A built-in law stays a name, so that each subject can supply the options that it declares."""
-    return (
-        name if name in LAWS and not (group and issubclass(LAWS[name], TrackingLaw)) else as_law(name, group)
-    )
+    """A name stays a name, so that each subject can supply the law or the options that it declares."""
+    made = ":" in name or (group and name in LAWS and issubclass(LAWS[name], TrackingLaw))
+    return as_law(name, group) if made else name
 
 
 def _check_target(
@@ -76,12 +92,20 @@ def _check_target(
 
     try:
         subject = load(target, inputs)
-        subject = replace(subject, channels=args.channel or subject.channels)
+        subject = replace(
+            with_weights(subject, args.weights) if args.weights else subject,
+            channels=args.channel or subject.channels,
+            pad=subject.pad if args.pad is None else args.pad,
+            expected_failures={
+                **subject.expected_failures,
+                **dict(_pair(text, "") for text in args.expect_failure),
+            },
+        )
         if args.max_len:
             subject = replace(subject, inputs=replace(subject.inputs, max_len=args.max_len))
         chosen = laws or laws_for(subject, None)
     except USER_FAULTS as error:
-        yield from errors(error, laws or DEFAULT_LAWS)
+        yield from errors(error, laws or BASIC_LAWS)
         return
     for law in chosen:
         try:
@@ -93,4 +117,8 @@ def _check_target(
 def _finish(report: Report, args: Namespace) -> int:
     if args.json:
         write_json(args.json, report.to_dict())
+    failures = [result.counterexample for result in report.results if result.counterexample]
+    if args.write_test and failures and (file := failures[0].file):
+        write_test(args.write_test, Path(file), storage.read(Path(file)), failures[0])
+        print(f"wrote the first failure as a test to {args.write_test}")
     return EXIT_STATUS[report.outcome]

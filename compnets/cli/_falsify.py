@@ -30,7 +30,7 @@ def run_held_out_pair(args: Namespace) -> int:
         train_file=args.train,
         diagnostics=args.diagnostics,
     )
-    return _run(study, args)
+    return run_and_print(study, args)
 
 
 def run_study(args: Namespace) -> int:
@@ -41,7 +41,7 @@ def run_study(args: Namespace) -> int:
                 study = study()
     if not isinstance(study, getattr(protocols, args.kind)):
         raise CompnetsError(f"{args.study} is {type(study).__name__}, not a compnets.protocols.{args.kind}")
-    return _run(study, args)
+    return run_and_print(study, args)
 
 
 def _tracker(name: str) -> Any:
@@ -51,7 +51,7 @@ def _tracker(name: str) -> Any:
         return TRACKERS.get(name) or resolve(name)
 
 
-def _run(study: Any, args: Namespace) -> int:
+def run_and_print(study: Any, args: Namespace) -> int:
     seeds = {name: value for name in ("seeds", "first_seed") if (value := getattr(args, name)) is not None}
     slurm = dict(map(_slurm_option, args.slurm_option)) or args.slurm
     findings = protocols.falsify(

@@ -1,68 +1,85 @@
 """`hf:` targets: causal language models and encoders from transformers."""
 
-import os
-from pathlib import Path
+import inspect
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from compnets._errors import CompnetsError, describe
+from compnets import _hub
+from compnets._errors import CompnetsError
+from compnets.laws import Streaming
 from compnets.laws._engine.inputs import tokens
+from compnets.laws._engine.law import Law
 from compnets.laws._engine.subject import Subject
+
+_CACHES = ("past_key_values", "cache_params", "state", "mems", "past_buckets_states")
 
 
 def hf_subject(name: str) -> Subject:
-    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
-    try:
-        import transformers
-    except ImportError as error:
-        raise CompnetsError(
-            "hf: targets need the hf extra: run pip install '.[hf]' in the checkout"
-        ) from error
-    if name.startswith((".", "/", "~")) and not Path(name).expanduser().is_dir():
-        raise CompnetsError(f"no such folder: {name}")
-    logging = transformers.utils.logging
-    verbosity = logging.get_verbosity()
-    logging.set_verbosity_error()
-    try:
-        module, causal = _load(transformers, str(Path(name).expanduser()) if name.startswith("~") else name)
-    except CompnetsError:
-        raise
-    except Exception as error:
-        raise CompnetsError(
-            f"cannot load hf:{name} (only safetensors weights are read, and no remote code "
-            f"is run): {describe(error)}"
-        ) from error
-    finally:
-        logging.set_verbosity(verbosity)
-    embedding = module.get_input_embeddings()
-    if not isinstance(embedding, nn.Embedding):
-        raise CompnetsError(f"hf:{name} does not take tokens; wrap it in a compnets.Subject")
-    vocab = min(embedding.num_embeddings, getattr(module.config, "vocab_size", embedding.num_embeddings))
-    laws = ("causal", "batch-independent") if causal else ("batch-independent",)
-    return Subject(module, tokens(vocab), call=_call, laws=laws)
-
-
-def _load(transformers: Any, name: str) -> tuple[Any, bool]:
-    config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+    config = _hub.configuration(name)
     if getattr(config, "is_encoder_decoder", False):
         raise CompnetsError(f"hf:{name} is an encoder-decoder; wrap the half to check in a compnets.Subject")
-    # The checkpoint says what it is. BERT has a causal-LM class too, but was not saved as one.
-    auto = transformers.models.auto.modeling_auto
-    saved_as = set(config.architectures or ())
-    causal_classes = set(auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.values())
-    has_head = bool(saved_as & causal_classes)
+    module = _hub.model(name, head=has_language_head(config))
+    if not isinstance(module.get_input_embeddings(), nn.Embedding):
+        raise CompnetsError(f"hf:{name} does not take tokens; wrap it in a compnets.Subject")
+    auto = _hub.library().models.auto.modeling_auto
     encoder = config.model_type in auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES and not getattr(
         config, "is_decoder", False
     )
-    loader = transformers.AutoModelForCausalLM if has_head else transformers.AutoModel
-    module = loader.from_pretrained(name, trust_remote_code=False, use_safetensors=True, dtype=torch.float32)
+    return subject_of(
+        module, causal=config.model_type in auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES and not encoder
+    )
+
+
+def has_language_head(config: Any) -> bool:
+    """The checkpoint says what it is. BERT has a causal-LM class too, but was not saved as one."""
+    classes = _hub.library().models.auto.modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.values()
+    return not set(config.architectures or ()).isdisjoint(classes)
+
+
+def subject_of(module: Any, *, causal: bool) -> Subject:
     module.config.use_cache = False
-    return module, config.model_type in auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES and not encoder
+    rows = module.get_input_embeddings().num_embeddings
+    vocab = min(rows, getattr(module.config.get_text_config(), "vocab_size", rows))
+    arguments = inspect.signature(module.forward).parameters
+    masks, caches = "attention_mask" in arguments, causal and any(name in arguments for name in _CACHES)
+    laws: list[Law | str] = [
+        *["causal"] * causal,
+        "batch-independent",
+        "deterministic",
+        *["padding-invariant"] * masks,
+    ]
+    # A cache's layout depends on how it was filled, and it is not made to carry gradients.
+    laws += [Streaming(state=False, gradients=False)] * caches
+    return Subject(
+        module,
+        tokens(vocab),
+        call=_call,
+        masked=_call if masks else None,
+        stream=_stream if caches else None,
+        laws=laws,
+    )
 
 
-def _call(module: Any, x: Tensor) -> Any:
-    # No attention mask: with one, some back ends take a path that hides a dropped causal mask.
-    returned = module(input_ids=x, return_dict=True)
+def _call(module: Any, x: Tensor, mask: Tensor | None = None) -> Any:
+    # No mask unless a law needs one: with it, some back ends take a path that hides a dropped causal mask.
+    told = {} if mask is None else {"attention_mask": mask.long()}
+    return _output(module(input_ids=x, return_dict=True, **told))
+
+
+def _stream(module: Any, x: Tensor, state: tuple[Any, int] | None) -> tuple[Tensor, Any]:
+    """Cached decoding, with the mask over all tokens so far that `generate` would give."""
+    arguments, (cache, seen) = inspect.signature(module.forward).parameters, state or (None, 0)
+    name = next(name for name in _CACHES if name in arguments)
+    told = {name: cache}
+    if name == "past_key_values" and "attention_mask" in arguments:
+        told["attention_mask"] = torch.ones(len(x), seen + x.shape[1], dtype=torch.long, device=x.device)
+    returned = module(input_ids=x, use_cache=True, return_dict=True, **told)
+    if returned.get(name) is None:
+        raise CompnetsError(f"the model returns no {name}, so it has no cached decoding to check")
+    return _output(returned), (returned[name], seen + x.shape[1])
+
+
+def _output(returned: Any) -> Any:
     return returned["logits"] if "logits" in returned else returned["last_hidden_state"]

@@ -9,7 +9,8 @@ from torch import nn
 from compnets._errors import USER_FAULTS, CompnetsError, describe, unknown
 from compnets._randomness import seeded
 from compnets._references import anchored, resolve
-from compnets.cli._built_ins import BUILT_INS, compiled_subject
+from compnets._tensor_files import load_weights, read_weights
+from compnets.cli._built_ins import BUILT_INS, cct_subject, compiled_subject
 from compnets.cli._hf import hf_subject
 from compnets.laws._check import replay_saved
 from compnets.laws._engine import storage
@@ -17,12 +18,13 @@ from compnets.laws._engine.inputs import Inputs
 from compnets.laws._engine.law import Law
 from compnets.laws._engine.result import Report
 from compnets.laws._engine.subject import Subject
-from compnets.models import LoopDecoder
+from compnets.models import CCT, LoopDecoder
+from compnets.models._cct.files import checkpoint_in
 from compnets.models._loop_files import DECODER_FILE
 
 
 def load(target: str, inputs: Inputs | None = None) -> Subject:
-    """The subject named by `file.py:name`, `package.module:name`, `hf:ID_OR_FOLDER`, a built-in or a folder.
+    """The subject named by `file.py:name`, `package.module:name`, `hf:ID`, `cct:ID`, a built-in or a saved model.
 
     `inputs` is needed, and used, only when the name is a bare module, class or factory.
     """
@@ -30,6 +32,10 @@ def load(target: str, inputs: Inputs | None = None) -> Subject:
         if target.startswith("hf:"):
             name = target.removeprefix("hf:")
             found, stable = hf_subject(name), f"hf:{Path(name).resolve()}" if Path(name).is_dir() else target
+        elif target.startswith("cct:"):
+            name = target.removeprefix("cct:")
+            found = cct_subject(CCT.pretrained(name))
+            stable = f"cct:{Path(name).resolve()}" if Path(name).is_dir() else target
         elif ":" in target:
             found, stable = _as_subject(target, resolve(target), inputs), anchored(target)
         elif target in BUILT_INS:
@@ -41,10 +47,24 @@ def load(target: str, inputs: Inputs | None = None) -> Subject:
             raise CompnetsError(
                 f"name the model too, as {target}:name" if exists else f"no such file: {target}"
             )
+        elif checkpoint_in(Path(target)):
+            found, stable = cct_subject(CCT.load(target), fresh=False), str(Path(target).resolve())
         else:
-            forms = "Other targets are written file.py:name, package.module:name or hf:ID."
+            forms = "Other targets are written file.py:name, package.module:name, hf:ID or cct:ID."
             raise CompnetsError(f"{unknown('built-in model', target, BUILT_INS)} {forms}")
     return replace(found, name=target, _target=stable)
+
+
+def with_weights(subject: Subject, file: Path) -> Subject:
+    """The subject with a checkpoint's weights in the place of its initial ones."""
+    state = read_weights(file)
+
+    def build() -> nn.Module:
+        model = subject.model if isinstance(subject.model, nn.Module) else subject.model()
+        load_weights(model, state, file)
+        return model
+
+    return replace(subject, model=build, _weights=str(file.resolve()))
 
 
 def replay(file: str | os.PathLike[str], subject: Subject | None = None, *, law: Law | None = None) -> Report:
@@ -67,6 +87,7 @@ def replay(file: str | os.PathLike[str], subject: Subject | None = None, *, law:
             inputs=saved.inputs,
             name=saved.subject,
         )
+        subject = with_weights(subject, Path(saved.weights)) if saved.weights else subject
     return replay_saved(path, saved, subject, law)
 
 

@@ -19,7 +19,9 @@ class BatchIndependent(EquationLaw):
 
     def _clauses(self, survey: Survey) -> list[Clause]:
         equation = "f(x)[0::2] = f(x[0::2]) and f(x)[1::2] = f(x[1::2])"
-        return [Clause(self.name, equation, _sides, modes=("eval",), least_batch=2)]
+        return [
+            Clause(self.name, equation, _sides, modes=("eval",), least_batch=2, inner=_sides, pooled=_sides)
+        ]
 
 
 def _sides(model: Model, example: Example) -> tuple[Tensor, Tensor]:

@@ -66,7 +66,16 @@ def _clause(name: str, due: Due | None, hint: str = "", *, doubtful: bool = Fals
     if due:
         equation = "f(x) = f(x') at the outputs due before cut, if x[:, :cut] = x'[:, :cut]"
     sides = partial(_sides, due or (lambda n: n))
-    return Clause(name, equation, sides, least_length=2, uses_cut=True, hint=hint, doubtful=doubtful)
+    return Clause(
+        name,
+        equation,
+        sides,
+        least_length=2,
+        uses_cut=True,
+        hint=hint,
+        doubtful=doubtful,
+        inner=partial(_sides, lambda n: n),
+    )
 
 
 def _sides(due: Due, model: Model, example: Example) -> tuple[Tensor, Tensor]:

@@ -1,6 +1,5 @@
 """Checking laws on a subject, and running a saved counterexample again."""
 
-import inspect
 import math
 import os
 import shlex
@@ -9,26 +8,14 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-import compnets.laws
-from compnets._errors import USER_FAULTS, CompnetsError, describe, require_count, unknown
-from compnets._references import resolve
-from compnets.algebra import Group
+from compnets._errors import USER_FAULTS, CompnetsError, describe, require_count
+from compnets.laws._choice import LAWS, Laws, laws_for
 from compnets.laws._engine import storage
 from compnets.laws._engine.bench import open_bench
 from compnets.laws._engine.law import Law, Search, Verdict
 from compnets.laws._engine.result import Report, Result
 from compnets.laws._engine.subject import Subject, target_of
 from compnets.laws._engine.survey import Survey, survey
-from compnets.laws._tracking import TrackingLaw
-
-LAWS: dict[str, type[Law]] = {
-    kind.name: kind
-    for kind in (getattr(compnets.laws, name) for name in compnets.laws.__all__)
-    if issubclass(kind, Law)
-}
-DEFAULT_LAWS = ("causal", "batch-independent", "live")
-
-Laws = Iterable[Law | str] | Law | str
 
 
 def check(
@@ -36,8 +23,9 @@ def check(
 ) -> Report:
     """Search for a counterexample to each law. The model and the random streams are left as they were.
 
-    `laws` are law objects or names; without them, the subject's own. `seed` defaults to `COMPNETS_SEED`,
-    or 0. `effort` scales the number of cases. A model that raises gives the outcome `error`.
+    `laws` are law objects or names; without them, the subject's own, or else those that apply to it.
+    `seed` defaults to `COMPNETS_SEED`, or 0. `effort` scales the number of cases.
+    A model that raises gives the outcome `error`.
     """
     search = make_search(seed, effort)
     return Report(tuple(_check_one(subject, law, search) for law in laws_for(subject, laws)))
@@ -55,47 +43,6 @@ def make_search(seed: int | None, effort: float) -> Search:
     return Search(seed, effort)
 
 
-def laws_for(subject: Subject, laws: Laws | None) -> list[Law]:
-    if not isinstance(subject, Subject):
-        raise CompnetsError(f"expected compnets.Subject(model, inputs=...), not {type(subject).__name__}")
-    declared = [as_law(law) for law in _listed(subject.laws or DEFAULT_LAWS)]
-    # A law asked for by name keeps the options, such as a group action, with which the subject declares it.
-    by_name = {law.name: [each for each in declared if each.name == law.name] for law in declared}
-    if laws is None:
-        return declared
-    return [
-        found
-        for law in _listed(laws)
-        for found in (isinstance(law, str) and by_name.get(law)) or [as_law(law)]
-    ]
-
-
-def _listed(laws: Laws) -> list[Law | str]:
-    return list(laws) if isinstance(laws, Iterable) and not isinstance(laws, str) else [laws]
-
-
-def as_law(law: object, group: Group | None = None) -> Law:
-    found = law
-    if isinstance(law, str):
-        if ":" not in law and law not in LAWS:
-            raise unknown("law", law, LAWS)
-        found = LAWS.get(law) or resolve(law)
-    if isinstance(found, type) and issubclass(found, TrackingLaw):
-        if group is None:
-            raise CompnetsError(f'{found.name} needs a group: give --group, or use {found.__name__}("S3xS3")')
-        return found(group)
-    if isinstance(found, type) and issubclass(found, Law):
-        if any(p.default is p.empty for p in inspect.signature(found).parameters.values()):
-            raise CompnetsError(
-                f"{found.name} needs arguments: declare {found.__name__}(...) in the subject's laws, "
-                "or name one as --law file.py:name"
-            )
-        return found()
-    if not isinstance(found, Law):
-        raise CompnetsError(f"{law!r} is not a law. State one with the decorator @compnets.law(...)")
-    return found
-
-
 def replay_saved(path: Path, saved: storage.Saved, subject: Subject, law: Law | None) -> Report:
     if law is None:
         if saved.law_reference is None:
@@ -111,7 +58,8 @@ def replay_saved(path: Path, saved: storage.Saved, subject: Subject, law: Law | 
             )
         except (KeyError, TypeError) as error:
             raise CompnetsError(f"{path} is damaged: {error}") from error
-    subject = replace(subject, channels=saved.channels or subject.channels)
+    pad = subject.pad if saved.pad is None else saved.pad
+    subject = replace(subject, channels=saved.channels or subject.channels, pad=pad, expected_failures={})
     verdict = _verdict(subject, saved.search, partial(law._replay, evidence=saved.evidence))
     if verdict.counterexample:
         verdict = replace(verdict, counterexample=replace(verdict.counterexample, file=str(path)))
@@ -139,6 +87,8 @@ def _with_saved_file(subject: Subject, law: Law, search: Search, verdict: Verdic
         search,
         verdict.evidence,
         channels,
+        subject.pad,
+        subject._weights,
     )
     try:
         file = str(storage.save(saved))
@@ -179,4 +129,5 @@ def _result(subject: Subject, law: Law, search: Search, verdict: Verdict) -> Res
         verdict.searched,
         verdict.notes,
         search.seed,
+        subject.expected_failures.get(law.name),
     )

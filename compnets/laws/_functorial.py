@@ -36,7 +36,14 @@ class Functorial(EquationLaw):
         equation = "f(u ++ v) = f(u) ++ f(v)"
         return [
             Clause(
-                "composition", equation, _sides, least_length=2, uses_cut=True, splits=True, exact=self._exact
+                "composition",
+                equation,
+                _sides,
+                least_length=2,
+                uses_cut=True,
+                splits=True,
+                exact=self._exact,
+                inner=_sides,
             )
         ]
 

@@ -1,15 +1,16 @@
 """One pytest test for each law."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 from compnets._errors import CompnetsError
 from compnets._ledger import RESULTS
-from compnets.laws._check import Laws, check, laws_for
+from compnets.laws._check import check
+from compnets.laws._choice import Laws, laws_for
 from compnets.laws._engine.law import Law
 from compnets.laws._engine.result import Report
-from compnets.laws._engine.subject import Subject
+from compnets.laws._engine.subject import Subject, target_of
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,10 @@ class Case:
         report = check(self.subject, [self.law], seed=self._seed, effort=self._effort)
         RESULTS.extend({"law": r.law, "outcome": r.outcome, "text": str(r)} for r in report.results)
         report.raise_for_failure()
+        if reason := report.results[0].expected_failure:
+            import pytest
+
+            pytest.xfail(reason)
         return report
 
     def __repr__(self) -> str:
@@ -39,11 +44,19 @@ def parametrize_with_laws(
     *,
     seed: int | None = None,
     effort: float = 1.0,
+    expected_failures: Mapping[str, str] | None = None,
 ) -> Any:
-    """Decorate `def test_laws(case): case.run()`. No model is built until its test runs."""
+    """Decorate `def test_laws(case): case.run()`. `expected_failures` replaces the subjects' own.
+
+    Where laws are named or declared, no model is built until its test runs.
+    """
     import pytest
 
     subjects = list(subject) if isinstance(subject, list | tuple) else [subject]
+    if expected_failures is not None:
+        subjects = [
+            replace(each, expected_failures=expected_failures, _target=target_of(each)) for each in subjects
+        ]
     laws = list(laws) if isinstance(laws, Iterable) and not isinstance(laws, str) else laws
     cases = [Case(each, law, seed, effort) for each in subjects for law in laws_for(each, laws)]
     if not cases:  # pytest would skip the test, and the run would pass

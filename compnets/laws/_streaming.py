@@ -63,20 +63,10 @@ class Streaming(EquationLaw):
                 **options,
             )
 
-        clauses = [
-            clause(
-                "chunked",
-                "f(x) = stream over x in chunks",
-                partial(forms.outputs, forms.chunks),
-                forms.chunks,
-            ),
-            clause(
-                "step",
-                "f(x) = stream over x in single steps",
-                partial(forms.outputs, forms.steps),
-                forms.steps,
-            ),
-        ]
+        clauses = []
+        for name, how, pieces in (("chunked", "chunks", forms.chunks), ("step", "single steps", forms.steps)):
+            sides = partial(forms.outputs, pieces)
+            clauses.append(clause(name, f"f(x) = stream over x in {how}", sides, pieces, inner=sides))
         has_state, has_gradients = forms.probe()
         if has_state and self._state:
             hint = (

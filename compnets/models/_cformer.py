@@ -3,9 +3,9 @@
 States are [13 nodes, B, tiles, width], so that every map on the graph is one matrix product.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from types import MappingProxyType
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -105,10 +105,10 @@ class Layer(nn.Module):
 
     incidence: Tensor
 
-    def __init__(self, width: int, hidden: int, version: str, split: Split, signs: Tensor) -> None:
+    def __init__(self, width: int, hidden: int, version: str, split: Split) -> None:
         super().__init__()
-        matrices = [signs[:, None] * matrix * signs for matrix in projectors(split)]
-        self.register_buffer("incidence", signs[:, None] * incidence())
+        matrices = projectors(split)
+        self.register_buffer("incidence", incidence())
         self.project = Projections(width, separate=version == "v3")
         self.inject: nn.Module | None = None
         if version == "v3" and split != "orthogonal":
@@ -174,8 +174,7 @@ class CFormer(nn.Module):
     """Maps [B, T] tokens, or with `features` [B, T, inputs] numbers, to [B, classes] logits.
 
     `mask` is False at padding, which comes last; the token `pad` is padding too. Without `positions` and with
-    the orthogonal `split`, v3 does not change when D6 moves the six tokens of every tile. `flipped` lists
-    edges, from 0 to 23, to turn the other way.
+    the orthogonal `split`, v3 does not change when D6 moves the six tokens of every tile.
     """
 
     channels: Mapping[str, str] = MappingProxyType({name: f"layers.*.{name}" for name in _NAMES})
@@ -191,7 +190,6 @@ class CFormer(nn.Module):
         positions: bool = True,
         features: bool = False,
         pad: int | None = None,
-        flipped: Any = (),
     ) -> None:
         super().__init__()
         splits = ("paper", "orthogonal", "random")
@@ -204,18 +202,36 @@ class CFormer(nn.Module):
                 raise unknown(kind, value, known)
         width, layers, hidden = _SIZES[size]
         self._positions, self._pad = positions, pad
-        signs = torch.tensor([-1.0 if edge in flipped else 1.0 for edge in range(len(EDGES))])
         self.embed = nn.Linear(inputs, width) if features else nn.Embedding(inputs, width)
         self.slots = (
             nn.Parameter(torch.ones(6, 1, 1, width) + torch.randn(6, 1, 1, width)) if positions else None
         )
         self.rest = nn.Parameter(0.5 * torch.randn(2, width))  # where the centre and the outer ring start
         self.tiling = Tiling(chain=version == "v3")
-        self.layers = nn.ModuleList(Layer(width, hidden, version, split, signs) for _ in range(layers))
+        self.layers = nn.ModuleList(Layer(width, hidden, version, split) for _ in range(layers))
         self.momentum = nn.Parameter(torch.zeros(layers - 1))
         self.head = nn.Sequential(
             nn.LayerNorm(3 * width), nn.Linear(3 * width, width), nn.GELU(), nn.Linear(width, classes)
         )
+
+    @contextmanager
+    def turned(self, edges: Iterable[int]) -> Iterator[None]:
+        """For a while, draw these edges, from 0 to 23, the other way, with every frozen matrix to match."""
+        turn = torch.isin(torch.arange(len(EDGES)), torch.tensor(list(edges)))[:, None]
+        before = [
+            (part, *named) for part in self.layers.modules() for named in part.named_buffers(recurse=False)
+        ]
+        for part, name, matrix in before:
+            signs = (1 - 2 * turn).to(matrix)
+            if name == "ends":
+                setattr(part, name, torch.where(signs < 0, matrix.flip(0), matrix))
+            else:
+                setattr(part, name, signs * matrix * signs.T if name == "matrix" else signs * matrix)
+        try:
+            yield
+        finally:
+            for part, name, matrix in before:
+                setattr(part, name, matrix)
 
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         hidden = self.embed(x)

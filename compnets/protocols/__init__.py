@@ -1,6 +1,6 @@
 """Falsifiers: protocols built to break a claim about a trained model, and the runner under them all."""
 
-from compnets.protocols._ablation.components import Component
+from compnets._components import Component
 from compnets.protocols._ablation.protocol import Ablation
 from compnets.protocols._claims import Claim, judge_claims
 from compnets.protocols._experiment import Cell, Experiment

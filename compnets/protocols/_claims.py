@@ -37,6 +37,7 @@ class Claim:
     direction: Literal["at least", "at most", "about"] = "at least"
     kind: Literal["paper", "guarantee", "control"] = "paper"
     controls: Sequence[str] = ()
+    command: str = ""  # what would test it, for a scale at which it does not run
 
     def __post_init__(self) -> None:
         if self.direction not in ("at least", "at most", "about"):
@@ -110,7 +111,10 @@ def _judge(claim: Claim, runs: Mapping[str, Findings]) -> dict[str, Any]:
         "broken": False,
     }
     if missing := [name for name in claim.needs if name not in runs]:
-        return row | blank | {"verdict": "not run", "note": f"{missing[0]} does not run at this scale"}
+        note = (
+            f"run it with: {claim.command}" if claim.command else f"{missing[0]} does not run at this scale"
+        )
+        return row | blank | {"verdict": "not run", "note": note}
     if failed := [
         name for name in claim.needs if any(cell["status"] != "finished" for cell in runs[name].cells)
     ]:

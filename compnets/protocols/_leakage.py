@@ -1,6 +1,7 @@
 """The leakage protocol: is a language model's loss earned without reading the future?"""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any
@@ -42,12 +43,12 @@ class Leakage:
     models: Mapping[str, Callable[[], nn.Module]]
     text: Corpus
     _: KW_ONLY
-    context: int = 64
-    windows: int = 16
+    context: int = 32
+    windows: int = 32
     steps: int = 0
     train: Corpus | None = None
-    batch_size: int = 16
-    lr: float = 3e-3
+    batch_size: int = 32
+    lr: float = 5e-3
     seeds: int | None = None  # 3 with training, or else 1
     first_seed: int = 0
 
@@ -130,9 +131,11 @@ def _arm(
     apart = (honest - forced).abs()
     # A difference may come from the input's length alone. Other text of the same length tells the two apart.
     ends = (apart.amax(0).topk(min(_SWAPS, apart.shape[1])).indices + 1).tolist()
-    moved = torch.stack(
-        [(with_other_future(model, windows, end) - forced[:, end - 1]).abs() for end in ends], 1
-    )
+    moved, floor = _moved(model, windows, forced, ends), 10 * TOLERANCE
+    if 0 < moved.max() <= floor:  # a faint leak, or the rounding of expert routing: float64 tells which
+        with suppress(CompnetsError):
+            forced_wide = teacher_forced(model.double(), windows)
+            moved, floor = _moved(model, windows, forced_wide, ends), TOLERANCE / 10
     window, index = divmod(int(moved.argmax()), len(ends))
     return {
         "teacher_forced": forced.mean(1),
@@ -140,7 +143,14 @@ def _arm(
         "apart": apart.mean(),
         "by_position": (honest - forced).mean(0),
         "moved": {"window": window, "position": ends[index], "loss_change": moved.max()},
+        "reads_future": moved.max() > floor,
     }
+
+
+def _moved(model: nn.Module, windows: Tensor, forced: Tensor, ends: list[int]) -> Tensor:
+    return torch.stack(
+        [(with_other_future(model, windows, end) - forced[:, end - 1]).abs() for end in ends], 1
+    )
 
 
 def _summary(unit: str, unigram: float, results: Results) -> Findings:
@@ -198,7 +208,7 @@ def _summary(unit: str, unigram: float, results: Results) -> Findings:
 def _seed_row(model: str, seed: int, cell: Mapping[str, Any], unigram: float) -> dict[str, Any]:
     forced, honest = (sum(cell[key]) / len(cell[key]) for key in ("teacher_forced", "from_prefix"))
     outcome: Outcome = "inconclusive"
-    if cell["moved"]["loss_change"] > 10 * TOLERANCE:
+    if cell["reads_future"]:
         outcome, reason = (
             "falsified",
             "a token's loss changes with the text that follows, so it reads the future",

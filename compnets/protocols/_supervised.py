@@ -157,8 +157,8 @@ class Supervised:
             "higher_is_better": self._sign > 0,
             "loss": _title(self.loss),
             "metric": _title(self.metric),
-            "optimizer": self.optimizer and _fingerprint(self.optimizer(model.parameters())),
-            "model": _fingerprint(model),
+            "optimizer": self.optimizer and fingerprint(self.optimizer(model.parameters())),
+            "model": fingerprint(model),
             "initial_weights": checksum(list(model.state_dict().values())),
             "data": checksum(data),
             "source": source_digests({type(part) for part in model.modules()}),
@@ -169,7 +169,7 @@ def _title(function: object) -> str:
     return str(getattr(function, "__name__", type(function).__name__))
 
 
-def _fingerprint(value: object) -> str:
+def fingerprint(value: object) -> str:
     """The type, and a checksum of the settings that its `repr` lists."""
     return f"{type(value).__name__} {zlib.crc32(re.sub('0x[0-9a-f]+', '', repr(value)).encode()):08x}"
 

@@ -18,6 +18,9 @@ def render_result(result: Mapping[str, Any]) -> str:
     if result["searched"].get("lengths") and (not found or found["dead"]):
         rows += _searched(result["searched"], result["seed"])
     rows += [("note", note) for note in result["notes"]]
+    if reason := result["expected_failure"]:
+        now = {"falsified": "to fail", "passed": "to fail, but it passes: remove the expectation"}
+        rows.append(("expected", f"{now.get(result['outcome'], 'to be falsified')} ({reason})"))
     if found and found["replay"]:
         rows.append(("replay", found["replay"]))
     heading = f"{result['outcome'].upper()}  {result['law']}  {result['subject']}"
@@ -69,6 +72,10 @@ def _counterexample(found: Mapping[str, Any]) -> list[tuple[str, str]]:
         left, right = ("-inf" if side is None else f"{side:.9g}" for side in (found["left"], found["right"]))
         rows.append(("worst", f"at output index {found['position']}: {left} against {right}"))
         rows.append(("error", f"{found['error']:.2g}, beside measured noise of {found['noise']:.2g}"))
+    if found["submodule"] is not None:
+        place = found["submodule"] or "the model's own forward"
+        shown = f"in what it gives to {found['before']}" if found["before"] else "in its output"
+        rows.append(("where", f"{place}: the equation first breaks {shown}"))
     return rows
 
 

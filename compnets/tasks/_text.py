@@ -38,7 +38,7 @@ class Corpus:
         paths = [Path(file) for file in ([files] if isinstance(files, str | os.PathLike) else files)]
         self.name = ", ".join(path.name for path in paths) or "Python's help topics"
         self.unit = "token" if tokenizer else "byte"
-        encode, parts, count = _encoder(tokenizer), [], 0
+        encode, parts, count = encoder(tokenizer), [], 0
         texts = (
             (piece for path in paths for piece in read_pieces(path, _LARGEST_TEXT))
             if paths
@@ -102,7 +102,7 @@ class Corpus:
             self._tokens = np.memmap(path, np.dtype(path.suffix[1:]), mode="r")
 
 
-def _encoder(tokenizer: str | None) -> Callable[[str], NDArray[Any]]:
+def encoder(tokenizer: str | None) -> Callable[[str], NDArray[Any]]:
     if tokenizer is None:
         return lambda text: np.frombuffer(text.encode(), np.uint8)
     from tokenizers import Tokenizer

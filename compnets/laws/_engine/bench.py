@@ -24,6 +24,7 @@ from compnets.laws._engine.weights import Weights, jittered
 
 Mode = Literal["eval", "train"]
 MODES: tuple[Mode, ...] = ("eval", "train")
+Masked = Callable[[Any, Tensor, Tensor], Any]
 
 _LARGE = 4_000_000  # parameters; above this, copying all weights before each forward costs too much
 
@@ -58,6 +59,7 @@ class Bench:
         self.device = tensors[0].device if tensors else torch.device("cpu")
         self.dtype = next((t.dtype for t in tensors if t.is_floating_point()), torch.get_default_dtype())
         self.precision = str(self.dtype).removeprefix("torch.")
+        self.masked: Masked | None = None  # set for a model that cannot be called without a mask
         self._current = Setting()
         self._setting: Setting | None = None
         self._loaded: Snapshot = self._pristine
@@ -124,8 +126,19 @@ class Bench:
     def call(self, x: Tensor) -> Any:
         """The model's bare forward, through the subject's adapters."""
         subject = self.subject
-        y = subject.call(self.module, x) if subject.call else self.module(x)
+        if self.masked:
+            y = self.masked(self.module, x, torch.ones(x.shape[:2], dtype=torch.bool, device=x.device))
+        else:
+            y = subject.call(self.module, x) if subject.call else self.module(x)
         return subject.output(y) if subject.output else y
+
+    def call_masked(self, masked: Masked, x: Tensor, mask: Tensor) -> Tensor:
+        return self.picked(masked(self.module, x, mask), x)
+
+    def picked(self, returned: Any, x: Tensor) -> Tensor:
+        """The tensor to check, from what the module or a stand-in for it returned."""
+        adapter = self.subject.output
+        return checked(adapter(returned) if adapter else returned, x)
 
     def forward(
         self,
@@ -157,7 +170,7 @@ class Bench:
             raise ModelRaised(
                 f"the model raised on an input of shape {list(x.shape)} in {mode} mode: {describe(error)}"
             ) from error
-        return y if via else _checked(y, x)
+        return y if via else checked(y, x)
 
 
 @contextmanager
@@ -205,7 +218,7 @@ def _materialise(subject: Subject, module: nn.Module) -> None:
         raise ModelRaised(f"the model raised in its first forward: {describe(error)}") from error
 
 
-def _checked(y: object, x: Tensor) -> Tensor:
+def checked(y: object, x: Tensor) -> Tensor:
     if not isinstance(y, Tensor):
         raise CompnetsError(
             f"the output has the wrong shape: it is {type(y).__name__}, not a [batch, time, ...] tensor. "

@@ -49,6 +49,10 @@ class Clause:
     hint: str = ""
     detail: Callable[[Example], str] | None = None  # what else a reader needs to repeat a case
     locate: Callable[[tuple[int, ...]], str] | None = None  # names a position that has no meaning as an index
+    literal: bool = False  # random draws are part of the fault, so none is frozen and no noise is measured
+    initial_only: bool = False  # it is a claim about the initial weights
+    inner: Sides | None = None  # the same equation for a [B, T, ...] value inside the model
+    pooled: Sides | None = None  # and for one that has a batch axis but no time
     doubtful: bool = False  # a violation has an innocent reading, so it is inconclusive
 
     def cuts(self, length: int, lengths: range) -> range:

@@ -14,6 +14,7 @@ from compnets.laws._engine.inputs import LENGTH_LIMIT
 from compnets.laws._engine.judge import Judge
 from compnets.laws._engine.law import HOLDS_NOW, Evidence, Law, Search, Verdict
 from compnets.laws._engine.survey import Survey
+from compnets.laws._engine.weights import Weights
 from compnets.laws._engine.witness import accusation, saved_trial
 
 
@@ -35,9 +36,10 @@ class EquationLaw(Law):
         clauses = self._clauses(survey)
         clause = next((each for each in clauses if each.name == evidence.details["part"]), clauses[0])
         trial, notes = saved_trial(survey.bench, evidence)
+        trial = replace(trial, weights=Weights()) if clause.initial_only else trial
         finding = Judge(survey.bench, clause)(trial)
         if finding.status == "violated":
-            return replace(accusation(survey.bench, clause, trial, finding), notes=notes)
+            return replace(accusation(survey, clause, trial, finding), notes=notes)
         if finding.status != "held":
             return Verdict("inconclusive", REASONS[finding.status], notes=notes)
         # Shrinking may have made the saved inputs alike, so constancy is judged on fresh ones.

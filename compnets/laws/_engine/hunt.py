@@ -55,7 +55,7 @@ class Hunt:
         if self._violation:
             shrinker = Shrinker(self._survey, self._clause, self._judge, self._plan)
             return replace(
-                accusation(self._survey.bench, self._clause, *shrinker(*self._violation)), searched=searched
+                accusation(self._survey, self._clause, *shrinker(*self._violation)), searched=searched
             )
         if self._crashes:
             raise self._crashes[0]

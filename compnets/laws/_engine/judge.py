@@ -23,6 +23,7 @@ from compnets.laws._engine.sides import Arithmetic, compare
 MARGIN = 8  # a fault is this many times the noise
 FLOAT64_FLOOR = 1e-11  # relative gaps below this count as equal
 _UNRESOLVED = 1e-3  # a relative gap above this that is no provable fault is not agreement either
+_REORDERING = 16  # in units of the precision
 _TF32_EPS = 2.0**-10
 _TAILS = (0.001, 0.999)  # frozen draws sit here too, so that a branch taken rarely is taken
 _LOOKS = 3  # frozen runs after which a model that drew only dropout masks is taken to draw no more
@@ -35,6 +36,7 @@ class Finding:
     position: tuple[int, ...] | None = None
     noise: float = 0.0  # beside a violation; for a trial that held, the gap that was put down to rounding
     precision: str = ""
+    arithmetic: Arithmetic = Arithmetic()  # noqa: RUF009 (frozen)
 
 
 class Judge:
@@ -65,6 +67,8 @@ class Judge:
 
     def _judge(self, trial: Trial, jitters: int) -> Finding:
         seeded = self._compare(trial, Arithmetic())
+        if self._clause.literal and seeded.finite and seeded.same_shape and not seeded.identical:
+            return self._at_face_value(seeded)
         strict = self._clause.exact or not seeded.same_shape
         suspect = not seeded.identical and (seeded.drew_noise or strict or seeded.exceeds(self._eps**0.5))
         unexplored = seeded.drew_noise and (self._quantile_matters or self._frozen_runs < _LOOKS)
@@ -85,6 +89,13 @@ class Judge:
             if not frozen.used_quantile:
                 break
         return findings[0] if suspect else self._weigh(trial, Arithmetic(), seeded, jitters)
+
+    def _at_face_value(self, own: Comparison) -> Finding:
+        """Only kernels that sum in another order are excused."""
+        beyond = own.beyond(_REORDERING * self._eps)
+        if not beyond.any():
+            return Finding("held", own, noise=own.error)
+        return Finding("violated", own, _largest(own.gap.abs() * beyond), precision=self._bench.precision)
 
     def _weigh(self, trial: Trial, arithmetic: Arithmetic, own: Comparison, jitters: int) -> Finding:
         if not own.finite:
@@ -162,13 +173,14 @@ class Judge:
         standing &= size > MARGIN * drift
         if not standing.any():
             return None
-        position = tuple(int(i) for i in torch.unravel_index((size * standing).argmax(), size.shape))
+        position = _largest(size * standing)
         return Finding(
             "violated",
             base,
             position,
             max(float(noise[position]), drift),
             "float64" if arithmetic.wide else self._bench.precision,
+            replace(arithmetic, jitter=0.0),
         )
 
     def _drift(self, trial: Trial, arithmetic: Arithmetic, base: Comparison) -> float:
@@ -179,6 +191,10 @@ class Judge:
     def _compare(self, trial: Trial, arithmetic: Arithmetic) -> Comparison:
         self._work += 2 if arithmetic.quantile else 1
         return compare(self._bench, self._clause, trial, arithmetic)
+
+
+def _largest(values: Tensor) -> tuple[int, ...]:
+    return tuple(int(i) for i in torch.unravel_index(values.argmax(), values.shape))
 
 
 def _pooled(noise: Tensor) -> Tensor:

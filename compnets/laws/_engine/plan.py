@@ -51,7 +51,8 @@ class Plan:
         self._rng = random.Random(seed)
         # Forwards of different shapes round differently, so those trials run again in float64.
         self._repeats = 1.0 if clause.uses_cut and not clause.splits else 1.5
-        self._strengths = cycle(STRENGTHS)
+        self._strengths = (0.0,) if clause.initial_only else STRENGTHS
+        self._next_strength = cycle(self._strengths)
         self.lengths = [n for n in survey.lengths if clause.cuts(n, survey.lengths)]
         self._core = list(self._core_draws()) if self.lengths else []
         # Cheap models get a fixed budget, and dear ones a multiple of what their core costs.
@@ -96,7 +97,7 @@ class Plan:
                 length,
                 draw(st.integers(0, len(cuts) - 1).map(cuts.__getitem__)),
                 draw(st.sampled_from(self._clause.modes)),
-                draw(st.sampled_from((*STRENGTHS, 0.0))),
+                draw(st.sampled_from((*self._strengths, 0.0))),
                 draw(st.integers(0, _SEEDS)) ^ salt,
                 draw(st.sampled_from(("plain", "skewed"))),
             )
@@ -181,7 +182,7 @@ class Plan:
         length = self._nearest(length)
         cuts = self._clause.cuts(length, self._survey.lengths)
         cut = self._rng.choice(cuts) if cut is None else cuts[min(bisect_left(cuts, cut), len(cuts) - 1)]
-        strength = next(self._strengths) if strength is None else strength
+        strength = next(self._next_strength) if strength is None else strength
         return Draw(
             max(batch, self._clause.least_batch),
             length,

@@ -35,6 +35,8 @@ class Counterexample:
     dead: list[str] = field(default_factory=list)
     channels: dict[str, str] = field(default_factory=dict)
     word: list[int] | None = None
+    submodule: str | None = None
+    before: str | None = None
     file: str | None = None
     replay: str | None = None
 
@@ -52,6 +54,13 @@ class Result:
     searched: Mapping[str, Any] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     seed: int = 0
+    expected_failure: str | None = None  # the reason that the subject gives
+
+    @property
+    def _standing(self) -> Outcome:
+        """The outcome for a gate: an expected failure passes it, and fails it once the law holds."""
+        swapped: dict[Outcome, Outcome] = {"falsified": "passed", "passed": "falsified"}
+        return swapped.get(self.outcome, self.outcome) if self.expected_failure else self.outcome
 
     def __str__(self) -> str:
         return render_result(asdict(self))
@@ -65,13 +74,13 @@ class Report:
 
     @property
     def outcome(self) -> Outcome:
-        return worst(result.outcome for result in self.results)
+        return worst(result._standing for result in self.results)
 
     def raise_for_failure(self) -> None:
-        """Raise `CheckFailure` unless every law passed. Inconclusive and error are not passes."""
+        """Raise `CheckFailure` unless every law passed or failed as expected. Inconclusive is no pass."""
         __tracebackhide__ = True
         if self.outcome != "passed":
-            failures = [str(result) for result in self.results if result.outcome != "passed"]
+            failures = [str(result) for result in self.results if result._standing != "passed"]
             raise CheckFailure("\n".join(failures) or "no law was checked")
 
     def to_dict(self) -> dict[str, Any]:

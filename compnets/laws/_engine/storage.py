@@ -29,6 +29,8 @@ class Saved:
     search: Search
     evidence: Evidence
     channels: dict[str, str] | list[str]
+    pad: int | None
+    weights: str | None
 
 
 def save(saved: Saved) -> Path:
@@ -70,6 +72,8 @@ def read(path: Path) -> Saved:
             Search(int(header["search"]["seed"]), float(header["search"]["effort"])),
             Evidence(tensors, dict(header["evidence"])),
             header.get("channels", []),
+            header.get("pad"),
+            header.get("weights"),
         )
     except (safetensors.SafetensorError, OSError, KeyError, TypeError, ValueError) as error:
         raise CompnetsError(

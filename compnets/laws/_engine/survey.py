@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from compnets._errors import CompnetsError
 from compnets.laws._engine.bench import Bench, Inapplicable, Mode, ModelRaised, Setting
 from compnets.laws._engine.interceptors import Census
+from compnets.laws._engine.masks import masked_call, needs_mask
 
 DEFAULT_LENGTH = 520  # two whole chunks of 256 and the start of a third
 LARGEST_BATCH = 256
@@ -157,6 +158,8 @@ class Survey:
 
 
 def survey(bench: Bench) -> Survey:
+    if needs_mask(bench):
+        bench.masked = masked_call(bench)
     found = Survey(bench)
     found._find_lengths()
     found._find_largest_batch()

@@ -10,10 +10,12 @@ from torch import Tensor
 from compnets._errors import CompnetsError
 from compnets._outcome import Outcome
 from compnets.laws._engine.bench import MODES, Bench
+from compnets.laws._engine.blame import blame
 from compnets.laws._engine.clause import Clause, Example, Trial
 from compnets.laws._engine.judge import Finding
 from compnets.laws._engine.law import Evidence, Verdict
 from compnets.laws._engine.result import Counterexample
+from compnets.laws._engine.survey import Survey
 from compnets.laws._engine.weights import Weights
 from compnets.report._laws import show_input
 
@@ -21,9 +23,10 @@ _PREFIX = "weights/"
 _LARGEST_COPY = 64 * 2**20  # bytes; initial weights beyond this are identified by a digest
 
 
-def accusation(bench: Bench, clause: Clause, trial: Trial, finding: Finding) -> Verdict:
+def accusation(survey: Survey, clause: Clause, trial: Trial, finding: Finding) -> Verdict:
     comparison, position, example = finding.comparison, finding.position, trial.example
     assert comparison is not None
+    evidence, culprit = _evidence(survey.bench, clause, trial), blame(survey, clause, trial, finding)
     remarks = [clause.detail(example)] if clause.detail else []
     left = right = error = None
     if position is None:
@@ -51,9 +54,10 @@ def accusation(bench: Bench, clause: Clause, trial: Trial, finding: Finding) -> 
         position=None if position is None else list(position),
         left=_finite_or_none(left),
         right=_finite_or_none(right),
+        **(vars(culprit) if culprit else {}),
     )
     outcome: Outcome = "inconclusive" if clause.doubtful else "falsified"
-    return Verdict(outcome, message, counterexample, _evidence(bench, clause, trial))
+    return Verdict(outcome, message, counterexample, evidence)
 
 
 def saved_trial(bench: Bench, evidence: Evidence) -> tuple[Trial, tuple[str, ...]]:

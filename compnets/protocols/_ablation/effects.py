@@ -31,11 +31,14 @@ class Design:
     costs: Mapping[str, Mapping[str, int]]
     own_control: bool
     test_overlap: float | None = None
+    alone: bool = False
 
 
 def arm_name(removed: Sequence[str], components: Sequence[str]) -> str:
     if len(removed) in (0, len(components)):
         return BASELINE if removed else FULL
+    if len(removed) == len(components) - 1 > 2:
+        return "only " + next(name for name in components if name not in removed)
     return "without " + " and ".join(name for name in components if name in removed)
 
 
@@ -72,6 +75,12 @@ def summarise(design: Design, results: Results) -> Findings:
         for arm, each in cells.items()
         for step, loss in each[0]["losses"]
     ]
+    measured = [
+        {"arm": arm, "seed": seed, "step": step, **(row if isinstance(row, dict) else {"value": row})}
+        for arm, each in cells.items()
+        for seed, cell in zip(seeds, each, strict=True)
+        for step, row in cell.get("measured", ())
+    ]
     by_seed = [
         {"arm": arm, "seed": seed, "score": float(value)}
         for arm, values in scores.items()
@@ -81,7 +90,8 @@ def summarise(design: Design, results: Results) -> Findings:
         outcome,
         message,
         effects,
-        tables={"arms": arms, "audit": audit, "seeds": by_seed, "curves": curves},
+        tables={"arms": arms, "audit": audit, "seeds": by_seed, "curves": curves}
+        | ({"measured": measured} if measured else {}),
         plots=[
             Plot(
                 "Effects, with simultaneous 95% intervals",
@@ -123,6 +133,7 @@ def effects_of(design: Design, scores: Mapping[str, Scores]) -> list[dict[str, A
             (name, "eval-only drop", scores[FULL] - in_eval),
             (name, "learned dependence", score((name,)) - in_eval),
         ]
+        contrasts += [(name, "alone", score(others) - scores[BASELINE])] if design.alone else []
     for a, b in combinations(names, 2) if design.factorial else ():
         rest = subsets([name for name in names if name not in (a, b)])
         joint = [score(s) - score((*s, a)) - score((*s, b)) + score((*s, a, b)) for s in rest]

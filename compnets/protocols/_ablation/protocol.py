@@ -15,14 +15,24 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._pytree import tree_leaves
 from torch.utils.flop_counter import FlopCounterMode
 
+from compnets._components import Component, bypassed, find
 from compnets._errors import CompnetsError
 from compnets._randomness import derive, seeded
 from compnets._tensors import typical
-from compnets.protocols._ablation.components import Component, bypassed, find, with_stand_ins
 from compnets.protocols._ablation.effects import CONTROL, FULL, Design, arm_name, summarise
+from compnets.protocols._ablation.stand_ins import with_stand_ins
 from compnets.protocols._experiment import Cell, Experiment
-from compnets.protocols._supervised import Batch, Supervised, as_batch, blaming, rows, share_among, size
-from compnets.protocols._training import checksum
+from compnets.protocols._supervised import (
+    Batch,
+    Supervised,
+    as_batch,
+    blaming,
+    fingerprint,
+    rows,
+    share_among,
+    size,
+)
+from compnets.protocols._training import History, checksum
 
 Data = Batch | Callable[[int], Batch]
 
@@ -43,9 +53,12 @@ class Ablation(Supervised):
     margin: float
     test: Data | None = None
     factorial: bool = False
+    alone: bool = False
     control: bool | Callable[[], nn.Module] = False
     match: Literal["steps", "compute", "loss"] = "steps"
     target_loss: float | None = None
+    fit: Callable[[Cell, Any, Callable[[int], Batch]], History] | None = None
+    trivial_score: float | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -68,10 +81,14 @@ class Ablation(Supervised):
             raise CompnetsError(f'match must be "steps", "compute" or "loss", not {self.match!r}')
         if (self.match == "loss") != (self.target_loss is not None):
             raise CompnetsError('match="loss" and target_loss= go together')
+        if self.fit and self.match != "steps":
+            raise CompnetsError('with fit=, which sets its own length, only match="steps" can be kept')
 
     def _experiment(self) -> Experiment:
         names = tuple(self.components)
-        sizes = range(len(names) + 1) if self.factorial else sorted({0, 1, len(names)})
+        sizes = (
+            range(len(names) + 1) if self.factorial else sorted({0, 1, len(names) - self.alone, len(names)})
+        )
         removals = {arm_name(removed, names): removed for n in sizes for removed in combinations(names, n)}
         with blaming("the data"):
             batch, test = self._batches(self.first_seed)(0), self._test_set(self.first_seed)
@@ -91,6 +108,7 @@ class Ablation(Supervised):
             self.match,
             self.target_loss,
             costs,
+            alone=self.alone,
             own_control=callable(self.control),
             test_overlap=self._overlap(test),
         )
@@ -104,6 +122,7 @@ class Ablation(Supervised):
             "target_loss": self.target_loss,
             "parameters": {arm: cost["parameters"] for arm, cost in costs.items()},
         }
+        config |= {"fit": fingerprint(self.fit)} if self.fit else {}
         arms = {arm: partial(self._run_arm, removed, steps[arm]) for arm, removed in removals.items()}
         return Experiment(
             "ablation",
@@ -128,11 +147,16 @@ class Ablation(Supervised):
             return due and self.target_loss is not None and training_loss() <= self.target_loss
 
         with self._without(model, removed):
-            history = self._train(cell, model, batches, steps, reached_target)
+            if self.fit:
+                history = self.fit(cell, model.to(cell.device), batches)
+            else:
+                history = self._train(cell, model, batches, steps, reached_target)
             output = self._predict(model, x, cell.device)
             result = {
                 "score": self._score(output, y),
-                "constant": self._constant_score(output, y),
+                "constant": self._constant_score(output, y)
+                if self.trivial_score is None
+                else self.trivial_score,
                 "training_loss": training_loss(),
             }
         cell.save_weights(model)

@@ -1,0 +1,89 @@
+"""From a MODEL argument to a language model and its tokenizer."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from torch import Tensor, nn
+
+from compnets import _hub
+from compnets._errors import CompnetsError, unknown
+from compnets._references import resolve
+from compnets.cli._built_ins import TINY_CCTS
+from compnets.cli._hf import has_language_head
+from compnets.laws._engine.subject import Subject
+from compnets.models import CCT
+from compnets.models._cct.files import checkpoint_in
+from compnets.protocols._supervised import blaming
+
+
+class Loaded(NamedTuple):
+    model: nn.Module
+    tokenizer: str | None
+    longest: int | None  # context, where the model states it
+
+    def require_context(self, name: str, context: int) -> None:
+        if self.longest and context > self.longest:
+            raise CompnetsError(f"{name} takes a context of up to {self.longest:,} tokens, not {context:,}")
+
+
+def build(name: str) -> nn.Module:
+    """With weights from the global random streams, where they are not loaded."""
+    kind, colon, rest = name.partition(":")
+    if colon and kind == "hf":
+        if not has_language_head(_hub.configuration(rest)):
+            raise CompnetsError(f"{name} was not saved as a causal language model")
+        model: Any = _hub.model(rest, head=True)
+        model.config.use_cache = False
+    elif colon and kind == "cct":
+        model = CCT.pretrained(rest)
+    elif name in TINY_CCTS:
+        model = TINY_CCTS[name]()
+    elif checkpoint_in(Path(name)) and not name.endswith(".py"):
+        model = CCT.load(name)
+    elif colon:
+        model = _users(name)
+    else:
+        forms = "Others are written hf:ID, cct:ID or file.py:name, or are the path of a checkpoint."
+        raise CompnetsError(f"{unknown('model', name, TINY_CCTS)} {forms}")
+    return model.eval()  # type: ignore[no-any-return]
+
+
+def load(name: str, tokenizer: str | None = None) -> Loaded:
+    model = build(name)
+    own = (
+        model.tokenizer
+        if isinstance(model, CCT)
+        else _hub.tokenizer(name[3:])
+        if name.startswith("hf:")
+        else None
+    )
+    text = _hub.tokenizer(tokenizer.removeprefix("hf:")) if tokenizer else own
+    config = getattr(model, "config", None)
+    vocab = model.vocab if isinstance(model, CCT) else getattr(config, "vocab_size", 256)
+    if text is None and (tokenizer or (vocab != 256 and name.startswith(("hf:", "cct:")))):
+        raise CompnetsError(f"{tokenizer or name} has no tokenizer; save one in its folder")
+    return Loaded(
+        model, text, model.window if isinstance(model, CCT) else getattr(config, "n_positions", None)
+    )
+
+
+class _Adapted(nn.Module):
+    def __init__(self, model: nn.Module, subject: Subject) -> None:
+        super().__init__()
+        self.model, self._subject = model, subject
+
+    def forward(self, tokens: Tensor) -> Any:
+        call, output = self._subject.call, self._subject.output
+        returned = call(self.model, tokens) if call else self.model(tokens)
+        return output(returned) if output else returned
+
+
+def _users(name: str) -> nn.Module:
+    found = resolve(name)
+    with blaming(name):
+        found = found() if callable(found) and not isinstance(found, nn.Module) else found
+        if isinstance(found, Subject):
+            return _Adapted(found.model if isinstance(found.model, nn.Module) else found.model(), found)
+    if not isinstance(found, nn.Module):
+        raise CompnetsError(f"{name} gives {type(found).__name__}, not a torch.nn.Module")
+    return found

@@ -1,0 +1,81 @@
+"""Finding how a model is told which positions are padding."""
+
+import inspect
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from compnets._errors import CompnetsError
+from compnets.laws._engine.bench import Bench, Masked, Setting
+from compnets.laws._engine.comparison import Comparison
+
+_LENGTHS = ("lengths", "length", "lens", "seq_lens", "seq_lengths", "input_lengths")
+# Whether True marks a real position. People use the names with two entries in both ways.
+_MASKS = {
+    "attention_mask": (True,),
+    "key_padding_mask": (False,),
+    "src_key_padding_mask": (False,),
+    "padding_mask": (False, True),
+    "pad_mask": (False, True),
+    "mask": (True, False),
+}
+
+
+def mask_argument(module: nn.Module) -> inspect.Parameter | None:
+    try:
+        later = list(inspect.signature(module.forward).parameters.values())[1:]
+    except (TypeError, ValueError):  # a scripted forward has no signature
+        return None
+    return next((each for name in (*_LENGTHS, *_MASKS) for each in later if each.name == name), None)
+
+
+def needs_mask(bench: Bench) -> bool:
+    """Whether even an input without padding must come with a mask."""
+    argument = mask_argument(bench.module)
+    required = argument is not None and argument.default is argument.empty
+    return not bench.subject.call and (required or bench.subject.masked is not None)
+
+
+def masked_call(bench: Bench) -> Masked | None:
+    """The subject's `masked`, or else the use of the forward's own mask argument that respects padding best."""
+    if bench.subject.masked:
+        return bench.subject.masked
+    if bench.subject.call or (argument := mask_argument(bench.module)) is None:
+        return None
+    ways = [partial(_call, argument.name, real) for real in _MASKS.get(argument.name, (True,))]
+    leaks = [_leak(bench, way) for way in ways]
+    if argument.default is not argument.empty and all(leak is None for leak in leaks):
+        return None  # it takes some other kind of mask
+    return min(zip(ways, leaks, strict=True), key=lambda pair: torch.inf if pair[1] is None else pair[1])[0]
+
+
+def _call(name: str, real: bool, module: nn.Module, x: Tensor, mask: Tensor) -> Any:
+    told = (
+        mask.sum(1).cpu() if name in _LENGTHS else mask.long() if name == "attention_mask" else mask == real
+    )
+    return module(x, **{name: told})
+
+
+def _leak(bench: Bench, way: Masked) -> float | None:
+    """How much the first output changes with one padded position, as a share of its change with all."""
+    inputs = bench.subject.inputs
+    length = min(inputs.shortest * -(-8 // inputs.shortest), inputs.max_len or 2**31)
+    bench.load(Setting())
+    x, other = map(bench.prepare, inputs.draw(3, length, seed=0))
+    mask = (torch.arange(length, device=x.device) < max(length - 1, 1)).repeat(3, 1)
+    mask[1] = True
+    try:
+        base, padded, changed = (
+            bench.forward(each, via=lambda x: bench.call_masked(way, x, mask))[:1]
+            for each in (x, torch.cat([x[:, :-1], other[:, -1:]], dim=1), other)
+        )
+    except CompnetsError:
+        return None
+    if base.ndim > 2:
+        base, padded, changed = (y[:, :-1] if y.shape[1] > 1 else y for y in (base, padded, changed))
+    response = Comparison(base, changed, [])
+    if not (response.finite and response.error):
+        return torch.inf
+    return round(Comparison(base, padded, []).error / response.error, 4)
