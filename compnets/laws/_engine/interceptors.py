@@ -74,7 +74,7 @@ class Rewriter(_Mode):
                 drawn = func(*args, **kwargs)
             named = dict(zip((argument.name for argument in func._schema.arguments), args, strict=False))
             return freeze(drawn, self._quantile, named | kwargs)
-        result = func(*args, **kwargs)
+        result = (_grouped_product if self._widen_to and name == "_grouped_mm" else func)(*args, **kwargs)
         for tensor in _tensors(result):
             if is_real_or_complex(tensor.dtype):
                 self.coarsest_eps = max(self.coarsest_eps, torch.finfo(tensor.dtype).eps)
@@ -94,6 +94,15 @@ def _tensors(result: Any) -> Iterator[Tensor]:
     for item in result if isinstance(result, list | tuple) else (result,):
         if isinstance(item, Tensor) and not item.is_nested:
             yield item
+
+
+def _grouped_product(
+    rows: Tensor, experts: Tensor, offs: Tensor, bias: None = None, out_dtype: Any = None
+) -> Tensor:
+    """The kernel of expert layers, which torch lacks for float64. `offs` ends each expert's rows."""
+    *groups, unrouted = rows.tensor_split(offs.tolist())
+    products = [group @ expert for group, expert in zip(groups, experts, strict=True)]
+    return torch.cat([*products, unrouted.new_zeros(len(unrouted), experts.shape[-1])])
 
 
 def _fill(drawn: Tensor, value: Tensor | float) -> Tensor:
