@@ -84,7 +84,7 @@ def properties(session: nox.Session) -> None:
 
 @nox.session
 def falsifiers(session: nox.Session) -> None:
-    """The papers' experiments. After `--`: names, `--scale smoke|quick|paper`, `--gpu`."""
+    """The papers' experiments. After `--`: names, `--scale smoke|quick|large|paper`, `--gpu`."""
     _falsify(session, *session.posargs)
 
 
@@ -103,6 +103,40 @@ def _falsify(session: nox.Session, *arguments: str) -> None:
 def slurm(session: nox.Session) -> None:
     """The runner against a one-node Slurm that the tests start. It needs Slurm's and munge's programs."""
     _run(session, "-m", "pytest", "tests/test_slurm.py", "-m", "slurm", *session.posargs)
+
+
+@nox.session
+def agda(session: nox.Session) -> None:
+    """The proofs, and their ties to the Python code."""
+    if not shutil.which("agda"):
+        session.error(
+            "Agda is not installed. On Debian or Ubuntu: apt-get install agda-bin. Elsewhere: https://agda.readthedocs.io"
+        )
+    with session.chdir("agda"):
+        strict = ("--no-libraries", "-i", ".", "-W", "error")
+        session.run("agda", *strict, "Everything.agda", env={"LC_ALL": "C.UTF-8"}, external=True)
+    _run(session, *PYTEST, "-q", "tests/test_agda.py", "-m", "agda", *session.posargs)
+
+
+@nox.session
+def install(session: nox.Session) -> None:
+    """A built wheel and a git URL, each used from outside the checkout."""
+    _run(session, *PYTEST, "-q", "tests/test_install.py", "-m", "install", *session.posargs)
+
+
+@nox.session
+def lm_eval(session: nox.Session) -> None:
+    """The lm-eval adapter on a local task. It adds lm-eval to the environment."""
+    session.run_install(
+        _python(session), "-m", "pip", "install", "lm-eval>=0.4.9", external=True, silent=True
+    )
+    _run(session, "-m", "pytest", "-q", "tests/test_language.py", "-m", "lm_eval", *session.posargs)
+
+
+@nox.session
+def architectures(session: nox.Session) -> None:
+    """The laws over tiny copies of transformers' causal language models. After `--`: their names."""
+    _run(session, "-m", "tests.architectures", *session.posargs)
 
 
 @nox.session

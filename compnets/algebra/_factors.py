@@ -22,9 +22,15 @@ class Factor:
     name: str
     table: Ints
     generators: tuple[int, ...]
+    permutations: Ints | None = None
 
     def __len__(self) -> int:
         return len(self.table)
+
+    @property
+    def as_permutations(self) -> Ints:
+        """Each element in one-line notation: on its own points, or else as it moves the group's elements."""
+        return self.table if self.permutations is None else self.permutations
 
     @cached_property
     def identity(self) -> int:
@@ -98,7 +104,12 @@ def from_permutations(name: str, generators: Sequence[Sequence[int]]) -> Factor:
     for element in found:
         for letter, product in enumerate(edges[number[element]]):
             columns[product] = edges[columns[number[element]], letter]
-    return Factor(name, np.ascontiguousarray(columns.T), tuple(number[letter] for letter in letters))
+    return Factor(
+        name,
+        np.ascontiguousarray(columns.T),
+        tuple(number[letter] for letter in letters),
+        np.array(list(number), np.uint16),
+    )
 
 
 def from_table(name: str, rows: Sequence[Sequence[int]] | Ints) -> Factor:

@@ -46,6 +46,7 @@ def make_parser() -> argparse.ArgumentParser:
     _audit_arguments(
         command(commands, "audit", "check the labels of a word-problem file, and its overlap with another")
     )
+    _certify_arguments(command(commands, "certify", "write a trained tracker's certificate for Agda"))
     _words_arguments(command(commands, "words", "write a word-problem file"))
     _compile_arguments(
         command(commands, "compile", "turn a space into a decoder that composes at any weights")
@@ -306,6 +307,23 @@ def _audit_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the result here")
 
 
+def _certify_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(run=("_certify", "run_certify"))
+    add = parser.add_argument
+    add("folder", type=Path, metavar="RUN", help="a folder that `falsify held-out-pair` wrote")
+    add(
+        "--out",
+        type=Path,
+        required=True,
+        metavar="DIR",
+        help="for Tracker.agda and the modules that it needs",
+    )
+    add("--model", metavar="M", help="default: the run's first")
+    add("--seed", type=int, metavar="N", help="default: the run's first")
+    add("--group", metavar="G", help="needed only if the run's group came from a table")
+    add("--check", action="store_true", help="also run Agda on it")
+
+
 def _words_arguments(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(run=("_words", "run_words"))
     _group_arguments(parser, "group", required=True)
@@ -324,10 +342,11 @@ def _compile_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "spec",
         metavar="SPEC",
-        help="a presentation such as '<a, b | ab = ba>'; a TOML file; "
+        help="a presentation such as '<a, b | ab = ba>'; a TOML file; an Agda file; "
         "or circle, torus, torus-N, wedge, wedge-N, klein, rp2 or genus-N",
     )
-    add("--out", type=Path, required=True, metavar="DIR")
+    add("--out", type=Path, metavar="DIR", help="for the decoder")
+    add("--agda", type=Path, metavar="FILE.agda", help="write the space as a higher inductive type")
     add(
         "--curves",
         type=Path,
@@ -336,7 +355,7 @@ def _compile_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--steps", type=int, default=500, metavar="N", help="of training (default: 500)")
     _decimal_argument(parser)
-    add("--force", action="store_true", help="replace a trained decoder in DIR")
+    add("--force", action="store_true", help="replace a trained decoder in DIR, or FILE.agda")
 
 
 def _decode_arguments(parser: argparse.ArgumentParser) -> None:

@@ -11,14 +11,25 @@ from compnets._files import require_writable
 from compnets._randomness import seeded
 from compnets.models import LoopDecoder
 from compnets.models._loop_files import DECODER_FILE
+from compnets.proofs._declarations import write_declaration
 from compnets.protocols import fit_curves
 from compnets.tasks._curve_files import read_curves, write_curves
 
 
 def run_compile(args: Namespace) -> int:
-    require_writable(args.out / DECODER_FILE)
+    if not (args.out or (args.agda and not args.curves)):
+        raise CompnetsError("give --out DIR for the decoder")
+    if args.out:
+        require_writable(args.out / DECODER_FILE)
+    if args.agda and args.agda.exists() and not args.force:
+        raise CompnetsError(f"{args.agda} exists; give another file, or --force to replace it")
     with seeded(0):
         decoder = LoopDecoder(args.spec)
+    if args.agda:
+        write_declaration(args.agda, decoder._space.presentation)
+        print(f"wrote {args.agda}")
+    if not args.out:
+        return 0
     if (args.out / DECODER_FILE).exists() and not args.force and LoopDecoder.load(args.out).shapes.any():
         raise CompnetsError(
             f"{args.out} holds a trained decoder; give another folder, or --force to replace it"

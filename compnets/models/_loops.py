@@ -73,8 +73,9 @@ class Words(nn.Module):
 class LoopDecoder(Words):
     """Maps [B, T] tokens to [B, T * points_per_letter, dim] loops: a strict monoidal functor at any weights.
 
-    `spec` is a presentation such as `<a, b | ab = ba>`, a name such as `klein`, or a TOML file or its table.
-    The 2-cells serve `deform` alone. Without them, this is the paper's transport decoder.
+    `spec` is a presentation such as `<a, b | ab = ba>`, a name such as `klein`, an Agda file, or a TOML
+    file or its table. The 2-cells serve `deform` alone. Without them, this is the paper's transport
+    decoder.
     """
 
     modes: Tensor

@@ -15,6 +15,7 @@ from compnets._errors import CompnetsError, require_count, unknown
 from compnets._text_files import read_text
 from compnets.algebra._presentations import MOST_GENERATORS, Presentation, read_equations, require_names
 from compnets.algebra._words import Word, WordReader, inverse
+from compnets.proofs._declarations import read_declaration
 from compnets.spaces._complex import Complex, Wedge
 from compnets.spaces._covered import KleinBottle, ProjectivePlane, Torus
 from compnets.spaces._obstacles import Obstacle, Obstacles
@@ -45,8 +46,10 @@ def make_space(spec: Spec) -> Space:
         return geometry_of(presentation)
     path = Path(spec)
     if isinstance(spec, str) and not (path.suffix or os.sep in spec or os.path.isfile(spec)):  # noqa: PTH113
-        forms = "Or give a TOML file, or a presentation such as '<a, b | ab = ba>'."
+        forms = "Or give a TOML or Agda file, or a presentation such as '<a, b | ab = ba>'."
         raise CompnetsError(f"{unknown('space', spec[:100], _NAMES)} {forms}")
+    if path.suffix.lower() == ".agda":
+        return geometry_of(read_declaration(path))
     text = read_text(path, LARGEST_SPEC)
     try:
         return from_table(tomllib.loads(text))

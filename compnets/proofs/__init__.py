@@ -1,0 +1,1 @@
+"""The ties to Agda: declarations of spaces, and certificates of trackers."""
