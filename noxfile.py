@@ -63,7 +63,7 @@ def types(session: nox.Session) -> None:
 
 @nox.session
 def functoriality(session: nox.Session) -> None:
-    """The CI gate: compiled decoders compose to the bit, and keep their guarantees. It fails if no check ran."""
+    """The CI gate: compiled decoders compose to the bit, at any weights. It fails if no check ran."""
     gate = ("properties/test_loops.py", "-m", "functoriality", "--compnets-require", "functorial")
     _run(session, "-m", "pytest", *gate, *session.posargs)
 

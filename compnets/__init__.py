@@ -1,9 +1,9 @@
 """A test-first verification harness for neural networks that claim structure."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING
 
 from compnets._errors import CheckFailure, CompnetsError
+from compnets._lazy import on_first_use
 
 if TYPE_CHECKING:
     from compnets.cli._subjects import load, replay
@@ -64,27 +64,19 @@ __all__ = [
     "tokens",
 ]
 
-# Imported on first use: `compnets --help` and the pytest plugin must not wait for torch.
 _HOMES = {
-    "Subject": "compnets.laws._engine.subject",
-    "check": "compnets.laws._check",
-    "features": "compnets.laws._engine.inputs",
-    "law": "compnets.laws._engine.equation",
-    "load": "compnets.cli._subjects",
-    "parametrize_with_laws": "compnets.laws._parametrize",
-    "replay": "compnets.cli._subjects",
-    "tokens": "compnets.laws._engine.inputs",
+    **dict.fromkeys(__all__, "laws"),
+    **{package: package for package in ("algebra", "laws", "models", "protocols", "tasks")},
+    **dict.fromkeys(("features", "tokens"), "laws._engine.inputs"),
+    **dict.fromkeys(("load", "replay"), "cli._subjects"),
+    "Subject": "laws._engine.subject",
+    "check": "laws._check",
+    "law": "laws._engine.equation",
+    "parametrize_with_laws": "laws._parametrize",
 }
-_PACKAGES = ("algebra", "laws", "models", "protocols", "tasks")
 
 if not TYPE_CHECKING:
-
-    def __getattr__(name: str) -> object:
-        if name in _PACKAGES:
-            return import_module(f"compnets.{name}")
-        if name not in __all__:
-            raise AttributeError(f"module 'compnets' has no attribute {name!r}")
-        return getattr(import_module(_HOMES.get(name, "compnets.laws")), name)
+    __getattr__ = on_first_use(__name__, _HOMES)
 
     def __dir__() -> list[str]:
         return __all__

@@ -51,11 +51,13 @@ def _loading(name: str) -> Iterator[str]:
     logging = library().utils.logging
     verbosity = logging.get_verbosity()
     logging.set_verbosity_error()
+    logging.disable_progress_bar()
     try:
         yield str(Path(name).expanduser()) if name.startswith("~") else name
     except Exception as error:
         raise CompnetsError(
-            f"cannot load hf:{name} (only safetensors weights are read, and no remote code is run): {describe(error)}"
+            f"cannot load hf:{name} (only safetensors weights are read, and no remote code is run): "
+            f"{describe(error)}"
         ) from error
     finally:
         logging.set_verbosity(verbosity)

@@ -44,7 +44,7 @@ def read_pieces(path: Path, largest: int) -> Iterator[str]:
 
 
 def _is_utf8(file: BinaryIO) -> bool:
-    """A file that was cut in the middle of its last character still counts, if it has other such characters."""
+    """A file cut in the middle of its last character still counts, if it has other such characters."""
     file.seek(0)
     decoder, plain = codecs.getincrementaldecoder("utf-8")(), True
     try:
@@ -57,7 +57,7 @@ def _is_utf8(file: BinaryIO) -> bool:
 
 
 def encoding_of(path: Path, head: bytes) -> str | None:
-    """The wide encoding that a file's first bytes show, if any. Refuses files that are known not to be text."""
+    """The wide encoding that a file's first bytes show, if any. Refuses known binary files."""
     for start, kind in _BINARY.items():
         if head.startswith(start):
             raise CompnetsError(f"{path} is {kind}, not text; save it as CSV or plain text")

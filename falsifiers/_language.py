@@ -54,7 +54,8 @@ def texts(scale: str) -> tuple[Corpus, Corpus]:
         return Corpus(training, tokenizer=tokenizer), Corpus(held_out, tokenizer=tokenizer)
     if scale == "paper":
         raise CompnetsError(
-            "the paper's scale needs WikiText-103: put wiki.train.raw and wiki.valid.raw in $COMPNETS_DATA/wikitext"
+            "the paper's scale needs WikiText-103: "
+            "put wiki.train.raw and wiki.valid.raw in $COMPNETS_DATA/wikitext"
         )
     topics = Corpus()
     return topics.split(len(topics) // 10)

@@ -34,7 +34,7 @@ class Protocol:
         return Experiment("loop decoders", arms, self._summary, seeds=seeds, config=vars(self))
 
     def _arm(self, name: str, cell: Cell) -> dict[str, Any]:
-        targets, result = Targets(self.space, self.fair, cell.seed), {}
+        targets, result = Targets(self.space, self.fair, cell.seed), dict[str, Any]()
         if name in TRIVIAL:
             decode = partial(_trivial, name, targets)
         else:
@@ -138,7 +138,8 @@ class Protocol:
         title = f"Per-segment {score} error, trained on lengths 1 and 2"
         return Findings(
             "passed",
-            f"Every decoder was measured on the {self.space}, under the {'fair' if self.fair else 'paper'} protocol.",
+            f"Every decoder was measured on the {self.space}, "
+            f"under the {'fair' if self.fair else 'paper'} protocol.",
             rows,
             tables={"seeds": seeds, "fits": fits, "curves": loops},
             plots=[

@@ -62,7 +62,7 @@ def effect(component: str, measure: str, findings: Findings) -> Interval | None:
 
 
 def averaged(rows: Sequence[Row], keys: Sequence[str], column: str) -> list[Row]:
-    """One row for each value of `keys`: the interval of `column` over seeds, and the mean of other numbers."""
+    """One row for each value of `keys`: `column`'s interval over seeds, and the mean of other numbers."""
     groups: dict[tuple[Any, ...], list[Row]] = {}
     for row in rows:
         groups.setdefault(tuple(row[key] for key in keys), []).append(row)

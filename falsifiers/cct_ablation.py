@@ -52,7 +52,7 @@ class Scored(nn.Module):
 
 
 class Plain(nn.Module):
-    """A per-token MLP with a component's parameter count, which starts at passthrough as the component does."""
+    """A per-token MLP with a component's parameter count, which also starts at passthrough."""
 
     def __init__(self, width: int, parameters: int) -> None:
         super().__init__()

@@ -8,7 +8,7 @@ from functools import partial
 from compnets.models import CCT
 from compnets.protocols import Claim, Leakage
 from falsifiers._language import SCALES, Scale, texts
-from falsifiers._rows import by_seed, over_seeds
+from falsifiers._rows import by_seed, over_seeds, select
 
 PROPERTIES = "cct"
 
@@ -53,7 +53,9 @@ CLAIMS = [
         "The protocol falsifies unmasked GT-Full on every seed",
         kind="control",
         needs=["leakage"],
-        measure=lambda run: set(by_seed(run, "outcome", model="unmasked")) == {"falsified"},
+        measure=lambda run: all(
+            row["outcome"] == "falsified" for row in select(run.tables["seeds"], model="unmasked")
+        ),
         figure=1,
     ),
     Claim(

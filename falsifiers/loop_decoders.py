@@ -87,7 +87,8 @@ def _on_each_space() -> list[Claim]:
         claims += [
             _claim(
                 f"gap-{space}-based-attention",
-                "The gap stays when attention, too, shapes one based loop a letter, which the paper did not test",
+                "The gap stays when attention, too, shapes one based loop a letter, "
+                "which the paper did not test",
                 f"{space}-fair",
                 partial(_gap, ("transformer-based",)),
                 gap,
@@ -199,7 +200,8 @@ CLAIMS = [
     *(
         Claim(
             f"matched-loss-{protocol}",
-            "With twice the steps to reach transport's training loss, type A is still 5 times worse on the wedge",
+            "With twice the steps to reach transport's training loss, "
+            "type A is still 5 times worse on the wedge",
             needs=[f"matched-{protocol}", f"wedge-{protocol}"],
             measure=partial(_gap, TYPE_A["wedge"]),
             figure=5,

@@ -119,7 +119,8 @@ def _energy(run: Findings) -> Interval:
 CLAIMS = [
     Claim(
         "shapes-deformation",
-        "Zeroing the 2-cell makes the error against a teacher's homotopy at least 20 times worse, on every seed",
+        "Zeroing the 2-cell makes the error against a teacher's homotopy at least 20 times worse, "
+        "on every seed",
         kind="guarantee",
         needs=["cells"],
         measure=_least_ratio,

@@ -132,7 +132,7 @@ def integer(n):
 
 
 def agreement(module, words, spoil=False):
-    """A module that checks only if Agda computes Python's normal forms, and its curves with points numbered."""
+    """A module that checks only if Agda computes Python's normal forms, and its curves."""
     torch.manual_seed(0)
     decoder, numbers = LoopDecoder(SPACES[module]), {}
     torch.nn.init.normal_(decoder.shapes, std=0.3)

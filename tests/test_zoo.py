@@ -16,7 +16,8 @@ def test_the_fault_is_caught(name, seed):
     assert result.outcome == "falsified", result
     found = result.counterexample
     assert pair.length in (None, found.length) and pair.batch in (None, found.batch), result
-    assert compnets.replay(found.file, pair.subject(faulty=True)).outcome == "falsified"
+    law = pair.law if "law=law" in found.replay else None
+    assert compnets.replay(found.file, pair.subject(faulty=True), law=law).outcome == "falsified"
 
 
 @pytest.mark.parametrize("seed", SEEDS)

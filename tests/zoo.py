@@ -17,6 +17,7 @@ import compnets
 
 VOCAB, DIM = 50, 12
 TOKENS, FEATURES = compnets.tokens(VOCAB), compnets.features(DIM)
+SHORT_FEATURES = compnets.features(DIM, 40)
 
 
 @dataclass(frozen=True)
@@ -644,3 +645,110 @@ class CacheInPlace(Base):
         cache[:, start:stop] = h
         y = cache[:, :stop].cumsum(1)[:, start:] * cache[:, start:stop]
         return self.head(y), (cache, 0 if self.faulty else stop)
+
+
+class Padded(nn.Module):
+    def __init__(self, faulty):
+        super().__init__()
+        self.faulty = faulty
+        self.inner, self.conv = nn.Linear(DIM, DIM), nn.Conv1d(DIM, DIM, 3, padding=1)
+
+
+@pair("padding-invariant", SHORT_FEATURES, length=2)
+class ConvolutionReadsPadding(Padded):
+    """pytorch/audio 4205: attention is masked, but the convolution after it is not."""
+
+    def forward(self, x, lengths):
+        real = (torch.arange(x.shape[1]) < lengths[:, None])[..., None]
+        h = self.inner(x)
+        return self.conv((h if self.faulty else h * real).mT).mT
+
+
+@pair("padding-invariant", SHORT_FEATURES, length=2)
+class NormReadsPadding(Padded):
+    """pytorch/audio 4205: batch statistics count the padding, in train mode alone."""
+
+    def forward(self, x, padding_mask=None):
+        h = self.inner(x)
+        counted = h.flatten(0, 1) if self.faulty or padding_mask is None else h[~padding_mask]
+        return h - 0.5 * counted.mean(0) if self.training else h
+
+
+@pair("padding-invariant", SHORT_FEATURES, length=2)
+class PoolsOverPadding(Padded):
+    """Its mask is True at padding, and the faulty sum relies on zeros there."""
+
+    def forward(self, x, mask):
+        total = (x if self.faulty else x.masked_fill(mask[..., None], 0)).sum(1)
+        return self.inner(total / (~mask).sum(1, keepdim=True))
+
+
+def rotation():
+    return torch.linalg.matrix_exp((turn := torch.randn(3, 3, dtype=torch.float64)) - turn.T)
+
+
+def rotated(vectors, matrix):
+    return (vectors.unflatten(-1, (-1, 3)) @ matrix).flatten(-2)
+
+
+@pair(compnets.Equivariant(rotated, rotated, elements=rotation), SHORT_FEATURES, length=1)
+class BiasOnVectors(nn.Module):
+    """torchmd/torchmd-net 57: a bias, zero at first, is added to vector features."""
+
+    def __init__(self, faulty):
+        super().__init__()
+        self.mix = nn.Linear(DIM // 3, 5, bias=faulty)
+        if faulty:
+            nn.init.zeros_(self.mix.bias)
+
+    def forward(self, x):
+        vectors = self.mix(x.unflatten(-1, (-1, 3)).mT).mT
+        return (vectors * vectors.norm(dim=-1, keepdim=True).sigmoid()).flatten(-2)
+
+
+@pair(compnets.Equivariant(lambda x, axis: x.flip(axis), elements=[1]), SHORT_FEATURES, length=2)
+class StrideAtEvenSizes(nn.Module):
+    """QUVA-Lab/e2cnn 36: a stride keeps the symmetry at odd sizes only."""
+
+    def __init__(self, faulty):
+        super().__init__()
+        self.faulty, self.inner = faulty, nn.Linear(DIM, 5)
+
+    def forward(self, x):
+        h = self.inner(x).tanh()
+        return (h[:, ::2] if self.faulty or x.shape[1] % 2 else h).mean(1)
+
+
+@pair("deterministic", SHORT, length=1)
+class DropoutIgnoresMode(Base):
+    def mix(self, h):
+        return F.dropout(h, 0.1, training=self.faulty or self.training)
+
+
+@pair("deterministic", SHORT, length=1)
+class StateOutlivesCall(Base):
+    def build(self):
+        self.gain, self.last = nn.Parameter(torch.zeros(())), 0.0
+
+    def mix(self, h):
+        before, self.last = self.last, h.detach().mean()
+        return h + self.gain * (before if self.faulty else 1.0)
+
+
+@pair("deterministic", SHORT, length=1)
+class UnseededNoise(Base):
+    def mix(self, h):
+        return h + 0.01 * np.random.default_rng(None if self.faulty else 0).uniform(1, 2) ** 9
+
+
+@pair(compnets.Passthrough("branch"), SHORT, length=1)
+class AlmostClosedGate(Base):
+    """The branch's last weight is zero, and its bias was forgotten."""
+
+    def build(self):
+        self.branch = nn.Sequential(nn.Linear(DIM, DIM), nn.Dropout(0.1), nn.Linear(DIM, DIM))
+        nn.init.zeros_(self.branch[2].weight)
+        nn.init.constant_(self.branch[2].bias, 0.01 * self.faulty)
+
+    def mix(self, h):
+        return F.dropout(h + 0.007 * self.branch(h), 0.1, self.training)

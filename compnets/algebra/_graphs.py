@@ -84,7 +84,7 @@ def as_graph(source: Any, weights: Any) -> Graph:
 def _from_adjacency(matrix: Any) -> tuple[Sequence[Hashable], Indices]:
     if matrix.shape[0] != matrix.shape[1]:
         raise CompnetsError(f"an adjacency matrix is square, not {matrix.shape[0]} by {matrix.shape[1]}")
-    rows = sparse.csr_array(matrix, dtype=float, copy=True)
+    rows: Any = sparse.csr_array(matrix, dtype=float, copy=True)
     rows.sum_duplicates()
     ends = np.stack(rows.nonzero(), axis=1).astype(np.intp)
     undirected = not (rows != rows.T).nnz or not (rows != -rows.T).nnz

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy.sparse import csgraph
+from scipy.sparse import csgraph, diags_array
 
 from compnets._errors import CompnetsError
 from compnets.algebra._graphs import as_graph
@@ -22,7 +22,7 @@ class Hodge:
     """Splits flows on one graph into parts that are orthogonal under the sum of weight * f * g.
 
     `graph` is a networkx graph, a sparse adjacency matrix, or (tail, head) pairs. A flow has one number for
-    each of `edges` on its last axis, as an array or a torch tensor. The first flow pays for the factorisation.
+    each of `edges` on its last axis, as an array or a tensor. The first flow pays for the factorisation.
     """
 
     def __init__(
@@ -41,7 +41,9 @@ class Hodge:
         self._free = self._unpinned(np.zeros(0, np.intp))
         self._add("gradient", self._incidence[:, self._free])
         if triangles is not None:
-            self._add("curl", self._graph.circulation(self._triangles(triangles)), independent=False)
+            # Divided by the weights, a round of a triangle is orthogonal to every gradient.
+            rounds = self._graph.circulation(self._triangles(triangles))
+            self._add("curl", diags_array(1 / self._graph.weights) @ rounds, independent=False)
         if boundary is not None:
             self._add("interior", self._incidence[:, self._unpinned(self._graph.indices(boundary))])
 

@@ -81,5 +81,5 @@ def _fills_in(matrix: Any) -> bool:
     links = abs(matrix).T
     _, parts = csgraph.connected_components(links, directed=False)
     start = int((parts == np.bincount(parts).argmax()).argmax())
-    depths = csgraph.dijkstra(links, indices=start, unweighted=True)
+    depths = csgraph.dijkstra(links, indices=[start], unweighted=True)[0]
     return bool(np.bincount(depths[np.isfinite(depths)].astype(int)).max() > max(1000, 5 * math.sqrt(size)))

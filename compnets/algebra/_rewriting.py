@@ -102,7 +102,7 @@ class Rewriting:
                 for other in active:
                     work += len(rule.old) + len(other.old)
                     for word, *steps in (*_overlaps(rule, other), *_overlaps(other, rule)):
-                        heapq.heappush(clashes, (len(word), next(order), word, *steps))
+                        heapq.heappush(clashes, (len(word), next(order), word, steps[0], steps[1]))
                 # A rule that the new one shortens has just been queued against it, and needs no more.
                 active = [each for each in active if each is rule or not _places(rule.old, each.old)]
                 continue

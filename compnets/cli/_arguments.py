@@ -88,7 +88,8 @@ def _check_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="PATH[=identity]",
-        help="check passthrough for this added branch, whose output is added to a stream or, with =identity, is the stream; may be repeated",
+        help="check passthrough for this added branch, whose output is added to a stream or, "
+        "with =identity, is the stream; may be repeated",
     )
     add("--pad", type=int, metavar="TOKEN", help="the token that pads")
     add("--weights", type=Path, metavar="FILE", help="a safetensors checkpoint to load first")

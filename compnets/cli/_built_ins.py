@@ -71,12 +71,12 @@ def _cformers() -> Iterator[tuple[str, Subject]]:
 
 
 def _moved_in_tiles(x: Tensor, order: list[int]) -> Tensor:
-    return x.unflatten(1, (-1, 6))[:, :, order].flatten(1, 2)
+    return x.view(len(x), -1, 6)[:, :, order].flatten(1, 2)
 
 
 def cct_subject(model: CCT | Callable[[], CCT], *, fresh: bool = True) -> Subject:
     start = [Passthrough(reference=_bypassed)] if fresh else []
-    laws = ("causal", "batch-independent", "deterministic", *start)
+    laws: list[Law | str] = ["causal", "batch-independent", "deterministic", *start]
     return Subject(model, tokens(model.vocab if isinstance(model, CCT) else 256), laws=laws)
 
 

@@ -3,7 +3,6 @@
 import inspect
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from compnets import _hub
@@ -13,7 +12,7 @@ from compnets.laws._engine.inputs import tokens
 from compnets.laws._engine.law import Law
 from compnets.laws._engine.subject import Subject
 
-_CACHES = ("past_key_values", "cache_params", "state", "mems", "past_buckets_states")
+_CACHES = ("cache", "past_key_values", "cache_params", "state", "mems", "past_buckets_states")
 
 
 def hf_subject(name: str) -> Subject:
@@ -68,17 +67,13 @@ def _call(module: Any, x: Tensor, mask: Tensor | None = None) -> Any:
     return _output(module(input_ids=x, return_dict=True, **told))
 
 
-def _stream(module: Any, x: Tensor, state: tuple[Any, int] | None) -> tuple[Tensor, Any]:
-    """Cached decoding, with the mask over all tokens so far that `generate` would give."""
-    arguments, (cache, seen) = inspect.signature(module.forward).parameters, state or (None, 0)
-    name = next(name for name in _CACHES if name in arguments)
-    told = {name: cache}
-    if name == "past_key_values" and "attention_mask" in arguments:
-        told["attention_mask"] = torch.ones(len(x), seen + x.shape[1], dtype=torch.long, device=x.device)
-    returned = module(input_ids=x, use_cache=True, return_dict=True, **told)
-    if returned.get(name) is None:
-        raise CompnetsError(f"the model returns no {name}, so it has no cached decoding to check")
-    return _output(returned), (returned[name], seen + x.shape[1])
+def _stream(module: Any, x: Tensor, cache: Any) -> tuple[Tensor, Any]:
+    name = next(name for name in _CACHES if name in inspect.signature(module.forward).parameters)
+    returned = module(input_ids=x, use_cache=True, return_dict=True, **{name: cache})
+    cache = next((returned[key] for key in _CACHES if returned.get(key) is not None), None)
+    if cache is None:
+        raise CompnetsError("the model returns no cache, so it has no cached decoding to check")
+    return _output(returned), cache
 
 
 def _output(returned: Any) -> Any:

@@ -36,7 +36,8 @@ def run_compile(args: Namespace) -> int:
         )
     space = decoder._space
     lines = [
-        f"{space.title} {space.presentation}: {decoder.points_per_letter} points a letter in R^{decoder.dim}, "
+        f"{space.title} {space.presentation}: "
+        f"{decoder.points_per_letter} points a letter in R^{decoder.dim}, "
         f"{sum(p.numel() for p in decoder.parameters()):,} parameters"
     ]
     if args.curves:

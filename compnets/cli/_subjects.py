@@ -24,7 +24,7 @@ from compnets.models._loop_files import DECODER_FILE
 
 
 def load(target: str, inputs: Inputs | None = None) -> Subject:
-    """The subject named by `file.py:name`, `package.module:name`, `hf:ID`, `cct:ID`, a built-in or a saved model.
+    """The subject for `file.py:name`, `module:name`, `hf:ID`, `cct:ID`, a built-in or a saved model.
 
     `inputs` is needed, and used, only when the name is a bare module, class or factory.
     """

@@ -128,7 +128,7 @@ def _is_fresh(bench: Bench) -> bool:
 
 
 def _woken(taps: Taps, channels: list[Channel]) -> list[Channel]:
-    """Those that carry a signal to the output after a few normalised steps on a random loss, or its negative."""
+    """Those that carry a signal to the output after a few steps on a random loss, or its negative."""
     bench, readings = taps.bench, {each: _Reading() for each in channels}
     start = [
         probe for probe in taps.done if probe.setting.mode == "train" and not probe.setting.weights.strength

@@ -75,7 +75,8 @@ def _check_one(subject: Subject, law: Law, search: Search) -> Result:
 def _with_saved_file(subject: Subject, law: Law, search: Search, verdict: Verdict) -> Verdict:
     if not (verdict.counterexample and verdict.evidence):
         return verdict
-    target, reference = target_of(subject), law._reference()
+    target = target_of(subject)
+    reference = law._reference() or (law.name if any(law is each for each in subject.laws) else None)
     channels = dict(subject.channels) if isinstance(subject.channels, Mapping) else _paths(subject.channels)
     saved = storage.Saved(
         subject.name,

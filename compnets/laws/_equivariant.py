@@ -46,7 +46,7 @@ class Equivariant(EquationLaw):
         self._namespace = caller_globals()
 
     def _reference(self) -> str | None:
-        return reference_to(self, self._namespace) or self.name
+        return reference_to(self, self._namespace)
 
     def _clauses(self, survey: Survey) -> list[Clause]:
         equation = "f(g x) = g f(x)" if self._on_output else "f(g x) = f(x)"

@@ -38,7 +38,8 @@ class PaddingInvariant(EquationLaw):
         masked = bench.masked or masked_call(bench)
         if masked is None and bench.subject.pad is None:
             raise CompnetsError(
-                "padding-invariant must tell the model what is padding. Its forward takes no [batch, time] mask "
+                "padding-invariant must tell the model what is padding. Its forward takes no [batch, "
+                "time] mask "
                 "or lengths, so give --pad TOKEN, or Subject(..., masked=lambda model, x, mask: ...)"
             )
         ends = survey.lengths[0], survey.lengths[-1]
@@ -85,7 +86,10 @@ class _Padding:
         )
 
     def detail(self, example: Example) -> str:
-        return f"the rows' real lengths are {self._real(example)[:12]}, padded on the {'left' if self._left else 'right'}"
+        return (
+            f"the rows' real lengths are {self._real(example)[:12]}, "
+            f"padded on the {'left' if self._left else 'right'}"
+        )
 
     def amount(self, layout: Layout, model: Model, example: Example) -> tuple[Tensor, Tensor]:
         x, mask = self._padded(example)

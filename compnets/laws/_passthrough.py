@@ -42,7 +42,8 @@ class Passthrough(EquationLaw):
         paths: Mapping[str, Bypass] = listed if isinstance(listed, Mapping) else dict.fromkeys(listed, "zero")
         if bool(paths) == bool(reference):
             raise CompnetsError(
-                "passthrough needs the added branch: give --branch PATH, or Passthrough with either branches or a reference"
+                "passthrough needs the added branch: give --branch PATH, "
+                "or Passthrough with either branches or a reference"
             )
         if not 0 <= tolerance < 1:
             raise CompnetsError(f"tolerance is a share of the output, from 0 to below 1, not {tolerance!r}")
@@ -62,7 +63,7 @@ class Passthrough(EquationLaw):
         }
 
     def _reference(self) -> str | None:
-        return Passthrough.name if self._options() else reference_to(self, self._namespace) or self.name
+        return Passthrough.name if self._options() else reference_to(self, self._namespace)
 
     def _clauses(self, survey: Survey) -> list[Clause]:
         for branch in self._branches:

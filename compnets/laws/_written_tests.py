@@ -60,7 +60,7 @@ def test_$law():
 
 
 def write_test(path: Path, counterexample: Path, saved: Saved, found: Counterexample) -> None:
-    """Write `path`, and its tensors beside it. The test is plain torch wherever that shows the failure too."""
+    """Write `path`, and its tensors beside it. The test is plain torch where that shows the failure."""
     data = path.with_suffix(".safetensors")
     fields = {
         "title": " ".join(f"{saved.subject} broke {saved.law}: {found.equation}".split()),

@@ -20,7 +20,7 @@ _NAMES = ("gradient", "cycle", "boundary")
 
 
 def _on_graph(matrix: Tensor, values: Tensor) -> Tensor:
-    return (matrix @ values.flatten(1)).unflatten(1, values.shape[1:])
+    return (matrix @ values.flatten(1)).view(len(matrix), *values.shape[1:])
 
 
 class Projector(nn.Module):
@@ -68,7 +68,7 @@ class FreeInjection(nn.Module):
 
 
 class Product(nn.Module):
-    """v1.5 puts a_u a_v on the edge from u to v. The `oriented` a_u b_v - a_v b_u is a true flow, and keeps D6."""
+    """v1.5 puts a_u a_v on the edge uv. The `oriented` a_u b_v - a_v b_u is a true flow, and keeps D6."""
 
     ends: Tensor
 
@@ -149,7 +149,7 @@ class Layer(nn.Module):
 
 
 class Tiling(nn.Module):
-    """Lays [B, T, width] tokens on inner nodes: six to a tile along a chain, or all pooled onto a single tile."""
+    """Lays [B, T, width] tokens on inner nodes: six to a tile along a chain, or pooled onto one tile."""
 
     def __init__(self, *, chain: bool) -> None:
         super().__init__()

@@ -120,7 +120,7 @@ class Sorting(LoopDecoder):
 
 
 class FrameFlipping(LoopDecoder):
-    """A control on the Klein bottle: it inverts a after an odd number of b's, and so leaves the word's class."""
+    """A Klein bottle control: it inverts a after an odd number of b's, and so leaves the word's class."""
 
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec, cells=False)

@@ -1,4 +1,4 @@
-"""The decoder compiled from a space: a loop for each generator, concatenation, and a disc for each relation."""
+"""The decoder of a space: a loop for each generator, concatenation, and a disc for each relation."""
 
 import math
 import os
@@ -25,7 +25,7 @@ MOST_NUMBERS = 200_000_000  # in one curve or one homotopy
 
 
 class Words(nn.Module):
-    """What all decoders of a space share. With k generators, tokens 0 to k - 1 are they, and then their inverses."""
+    """What all decoders of a space share. The tokens are its generators, and then their inverses."""
 
     def __init__(self, spec: Spec | Space) -> None:
         super().__init__()
@@ -94,7 +94,7 @@ class LoopDecoder(Words):
         return _looked_up(self._table(), tokens)
 
     def deform(self, first: str, second: str, *, steps: int = 16) -> list[Tensor]:
-        """Based loops that lead from `decode(first)` to `decode(second)`, `steps` of them for each rewrite."""
+        """Based loops from `decode(first)` to `decode(second)`, `steps` of them for each rewrite."""
         require_count("steps", steps, 1, 10_000)
         word = list(self._word(first))
         derivation = self._space.presentation.compare(tuple(word), self._word(second))

@@ -11,9 +11,12 @@ from compnets._errors import CompnetsError
 
 OPTIONS = "{-# OPTIONS --cubical --safe #-}"
 MISSING = "Agda is not installed. On Debian or Ubuntu: apt-get install agda-bin. Elsewhere: https://agda.readthedocs.io"
-_KEYWORDS = """abstract codata coinductive constructor data do field forall hiding import in inductive infix infixl infixr
-instance interleaved let macro module mutual opaque open overlap pattern postulate primitive private public quote
-quoteTerm record renaming rewrite syntax tactic to unfolding unquote unquoteDecl unquoteDef using variable where with"""
+_KEYWORDS = """
+abstract codata coinductive constructor data do field forall hiding import in inductive infix infixl
+infixr instance interleaved let macro module mutual opaque open overlap pattern postulate primitive
+private public quote quoteTerm record renaming rewrite syntax tactic to unfolding unquote unquoteDecl
+unquoteDef using variable where with
+"""
 
 
 def library() -> Path:

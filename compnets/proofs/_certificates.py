@@ -16,7 +16,7 @@ _MOST_POINTS = 40_000
 
 
 def write_certificate(folder: Path, group: Group, transitions: Ints) -> Path:
-    """Write `Tracker.agda`, beside the modules that it imports. A wrong table is written too, and Agda rejects it."""
+    """Write `Tracker.agda`, beside the modules that it imports. A wrong table is written too."""
     degree = sum(factor.as_permutations.shape[1] for factor in group._factors)
     if (
         len(group) > LARGEST_GROUP
@@ -25,7 +25,8 @@ def write_certificate(folder: Path, group: Group, transitions: Ints) -> Path:
     ):
         raise CompnetsError(
             f"{group.name} is too large for Agda to check: the limits are {LARGEST_GROUP:,} elements, "
-            f"{MOST_WORK:,} for elements squared times letters, and {_MOST_POINTS:,} for elements times points moved"
+            f"{MOST_WORK:,} for elements squared times letters, "
+            f"and {_MOST_POINTS:,} for elements times points moved"
         )
     permutations = _permutations(group)
 

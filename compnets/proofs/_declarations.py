@@ -52,7 +52,7 @@ def read_declaration(path: Path) -> Presentation:
 
 
 def write_declaration(path: Path, presentation: Presentation) -> None:
-    """A module that needs no library. A generator whose name Agda would not take is called loop1, loop2, ..."""
+    """A module that needs no library. If Agda would not take a generator's name, all are numbered."""
     module = path.stem
     if path.suffix != ".agda" or not is_name(module) or module in _TAKEN:
         raise CompnetsError(f"{path.name} cannot name an Agda module; use a name such as Space.agda")
@@ -62,7 +62,7 @@ def write_declaration(path: Path, presentation: Presentation) -> None:
     ):
         names = [f"loop{number}" for number in range(1, len(names) + 1)]
     cells = [
-        f"  cell{number} : {' ∙ '.join(names[x - 1] if x > 0 else f'sym {names[-x - 1]}' for x in relator)} ≡ refl"
+        f"  cell{number} : {' ∙ '.join('sym ' * (x < 0) + names[abs(x) - 1] for x in relator)} ≡ refl"
         for number, relator in enumerate(presentation.relators, 1)
     ]
     head = [f"data {module} : Set where", f"  base : {module}", f"  {' '.join(names)} : base ≡ base"]

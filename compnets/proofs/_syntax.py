@@ -13,6 +13,7 @@ Term = str | tuple["Term", ...]
 _LEXEME = re.compile(
     r'\{-|-\}|--[^\n]*|"(?:[^"\\\n]|\\.)*"|\n|[(){};]|\\(?=\S)|λ(?= )|(?:(?!-\})[^\s(){};"])+'
 )
+_COMMENT = re.compile(r"\{-|-\}|\n")
 _INFIX = (("≡",), ("∙", "∙∙", "·", "•"))  # loosest first
 
 
@@ -53,7 +54,7 @@ def declarations(text: str) -> Iterator[Data]:
 
 
 def _tokens(text: str) -> Iterator[Token]:
-    at, line, line_start, comments = 0, 1, 0, []
+    at, line, line_start, comments = 0, 1, 0, list[Token]()
     while match := (_COMMENT if comments else _LEXEME).search(text, at):
         lexeme, at = match[0], match.end()
         if lexeme == "\n":
@@ -66,9 +67,6 @@ def _tokens(text: str) -> Iterator[Token]:
             yield Token({"\\": "λ", "->": "→"}.get(lexeme, lexeme), line, match.start() - line_start)
     if comments:
         raise refusal(comments[0], "this comment never ends")
-
-
-_COMMENT = re.compile(r"\{-|-\}|\n")
 
 
 class TermReader:

@@ -20,7 +20,8 @@ def logits_of(model: Any, tokens: Tensor) -> Tensor:
     if not isinstance(logits, Tensor) or logits.ndim != 3 or logits.shape[:2] != tokens.shape:
         got = list(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
         raise CompnetsError(
-            f"the output has the wrong shape: {list(tokens.shape)} tokens gave {got}, not [batch, time, vocab] logits"
+            f"the output has the wrong shape: {list(tokens.shape)} tokens gave {got}, not [batch, "
+            "time, vocab] logits"
         )
     return logits
 

@@ -80,7 +80,7 @@ def plot_flow(
                 axes.set(xlabel="flow", ylabel="edges")
                 continue
             axes.add_collection(
-                LineCollection(places[ends], linewidths=0.2 + 4 * np.abs(part) / largest, color="0.3")
+                LineCollection(list(places[ends]), linewidths=0.2 + 4 * np.abs(part) / largest, color="0.3")
             )
             dots = axes.scatter(*places.T, c=potential, s=min(60, 3000 / len(places)), zorder=2)
             axes.axis("off")

@@ -1,4 +1,4 @@
-"""Wedges of circles, and the complex of any presentation: a circle for each generator, a disc for each relator."""
+"""Wedges of circles, and any presentation's complex: a circle a generator, and a disc a relator."""
 
 import math
 

@@ -45,7 +45,7 @@ class Obstacles(Space):
         radii = np.array([each.radius for each in obstacles])
         margins = np.minimum(0.15 * radii, _gaps(base, obstacles) / 3)
         centres = np.array([complex(*each.centre) for each in obstacles]) - complex(*base)
-        # Classes are told apart from a point a hair off the base, so that no obstacle is exactly behind another.
+        # Classes are told apart from a hair off the base, so that no obstacle is exactly behind another.
         self._nudge = 1e-3 * margins.min() * np.exp(1j)
         self._discs = Discs(centres, radii, radii + margins)
         self.constant("base", torch.tensor(base, dtype=torch.float64))
@@ -111,9 +111,8 @@ class Obstacles(Space):
         """[..., steps]: how far each step of a path is from the nearest obstacle's floor."""
         offset, step = self.centres - path[..., :-1, None, :], path.diff(dim=-2).unsqueeze(-2)
         nearest = ((offset * step).sum(-1) / step.square().sum(-1).clamp(min=1e-30)).clamp(0, 1)
-        return (torch.linalg.vector_norm(offset - nearest.unsqueeze(-1) * step, dim=-1) - self.floors).amin(
-            -1
-        )
+        distances: Tensor = torch.linalg.vector_norm(offset - nearest.unsqueeze(-1) * step, dim=-1)
+        return (distances - self.floors).amin(-1)
 
 
 def _gaps(base: tuple[float, float], obstacles: Sequence[Obstacle]) -> Points:

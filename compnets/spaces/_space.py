@@ -31,7 +31,7 @@ class Space(nn.Module, ABC):
 
     @abstractmethod
     def loops(self, generators: Tensor, wiggle: Tensor) -> Tensor:
-        """[..., points, dim] loops from the base point, without their last point, in these generators' classes."""
+        """[..., points, dim] based loops in these generators' classes, without their last point."""
 
     @abstractmethod
     def read(self, curve: Points, tolerance: float) -> Word | None:

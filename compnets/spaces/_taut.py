@@ -62,7 +62,7 @@ class Discs:
         return path
 
     def steps_needed(self, path: Path) -> int:
-        return math.ceil(self._effort(self._divide(path))[-1])
+        return math.ceil(float(self._effort(self._divide(path))[-1]))
 
     def resample(self, path: Path, steps: int) -> Path:
         """Steps that are short on bends and long on straights."""
@@ -77,7 +77,8 @@ class Discs:
 
     def _arc(self, index: int, centre: complex, radius: float, start: float, sweep: float) -> Path:
         step = math.acos(self.berths[index] / radius)  # so that no chord enters the berth
-        return centre + radius * np.exp(1j * np.linspace(start, start + sweep, int(abs(sweep) / step) + 2))
+        turns = np.linspace(start, start + sweep, int(abs(sweep) / step) + 2)
+        return np.asarray(centre + radius * np.exp(1j * turns))
 
     def _divide(self, path: Path) -> Path:
         while True:

@@ -1,7 +1,8 @@
 """Data generators, file readers and distances."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING
+
+from compnets._lazy import on_first_use
 
 if TYPE_CHECKING:
     from compnets.tasks._array_files import read_cifar10, read_hapt
@@ -21,7 +22,6 @@ __all__ = [
     "read_listops",
 ]
 
-# Imported on first use, since `compnets audit` and `compnets words` need no torch.
 _HOMES = {
     "SEQUENCE_TASKS": "_sequences",
     "Corpus": "_text",
@@ -31,8 +31,4 @@ _HOMES = {
 }
 
 if not TYPE_CHECKING:
-
-    def __getattr__(name: str) -> object:
-        if name not in _HOMES:
-            raise AttributeError(f"module 'compnets.tasks' has no attribute {name!r}")
-        return getattr(import_module(f"compnets.tasks.{_HOMES[name]}"), name)
+    __getattr__ = on_first_use(__name__, _HOMES)

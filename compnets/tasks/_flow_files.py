@@ -40,7 +40,7 @@ class Flows(NamedTuple):
         return Flows(
             self.nodes,
             ends[first[order]],
-            net[order],
+            net[order].astype(float),
             (np.bincount(pair, weights) / np.bincount(pair))[order],
         )
 

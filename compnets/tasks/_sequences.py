@@ -95,7 +95,7 @@ def _walk(side: int, blocked: set[Place]) -> list[Place] | None:
         return None
     while len(path) < side + 1:
         around = _around(path[-1])
-        free = [p for p in around[1:] if p not in blocked and 0 <= min(p) and max(p) < side]
+        free = [p for p in around[1:] if p not in blocked and min(p) >= 0 and max(p) < side]
         if not free:
             return None
         blocked.update(around)

@@ -1,4 +1,4 @@
-"""`python -m tests.architectures [KIND ...]`. It resumes, and fails on an alarm that is unconfirmed or unexplained."""
+"""`python -m tests.architectures [KIND ...]`. It resumes, and fails on any doubt about a verdict."""
 
 import argparse
 import json
@@ -14,9 +14,10 @@ import torch
 import transformers
 
 import compnets
+from compnets._errors import describe
 from compnets.cli._hf import subject_of
 from tests.architectures import confirm, tiny
-from tests.architectures.table import CONFIRMED, page, unexplained
+from tests.architectures.table import doubts, page
 
 
 def examine(folder, kind):
@@ -41,14 +42,13 @@ def _results(kind):
             "text": str(result),
             "rounding": result.searched.get("rounding"),
         }
-        if found := result.counterexample:
-            row |= {"mode": found.mode, "length": found.length, "submodule": found.submodule}
-            try:
-                row["plain"] = confirm.gap(
-                    tiny.build(kind), result.law, found.file, found.cut, found.mode == "train"
-                )
-            except Exception as error:
-                row |= {"plain": 0.0, "text": f"{result}\n  plain torch raised {error!r}"}
+        found = result.counterexample
+        row |= {"length": found.length, "submodule": found.submodule} if found else {}
+        try:
+            cases = [(), *([(found.file, found.cut, moved) for moved in (0, 0.3)] if found else [])]
+            row["plain"] = max(confirm.gap(tiny.build(kind), result.law, *case) for case in cases)
+        except Exception as error:
+            row["plain_error"] = describe(error)
     return {"laws": laws}
 
 
@@ -59,7 +59,7 @@ def main():
         "--out", type=Path, default=Path("results", f"transformers-{transformers.__version__}")
     )
     parser.add_argument("--jobs", type=int, default=min(os.cpu_count(), 8))
-    parser.add_argument("--page", type=Path, help="write the table here, such as docs/architectures.md")
+    parser.add_argument("--page", type=Path, help="write the table here, such as docs/transformers.md")
     args = parser.parse_args()
     args.out.mkdir(parents=True, exist_ok=True)
     rows = []
@@ -74,17 +74,10 @@ def main():
                 flush=True,
             )
     print(Counter(each["outcome"] for row in rows for each in row["laws"].values()))
-    doubts = [
-        each["text"] for row in rows for each in row["laws"].values() if each.get("plain", 1) < CONFIRMED
-    ]
-    print(
-        *(f"UNCONFIRMED {text}" for text in doubts),
-        *(f"UNEXPLAINED {name}" for name in unexplained(rows)),
-        sep="\n",
-    )
+    print(*(faults := list(doubts(rows))), sep="\n")
     if args.page:
         args.page.write_text(page(rows, transformers.__version__))
-    return bool(doubts or unexplained(rows))
+    return bool(faults)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,12 @@
-"""Each finding again in plain torch. Nothing here imports compnets."""
+"""Each law again in plain torch, to confirm alarms and to look for misses. Nothing here imports compnets."""
+
+import inspect
+import math
 
 import torch
 from safetensors.torch import load_file
+
+CACHES = ("cache", "past_key_values", "cache_params", "state", "mems")
 
 
 def causal(model, x, other, cut):
@@ -29,18 +34,13 @@ def padding_invariant(model, x, other, cut):
 
 
 def streaming(model, x, other, cut):
+    name = next(name for name in CACHES if name in inspect.signature(model.forward).parameters)
+
     def cached(sizes):
-        cache, outputs, seen = {}, [], 0
+        told, outputs = {}, []
         for piece in x.split(sizes, dim=1):
-            seen += piece.shape[1]
-            if "past_key_values" in cache:
-                cache["attention_mask"] = torch.ones(len(x), seen, dtype=torch.long)
-            returned = model(input_ids=piece, use_cache=True, **cache)
-            cache = {
-                key: returned[key]
-                for key in ("past_key_values", "cache_params", "state", "mems")
-                if key in returned
-            }
+            returned = model(input_ids=piece, use_cache=True, **told)
+            told[name] = next(returned[key] for key in CACHES if key in returned)
             outputs.append(returned.logits)
         return torch.cat(outputs, dim=1)
 
@@ -54,20 +54,16 @@ def logits(model, x, **more):
 
 
 @torch.no_grad()
-def gap(model, law, file, cut, training):
-    """The largest difference as a share of the logits' size, in float64 if the model runs in it."""
-    saved = load_file(file)
-    x, other = saved.pop("x"), saved.pop("other")
-    model.load_state_dict({name.removeprefix("weights/"): saved[name] for name in saved}, strict=False)
-    model.train(training)
-    for part in model.modules():  # dropout draws other masks for other shapes
-        for name, value in list(vars(part).items()):
-            if training and isinstance(value, float) and (name == "p" or "drop" in name):
-                setattr(part, name, 0.0)
-    model.set_experts_implementation("eager")
-    sides = globals()[law.replace("-", "_")]
-    try:
-        left, right = sides(model.double(), x, other, cut)
-    except RuntimeError:
-        left, right = sides(model.float(), x, other, cut)
-    return float((left - right).abs().max() / left.abs().mean())
+def gap(model, law, file=None, cut=None, moved=0.1):
+    """The largest difference as a share of the logits' size, on a saved case or a random one."""
+    torch.manual_seed(0)
+    if file:
+        saved = load_file(file)
+        x, other = saved.pop("x"), saved.pop("other")
+        model.load_state_dict({name.removeprefix("weights/"): saved[name] for name in saved}, strict=False)
+    else:
+        x, other, cut = *torch.randint(3, 90, (2, 3, 29)), 19
+    for parameter in model.parameters():
+        parameter += moved * torch.randn_like(parameter)
+    left, right = globals()[law.replace("-", "_")](model.eval(), x, other, cut)
+    return float((left - right).abs().max() / left.abs().mean()) if left.shape == right.shape else math.inf

@@ -19,7 +19,7 @@ _SIZES = {
     r".*_token_(id|index)": VOCAB + 1,
     r"hidden_size|n_embd|n_embed|d_model|dim|emb_dim|(in|out)put_embedding_size|embedding_(size|dim)": WIDTH,
     r"word_embed_proj_dim|lru_width|attention_hidden_size|cross_attention_hidden_size": WIDTH,
-    r"(mamba_|ssm_)?(n_groups|ngroups|num_groups)|n_group|topk_group|o_groups": 1,
+    r"(mamba_|ssm_)?(n_groups|ngroups|num_groups)|n_group|topk_group|o_groups|indexer_kv_heads": 1,
     r"mamba_(n_heads|num_heads)|n_mamba_heads": 4,
     r".*(heads|n_head|n_kv_head)|num_query_groups": HEADS,
     r"qk_(rope|nope)_head_dim|rotary_dim": 8,
@@ -30,6 +30,8 @@ _SIZES = {
     r".*shared_experts?": 1,
     r".*(experts|expert_num)": 4,
     r"first_k_dense_replace|num_dense_layers|moe_layer_start_index": 1,
+    r".*_layer_period": 2,
+    r".*_layer_offset": 1,
     r"num_kv_shared_layers|num_nextn_predict_layers": 0,
     r".*(sliding_window|window_size|chunk_size|chunk_length|index_topk|local_attention)(_size)?": 8,
     r"(max_position_embeddings|n_positions|max_seq_len|max_target_positions|context_length)": 128,
@@ -49,7 +51,8 @@ def _shrunk(config, layers):
         elif isinstance(value, list) and len(value) == depth and all(isinstance(v, str | int) for v in value):
             kinds = list(dict.fromkeys(value))  # every kind of layer that fits, in order
             settings[name] = [kinds[index % len(kinds)] for index in range(layers)]
-    return settings | ({"is_decoder": True} if hasattr(config, "is_decoder") else {})
+    decoder = {"is_decoder": True, "attn_layer_indices": [1], "block_types": ["recurrent", "attention"]}
+    return settings | {name: value for name, value in decoder.items() if name in vars(config)}
 
 
 def _variants(kind):

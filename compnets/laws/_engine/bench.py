@@ -20,7 +20,7 @@ from compnets._randomness import seed_everything, seeded
 from compnets.laws._engine.interceptors import FLOAT32_EPS, Rewriter, is_real_or_complex, widened
 from compnets.laws._engine.snapshot import Snapshot
 from compnets.laws._engine.subject import Subject
-from compnets.laws._engine.weights import Weights, jittered
+from compnets.laws._engine.weights import Weights, jittered, unit
 
 Mode = Literal["eval", "train"]
 MODES: tuple[Mode, ...] = ("eval", "train")
@@ -63,48 +63,68 @@ class Bench:
         self._current = Setting()
         self._setting: Setting | None = None
         self._loaded: Snapshot = self._pristine
-        self._resets: list[tuple[Tensor, Tensor]] = []
+        self._resets: dict[str, Tensor] = {}
+        self._untouched = False
+        self._by_mode: dict[Mode, Snapshot] = {}
+        self._own_train = any(
+            getattr(part.train, "__func__", None) is not nn.Module.train for part in module.modules()
+        )
+        self._units = {name: unit(value) for name, value in self.initial.items()}
         self._values: tuple[Weights, dict[str, Tensor]] = Weights(), self.initial
 
     def values(self, weights: Weights) -> dict[str, Tensor]:
         if not _same(weights, self._values[0]):
-            self._values = weights, weights.values(self.initial)
+            self._values = weights, weights.values(self.initial, self._units)
         return self._values[1]
 
     def load(self, setting: Setting, overrides: Mapping[str, Tensor] | None = None) -> None:
         """Put the model in a setting. `overrides` replaces tensors by name, as training would."""
         if overrides is None and self._setting and _same_setting(setting, self._setting):
             return
-        self._pristine.restore()
         values = {**self._pristine.data, **self.values(setting.weights), **(overrides or {})}
-        generator = torch.Generator().manual_seed(setting.jitter_seed)
-        for name, tensor in self._pristine.tensors.items():
-            value = values[name].to(widened(values[name].dtype, setting.precision), copy=True)
-            if setting.jitter and is_real_or_complex(value.dtype):
-                value = jittered(value, max(setting.jitter, torch.finfo(values[name].dtype).eps), generator)
-            tensor.data = value
-        self.module.train(setting.mode == "train")
+        if setting.precision or setting.jitter:
+            generator = torch.Generator().manual_seed(setting.jitter_seed)
+            values = {name: _rounded(value, setting, generator) for name, value in values.items()}
         self._setting, self._current = None, setting
-        self._remember()
+        if known := self._by_mode.get(setting.mode):
+            self._start_from(known, values)
+        else:
+            self._pristine.restore({name: value.clone() for name, value in values.items()})
+            self.module.train(setting.mode == "train")
+            self._remember()
+            if not self._own_train:  # a `train` of the model's own may compute from the weights
+                self._by_mode[setting.mode] = self._loaded
         if setting.warm_up:
             x, _ = self.subject.inputs.draw(1, setting.warm_up, seed=1)
             self.forward(
                 self.prepare(x), watcher=Rewriter(setting.precision, None) if setting.precision else None
             )
             self._remember()
-        self._setting = setting if overrides is None else None
+        self._setting, self._untouched = setting if overrides is None else None, True
 
     def _remember(self) -> None:
         """Make the present state the one from which each forward starts."""
-        self._loaded = Snapshot(self.module)
-        kept = (
-            n for n, t in self._loaded.tensors.items() if not (self.large and isinstance(t, nn.Parameter))
-        )
-        self._resets = [(self._loaded.data[name], self._loaded.data[name].clone()) for name in kept]
+        self._loaded = snapshot = Snapshot(self.module)
+        self._resets = {
+            n: data.clone() for n, data in snapshot.data.items() if self._is_reset(snapshot.tensors[n])
+        }
+
+    def _start_from(self, snapshot: Snapshot, values: Mapping[str, Tensor]) -> None:
+        """The same for a module whose structure is known, without walking it again."""
+        self._loaded, self._resets = snapshot, {}
+        for name, value in values.items():
+            if self._is_reset(snapshot.tensors[name]):
+                self._resets[name] = value
+            snapshot.data[name] = value.clone()
+        snapshot.restore()
+
+    def _is_reset(self, tensor: Tensor) -> bool:
+        return not (self.large and isinstance(tensor, nn.Parameter))
 
     def left_traces(self) -> bool:
         """Whether the last forward changed the module, as a cache or a counter does."""
-        return self._loaded.outdated() or not all(torch.equal(data, value) for data, value in self._resets)
+        same = (torch.equal(self._loaded.data[name], value) for name, value in self._resets.items())
+        return self._loaded.outdated() or not all(same)
 
     def state(self) -> dict[str, Tensor]:
         """The tensors as the last forward left them, where their shapes stayed the same."""
@@ -151,9 +171,11 @@ class Bench:
 
         `via` runs in place of `call`, for a law that uses the module in another way.
         """
-        self._loaded.restore()
-        for data, value in self._resets:
-            data.copy_(value)
+        if not self._untouched:
+            self._loaded.restore()
+            for name, value in self._resets.items():
+                self._loaded.data[name].copy_(value)
+        self._untouched = False
         seed_everything(seed)
         mode = self._current.mode
         try:
@@ -240,6 +262,13 @@ def _default_dtype(dtype: torch.dtype | None) -> Iterator[None]:
         yield
     finally:
         torch.set_default_dtype(before)
+
+
+def _rounded(value: Tensor, setting: Setting, generator: torch.Generator) -> Tensor:
+    wide = value.to(widened(value.dtype, setting.precision))
+    if not (setting.jitter and is_real_or_complex(value.dtype)):
+        return wide
+    return jittered(wide, max(setting.jitter, torch.finfo(value.dtype).eps), generator)
 
 
 def _same(a: Weights, b: Weights) -> bool:

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
-from compnets._errors import USER_FAULTS
+from compnets._errors import USER_FAULTS, CompnetsError
 from compnets.laws._engine.bench import Setting
 from compnets.laws._engine.clause import Clause, Example, Model, Sides, Trial
 from compnets.laws._engine.comparison import Comparison
@@ -34,10 +34,11 @@ class Blame:
 
 @dataclass
 class _Tape:
-    """One call of the model: what passed each point, in the order first seen."""
+    """One call of the model: what passed each point, and the order of the passes."""
 
     x: Tensor
     seen: dict[Blame, list[Tensor]]
+    order: list[tuple[Blame, int]]
 
 
 @dataclass(frozen=True)
@@ -62,40 +63,40 @@ def blame(survey: Survey, clause: Clause, trial: Trial, finding: Finding) -> Bla
         recorder.tapes.clear()
         if compare(survey.bench, replace(clause, sides=recording), trial, finding.arithmetic).identical:
             return None
-        for point in recorder.tapes[0].seen:
+        tapes = recorder.tapes
+        for point, call in tapes[0].order:
             layout = layouts.get(point)
-            if layout and all(point in tape.seen for tape in recorder.tapes):
-                if _breaks(point, layout, recorder.tapes, examples[0], clause.exact):
-                    return point
+            usable = layout and call < layout.calls and all(point in tape.seen for tape in tapes)
+            if layout and usable and _breaks(point, call, layout, tapes, examples[0], clause.exact):
+                return point
         return Blame("") if layouts else None
     return None
 
 
-def _breaks(point: Blame, layout: _Layout, tapes: list[_Tape], example: Example, exact: bool) -> bool:
-    def recorded(index: int, tape: _Tape) -> Tensor:
-        pieces = [layout.arrange(t, len(tape.x)) for t in tape.seen[point][index :: layout.calls]]
+def _breaks(
+    point: Blame, call: int, layout: _Layout, tapes: list[_Tape], example: Example, exact: bool
+) -> bool:
+    def recorded(tape: _Tape) -> Tensor:
+        pieces = [layout.arrange(t, len(tape.x)) for t in tape.seen[point][call :: layout.calls]]
         streamed = (
             len(pieces) > 1 and pieces[0].ndim > 1 and sum(p.shape[1] for p in pieces) == tape.x.shape[1]
         )
         return torch.cat(pieces, dim=1) if streamed else pieces[-1]
 
-    def replayed(outputs: Iterator[Tensor]) -> Model:
-        return lambda x, via=None, /: next(outputs)
-
-    for index in range(layout.calls):
-        with suppress(RuntimeError, IndexError):  # a shape that this law cannot read
-            sides = Comparison(*layout.sides(replayed(map(partial(recorded, index), tapes)), example), [])
-            floor = max(torch.finfo(sides.left.dtype).eps ** (3 / 4), FLOAT64_FLOOR)
-            if sides.same_shape and sides.left.numel() and sides.exceeds(0.0 if exact else floor):
-                return True
-    return False
+    try:
+        outputs = iter([recorded(tape) for tape in tapes])
+        sides = Comparison(*layout.sides(lambda x, via=None, /: next(outputs), example), [])
+    except (RuntimeError, IndexError, CompnetsError):  # a shape that this law cannot read
+        return False
+    floor = max(torch.finfo(sides.left.dtype).eps ** (3 / 4), FLOAT64_FLOOR)
+    return sides.same_shape and sides.left.numel() > 0 and sides.exceeds(0.0 if exact else floor)
 
 
 def _layouts(
     survey: Survey, clause: Clause, trial: Trial, recorder: "_Recorder"
 ) -> Iterator[tuple[Blame, _Layout]]:
     """Two forwards of different sizes show which axes of each value are the batch and the time."""
-    bench, lengths = survey.bench, (survey.length_from(7), survey.length_from(survey.length_from(7) + 10))
+    bench, lengths = survey.bench, (survey.length_from(7), survey.length_from(survey.length_from(7) + 6))
     bench.load(Setting(trial.weights, trial.mode))
     outputs = []
     for batch, length in zip((2, 3), lengths, strict=True):
@@ -142,7 +143,7 @@ class _Recorder(ExitStack):
                 self.enter_context(module.register_forward_hook(partial(self._after, path)))
 
     def run(self, x: Tensor, forward: Callable[[], Tensor]) -> Tensor:
-        self.tapes.append(_Tape(x, defaultdict(list)))
+        self.tapes.append(_Tape(x, defaultdict(list), []))
         self._running = [""]
         try:
             return forward()
@@ -166,4 +167,6 @@ class _Recorder(ExitStack):
             self._room -= found.numel()
             if self._room < 0:
                 raise MemoryError
-            self.tapes[-1].seen[point].append(found.detach().clone())
+            tape = self.tapes[-1]
+            tape.order.append((point, len(tape.seen[point])))
+            tape.seen[point].append(found.detach().clone())

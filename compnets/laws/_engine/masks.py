@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from compnets._errors import CompnetsError
 from compnets.laws._engine.bench import Bench, Masked, Setting
-from compnets.laws._engine.comparison import Comparison
+from compnets.laws._engine.comparison import Comparison, is_finite
 
 _LENGTHS = ("lengths", "length", "lens", "seq_lens", "seq_lengths", "input_lengths")
 # Whether True marks a real position. People use the names with two entries in both ways.
@@ -39,7 +39,7 @@ def needs_mask(bench: Bench) -> bool:
 
 
 def masked_call(bench: Bench) -> Masked | None:
-    """The subject's `masked`, or else the use of the forward's own mask argument that respects padding best."""
+    """The subject's `masked`, or else a call through the forward's own mask or lengths argument."""
     if bench.subject.masked:
         return bench.subject.masked
     if bench.subject.call or (argument := mask_argument(bench.module)) is None:
@@ -48,7 +48,9 @@ def masked_call(bench: Bench) -> Masked | None:
     leaks = [_leak(bench, way) for way in ways]
     if argument.default is not argument.empty and all(leak is None for leak in leaks):
         return None  # it takes some other kind of mask
-    return min(zip(ways, leaks, strict=True), key=lambda pair: torch.inf if pair[1] is None else pair[1])[0]
+    # The usual sense of the name stands, unless the other works where it does not.
+    usual, other = (torch.inf if leak is None else leak for leak in (leaks[0], leaks[-1]))
+    return ways[-1] if other < usual and (other == 0 or usual == torch.inf) else ways[0]
 
 
 def _call(name: str, real: bool, module: nn.Module, x: Tensor, mask: Tensor) -> Any:
@@ -68,14 +70,17 @@ def _leak(bench: Bench, way: Masked) -> float | None:
     mask[1] = True
     try:
         base, padded, changed = (
-            bench.forward(each, via=lambda x: bench.call_masked(way, x, mask))[:1]
+            bench.forward(each, via=lambda x: bench.call_masked(way, x, mask))
             for each in (x, torch.cat([x[:, :-1], other[:, -1:]], dim=1), other)
         )
     except CompnetsError:
         return None
+    if not all(map(is_finite, (base, padded, changed))):
+        return torch.inf
+    base, padded, changed = (y[:1] for y in (base, padded, changed))
     if base.ndim > 2:
         base, padded, changed = (y[:, :-1] if y.shape[1] > 1 else y for y in (base, padded, changed))
     response = Comparison(base, changed, [])
-    if not (response.finite and response.error):
+    if not response.error:
         return torch.inf
     return round(Comparison(base, padded, []).error / response.error, 4)

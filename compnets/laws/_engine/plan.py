@@ -7,7 +7,7 @@ A core of cases always runs. The other lists share a budget, counted in estimate
 import random
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import cycle
 
 from hypothesis import strategies as st
@@ -21,6 +21,7 @@ from compnets.laws._engine.weights import Weights
 STRENGTHS = (0.3, 1.0, 0.1)
 _CORE_SHAPES = ((1, 2), (2, 2), (3, 3), (4, 5), (8, 9), (3, 19), (2, 41), (2, 75), (1, 150))
 _SEEDS = 2**31
+_SHARING = 4  # listed cases in a row that use one perturbation, which costs as much as a small forward
 
 
 @dataclass(frozen=True)
@@ -35,12 +36,14 @@ class Draw:
     seed: int
     style: Style = "plain"
     start: int = 0  # of a sweep
+    weights_seed: int | None = None  # where it is not the next after `seed`
 
     def trial(self, inputs: Inputs) -> Trial:
         x, other = inputs.draw(
             self.batch, self.length, self.start if self.style == "sweep" else self.seed, self.style
         )
-        weights = Weights(self.strength, self.seed + 1) if self.strength else Weights()
+        seed = self.seed + 1 if self.weights_seed is None else self.weights_seed
+        weights = Weights(self.strength, seed) if self.strength else Weights()
         return Trial(Example(x, other, self.cut), self.mode, weights, self.seed + 2)
 
 
@@ -62,7 +65,7 @@ class Plan:
         yield from self._core
         # A model whose rounding takes much work to explain gets fewer of the optional cases.
         self._repeats = max(self._repeats, work_per_trial() / 2)
-        left = 0.0
+        left, taken, leader = 0.0, 0, self._core[-1]
         lists = (
             (0.15, self._token_sweep()),
             (0.25, self._equal_axes()),
@@ -74,7 +77,8 @@ class Plan:
             for draw in draws:
                 if self._seconds(draw) <= left:
                     left -= self._seconds(draw)
-                    yield draw
+                    leader, taken = leader if taken % _SHARING else draw, taken + 1
+                    yield replace(draw, strength=leader.strength, weights_seed=leader.seed + 1)
                 elif left < self._survey.seconds(1, 1):
                     break
 

@@ -1,7 +1,7 @@
 """Putting a module back as it was: attributes, containers, mode and the storage of its tensors."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from types import ModuleType
 from typing import Any
 
@@ -29,16 +29,19 @@ class Snapshot:
             for key, value in vars(part).items():
                 if key not in _HOOK_TABLES:
                     self._visit(f"{name}.{key}".lstrip("."), value, _DEPTH)
+        self._refills = [
+            (c.clear, c.update if isinstance(c, dict | set) else c.extend, old) for c, old in self._contents
+        ]
         self.data = {name: tensor.data for name, tensor in self.tensors.items()}
 
-    def restore(self) -> None:
-        for container, contents in self._contents:
-            container.clear()
-            (container.update if isinstance(container, dict | set) else container.extend)(contents)
+    def restore(self, data: Mapping[str, Tensor] | None = None) -> None:
+        for clear, fill, contents in self._refills:
+            clear()
+            fill(contents)
         for generator, state in self._generators:
             generator.set_state(state)
         for name, tensor in self.tensors.items():
-            tensor.data = self.data[name]
+            tensor.data = (data or self.data)[name]
 
     def outdated(self) -> bool:
         def items(container: Any) -> list[int]:

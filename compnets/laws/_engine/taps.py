@@ -39,7 +39,8 @@ class Channel:
 def find_channels(model: nn.Module, channels: Channels) -> list[Channel]:
     if not channels:
         raise CompnetsError(
-            "this law needs the model's channels: give --channel PATH for each, or Subject(..., channels=[...])"
+            "this law needs the model's channels: give --channel PATH for each, or Subject(..., "
+            "channels=[...])"
         )
     paths = [channels] if isinstance(channels, str) else channels
     named = paths.items() if isinstance(paths, Mapping) else [("", path) for path in paths]

@@ -1,8 +1,10 @@
 """Moving weights: far, to wake branches that start at zero, or by a rounding error, to measure noise."""
 
 import math
+import random
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -23,19 +25,37 @@ class Weights:
     def kind(self) -> str:
         return "perturbed" if self.strength else "initial"
 
-    def values(self, initial: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    def values(
+        self, initial: Mapping[str, Tensor], units: Mapping[str, float] | None = None
+    ) -> dict[str, Tensor]:
         if self.saved or not self.strength:
             return {**initial, **{name: value.to(initial[name]) for name, value in self.saved}}
-        generator = torch.Generator().manual_seed(self.seed)
-        return {name: self._perturb(value, normal_like(value, generator)) for name, value in initial.items()}
+        rng, units = random.Random(self.seed), units or {name: unit(value) for name, value in initial.items()}
+        return {
+            name: self._perturb(value, _noise(value, rng), units[name]) for name, value in initial.items()
+        }
 
-    def _perturb(self, value: Tensor, noise: Tensor) -> Tensor:
+    def _perturb(self, value: Tensor, noise: Tensor, size: float) -> Tensor:
         if (
             self.keep_signs
         ):  # for models that take roots and logarithms of weights, or whose decays are near 1
             shrunk = value * torch.exp(-self.strength * noise.abs())
-            return torch.where(value == 0, self.strength * unit(value) * noise.abs(), shrunk)
-        return torch.add(value, noise, alpha=self.strength * unit(value))
+            return torch.where(value == 0, self.strength * size * noise.abs(), shrunk)
+        return torch.add(value, noise, alpha=self.strength * size)
+
+
+@cache
+def _pool(dtype: torch.dtype) -> Tensor:
+    return torch.randn(8 * _POOL, generator=torch.Generator().manual_seed(0), dtype=dtype, device="cpu")
+
+
+def _noise(value: Tensor, rng: random.Random) -> Tensor:
+    """A stretch of numbers that were drawn once: drawing anew costs more than a small model's forward."""
+    start, count = rng.randrange(7 * _POOL), value.numel()
+    pool = _pool(value.dtype if value.is_complex() else torch.float32)
+    if count <= _POOL and value.is_contiguous():
+        return pool.as_strided(value.shape, value.stride(), start).to(value)
+    return pool[start : start + _POOL].to(value).repeat(count // _POOL + 1)[:count].view(value.shape)
 
 
 def unit(value: Tensor) -> float:

@@ -21,12 +21,11 @@ class Block(nn.Module):
         query, key, value = self.attend(hidden).unflatten(-1, (3, self._heads, -1)).permute(2, 0, 3, 1, 4)
         read = nn.functional.scaled_dot_product_attention(query, key, value, is_causal=True)
         hidden = hidden + self.merge(read.transpose(1, 2).flatten(2))
-        change: Tensor = self.mlp(hidden)
-        return hidden + change
+        return torch.add(hidden, self.mlp(hidden))
 
 
 class SmallGPT(nn.Module):
-    """Maps [B, T] tokens, with T up to `positions`, to [B, T, vocab] logits. The default vocabulary is bytes."""
+    """Maps [B, T] tokens, with T up to `positions`, to [B, T, vocab] logits. By default, of bytes."""
 
     def __init__(self, vocab: int = 256, *, width: int = 64, layers: int = 2, positions: int = 256) -> None:
         super().__init__()

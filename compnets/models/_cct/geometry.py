@@ -77,7 +77,7 @@ def gathered(values: Tensor, near: Tensor) -> Tensor:
 
 
 def _by_vertex(layer: nn.Linear, points: Tensor, vertices: int) -> list[Tensor]:
-    """A linear map of joined vertices is a sum of one map a vertex, so it runs once a token, not once a simplex."""
+    """A linear map of joined vertices is a sum of one map a vertex, which can run once a token."""
     weights = layer.weight.chunk(vertices, dim=1)
     return [nn.functional.linear(points, w, None if index else layer.bias) for index, w in enumerate(weights)]
 

@@ -31,7 +31,7 @@ class Window(NamedTuple):
 
 
 class CCT(nn.Module):
-    """Maps [B, T] tokens to [B, T, vocab] logits. `backbone` is a `SmallGPT` or transformers' `GPT2LMHeadModel`.
+    """Maps [B, T] tokens to [B, T, vocab] logits. `backbone` is a `SmallGPT` or a `GPT2LMHeadModel`.
 
     Attention spans one `window`; a longer input goes on in further windows, which only memory and the
     narrative connect. `causal=False` is the literal reading of GT-Full, which sees future tokens.

@@ -36,7 +36,7 @@ def _divergence(actual: Tensor, expected: Tensor) -> Tensor:
 
 
 class Dashboard(nn.Module):
-    """Running means of how far a state has left its embedding, was foreseen, and resembles those before it."""
+    """Running means of how far a state has left its embedding, was foreseen, and resembles earlier ones."""
 
     def forward(self, hidden: Tensor, trace: Trace) -> Tensor:
         given, alike = normed(hidden.detach()), nn.functional.cosine_similarity

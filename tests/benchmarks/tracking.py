@@ -1,26 +1,18 @@
-"""Speed and memory, each beside its baseline in one run: `nox -s benchmarks`."""
+"""State tracking at a million tokens."""
 
-import os
 import subprocess
 import sys
-import tempfile
 import time
 import tracemalloc
 
 import numpy as np
 
-import compnets
 from compnets.algebra import Group
 from compnets.algebra._scan import AutomatonScan, GroupScan
 from compnets.tasks._split import make_split
-from tests.zoo import PAIRS
+from tests.benchmarks.clock import timed
 
 GROUP, WORDS, HORIZON = Group("S3xS3"), 250, 2**20
-
-
-def timed(work):
-    start = time.perf_counter()
-    return work(), time.perf_counter() - start
 
 
 def chunks(words, horizon):
@@ -79,21 +71,6 @@ def whole_evaluation():
         tracemalloc.stop()
 
 
-def laws():
-    seconds = {}
-    for pair in PAIRS.values():
-        for faulty in (True, False):
-            subject = pair.subject(faulty)
-            seconds[subject.name] = timed(
-                lambda subject=subject, pair=pair: compnets.check(subject, [pair.law])
-            )[1]
-    slowest = ", ".join(f"{name} {seconds[name]:.1f} s" for name in sorted(seconds, key=seconds.get)[:-7:-1])
-    print(
-        f"one law on each of {len(seconds)} small models: median "
-        f"{np.median(list(seconds.values())):.1f} s; slowest {slowest}"
-    )
-
-
 def tree_memory(pid):
     """The resident memory of a process and its children, in MB."""
     listing = subprocess.run(
@@ -128,9 +105,4 @@ def falsifier():
     )
 
 
-if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        os.chdir(folder)
-        for benchmark in (ground_truth, whole_evaluation, laws, falsifier):
-            if benchmark.__name__ in (sys.argv[1:] or [benchmark.__name__]):
-                benchmark()
+BENCHMARKS = (ground_truth, whole_evaluation, falsifier)

@@ -1,0 +1,20 @@
+import os
+import sys
+import tempfile
+
+import torch
+
+from tests.benchmarks import engine, limits, models, tracking
+
+BENCHMARKS = {
+    each.__name__: each for module in (tracking, models, engine, limits) for each in module.BENCHMARKS
+}
+
+if strangers := set(sys.argv[1:]) - set(BENCHMARKS):
+    sys.exit(f"unknown benchmark {min(strangers)!r}. Known: {', '.join(BENCHMARKS)}")
+torch.set_num_threads(1)
+with tempfile.TemporaryDirectory() as folder:
+    os.chdir(folder)
+    for name in sys.argv[1:] or BENCHMARKS:
+        BENCHMARKS[name]()
+        sys.stdout.flush()

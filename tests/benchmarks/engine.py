@@ -1,0 +1,65 @@
+"""The law engine and the command line."""
+
+import subprocess
+import sys
+from unittest.mock import patch
+
+import numpy as np
+
+import compnets
+from compnets.laws._engine.bench import Bench
+from compnets.models import SmallGPT
+from tests.benchmarks.clock import fastest, timed
+from tests.zoo import PAIRS
+
+
+def laws():
+    seconds = {}
+    for pair in PAIRS.values():
+        for faulty in (True, False):
+            subject = pair.subject(faulty)
+            seconds[subject.name] = timed(
+                lambda subject=subject, pair=pair: compnets.check(subject, [pair.law])
+            )[1]
+    slowest = ", ".join(f"{name} {seconds[name]:.1f} s" for name in sorted(seconds, key=seconds.get)[:-7:-1])
+    print(
+        f"one law on each of {len(seconds)} small models: median "
+        f"{np.median(list(seconds.values())):.1f} s; slowest {slowest}"
+    )
+
+
+def overhead():
+    call, inside = Bench.call, []
+
+    def clocked(bench, x):
+        output, seconds = timed(lambda: call(bench, x))
+        inside.append(seconds)
+        return output
+
+    for width in (64, 16):
+        subject = compnets.Subject(
+            lambda width=width: SmallGPT(50, width=width, positions=520), compnets.tokens(50)
+        )
+        compnets.check(subject, "causal", effort=0.1)  # imports are not part of a check
+        inside.clear()
+        with patch.object(Bench, "call", clocked):
+            _, whole = timed(
+                lambda subject=subject: compnets.check(
+                    subject, ["causal", "batch-independent", "deterministic"]
+                )
+            )
+        print(
+            f"three laws on a 2-layer GPT of width {width}: {whole:.2f} s, "
+            f"{1 - sum(inside) / whole:.0%} outside the model"
+        )
+
+
+def help_text():
+    commands = (["-m", "compnets", "--help"], ["-c", "pass"])
+    ours, bare = fastest(
+        *(lambda c=c: subprocess.run([sys.executable, *c], capture_output=True, check=True) for c in commands)
+    )
+    print(f"compnets --help: {ours:.2f} s; Python alone {bare:.2f} s")
+
+
+BENCHMARKS = (laws, overhead, help_text)

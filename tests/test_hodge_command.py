@@ -1,0 +1,66 @@
+"""`compnets hodge`, and flow files as people save them."""
+
+import csv
+import json
+from pathlib import Path
+
+import pytest
+
+CLEAN = "source,target,flow\nA,B,1200.5\nB,C,300\nC,A,-20\nB,A,7\nC,D,5\n"
+
+
+def energy(cli, text, *flags, encoding="utf-8"):
+    Path("flows.csv").write_bytes(text.encode(encoding))
+    run = cli("hodge", "flows.csv", "--json", "out.json", *flags)
+    return json.loads(Path("out.json").read_text())["energy"] if run.status == 0 else run.text
+
+
+@pytest.mark.parametrize(
+    ("name", "nodes", "edges", "gradient", "separate"),
+    [("SiouxFalls", 24, 38, 0.7235199616, 0.0000024477), ("Anaheim", 416, 634, 0.0339054202, 0.0203446068)],
+)
+def test_the_road_networks(cli, data, name, nodes, edges, gradient, separate):
+    for flags, share in ((["--separate"], separate), ([], gradient)):
+        assert cli("hodge", data / f"flows/{name}_flow.tntp", "--json", "out.json", *flags).status == 0
+        found = json.loads(Path("out.json").read_text())
+        assert found["energy"] == pytest.approx({"gradient": share, "cycle": 1 - share}, abs=1e-9)
+    assert (found["nodes"], found["edges"]) == (nodes, edges)
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        (CLEAN.replace(",", ";").replace("1200.5", "1.200,5").replace("\n", "\r\n"), "utf-8-sig"),
+        (
+            "Traffic counts, 2024\n\n" + CLEAN.replace("source,target,flow", "From,To,Volume (veh/h)"),
+            "utf-16",
+        ),
+        (CLEAN.replace("A", '"Zürich, HB"').replace("1200.5", '"1,200.5"') + "Total,,1492.5\n", "cp1252"),
+    ],
+)
+def test_a_file_as_people_save_it(cli, text, encoding):
+    assert energy(cli, text, encoding=encoding) == pytest.approx(energy(cli, CLEAN), abs=1e-14)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (CLEAN + "D,E,n/a\n", "line 7: the flow 'n/a'"),
+        (CLEAN + "D,E\n", "line 7: the flow is missing"),
+        ("source;target;flow\nA;B;1,200\n", "--decimal"),
+        ("source,target,flow\nA,B,3\nB,A,3\n", "--separate"),
+        ("", "needs a header"),
+    ],
+)
+def test_a_bad_file_names_its_cause(cli, text, cause):
+    assert cause in energy(cli, text)
+
+
+def test_the_details_add_up_and_names_stay_text(cli):
+    energy(cli, CLEAN.replace("D", "=1+1"), "--out", "parts", "--triangles")
+    rows = list(csv.DictReader(Path("parts/edges.csv").read_text("utf-8-sig").splitlines()))
+    for row in rows:
+        assert sum(float(row[part]) for part in ("gradient", "curl", "harmonic")) == pytest.approx(
+            float(row["flow"])
+        )
+    assert rows[-1]["target"] == "'=1+1" and Path("parts/hodge.png").stat().st_size > 1000
