@@ -98,7 +98,7 @@ def _number(text: str, point: str) -> float | None:
 
 def _delimiter(lines: list[str]) -> str | None:
     """The one that parts the most lines. Commas lose a tie: they also stand in lists and decimals."""
-    sample = [re.sub(r'"[^"]*"', "", line).strip(" \n") for line in lines[:200] if line.strip()]
+    sample = [re.sub(r'"[^"]*"', "_", line).strip(" \n") for line in lines[:200] if line.strip()]
     counts = {
         mark: sum(mark in line.strip() or line.count(mark) > 1 for line in sample) for mark in _DELIMITERS
     }

@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -20,8 +21,9 @@ _BINARY = {
 
 
 def read_text(path: Path, largest: int) -> str:
-    """The whole file, with plain line ends and no invisible marks. `largest` is in bytes."""
-    return "".join(read_pieces(path, largest)).replace("\u200b", "").rstrip("\x1a")
+    """The whole file, with plain line ends, composed accents and no invisible marks."""
+    text = "".join(read_pieces(path, largest)).replace("\u200b", "").rstrip("\x1a")
+    return unicodedata.normalize("NFC", text)
 
 
 def read_pieces(path: Path, largest: int) -> Iterator[str]:

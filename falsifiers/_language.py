@@ -34,7 +34,7 @@ def _from_scratch(steps: int, batch_size: int, context: int, lr: float, windows:
 
 SCALES = {
     "smoke": Scale(16, 1, _from_scratch(7, 4, 8, 5e-3, 4), seeds=1),
-    "quick": Scale(32, 2, _from_scratch(600, 16, 32, 1e-2, 128)),
+    "quick": Scale(32, 2, _from_scratch(350, 16, 32, 1e-2, 128)),
     "large": Scale(256, 4, _from_scratch(2000, 64, 128, 1.5e-3, 512)),
     "paper": Scale(None, 12, PhasedTraining()),
 }

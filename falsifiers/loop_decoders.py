@@ -26,7 +26,7 @@ OTHERS = {
     "klein": ("transport", "homotopy", "sorting", "frame-flipping"),
 }
 GAPS = {"torus": 2.0, "wedge": 5.5, "klein": 2.1}
-STEPS = {"smoke": 150, "quick": 1000, "paper": 47_000}  # the paper's 500 epochs of 6,000 samples
+STEPS = {"smoke": 150, "quick": 750, "paper": 47_000}  # the paper's 500 epochs of 6,000 samples
 
 
 def runs(scale: str) -> dict[str, Experiment]:

@@ -36,6 +36,8 @@ def test_the_road_networks(cli, data, name, nodes, edges, gradient, separate):
             "utf-16",
         ),
         (CLEAN.replace("A", '"Zürich, HB"').replace("1200.5", '"1,200.5"') + "Total,,1492.5\n", "cp1252"),
+        (CLEAN.replace("A", "\u00e9").replace("\u00e9", "e\u0301", 1), "utf-8"),
+        ("".join('"' + line.replace(",", '"\t"') + '"\n' for line in CLEAN.splitlines()), "utf-8"),
     ],
 )
 def test_a_file_as_people_save_it(cli, text, encoding):

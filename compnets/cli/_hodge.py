@@ -1,7 +1,9 @@
 """`compnets hodge`."""
 
+import sys
 from argparse import Namespace
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 
@@ -48,6 +50,7 @@ def run_hodge(args: Namespace) -> int:
         _write_details(args, flows, hodge.split(flows.flow), potential, energy)
     for path in filter(None, (args.json, args.out and args.out / "hodge.json")):
         write_json(path, summary)
+    _warn_of_twins(flows.nodes)
     source = "" if args.separate else f", netted from {summary['links']:,} links"
     print(
         f"{summary['nodes']:,} nodes and {summary['edges']:,} edges{source}; "
@@ -57,6 +60,14 @@ def run_hodge(args: Namespace) -> int:
         render_table([{"part": name, "share of energy": f"{share:.10f}"} for name, share in energy.items()])
     )
     return 0
+
+
+def _warn_of_twins(nodes: list[str]) -> None:
+    seen: dict[str, str] = {}
+    for name in nodes:
+        if (twin := seen.setdefault(normalize("NFKC", name).casefold().rstrip("."), name)) != name:
+            print(f"compnets: warning: {twin!r} and {name!r} are taken as different nodes", file=sys.stderr)
+            return
 
 
 def _write_details(
