@@ -1,6 +1,7 @@
 """The manual's examples run as they are printed."""
 
 import re
+import runpy
 import shlex
 import subprocess
 import sys
@@ -13,7 +14,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 FILES = {
     name: code
     for page in PAGES
-    for code, name in re.findall(r"```python\n(# (\w+\.py)\n.*?)```", page.read_text(), re.S)
+    for code, name in re.findall(r"```\w+\n(# (\w+\.\w+)\n.*?)```", page.read_text(), re.S)
 }
 
 
@@ -39,6 +40,12 @@ def test_the_law_examples(pytester):
         ("falsifiers.md", "falsify ablation"),
         ("falsifiers.md", "falsify extrapolation"),
         ("state-tracking.md", "compnets words"),
+        ("spaces.md", "compnets deform"),
+        ("spaces.md", "scene.toml"),
+        ("channels.md", "cformer-v1"),
+        ("channels.md", "compnets hodge"),
+        ("language-models.md", "compnets perplexity"),
+        ("proofs.md", "compnets certify"),
     ],
 )
 def test_the_commands(cli, page, containing):
@@ -55,8 +62,13 @@ def test_the_experiment_script():
     assert subprocess.run([sys.executable, "experiment.py"]).returncode == 0
 
 
+@pytest.mark.parametrize("script", ["loops.py", "split.py"])
+def test_the_library_examples(script):
+    assert "assert" in FILES[script] and runpy.run_path(script)
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\(([\w/.-]+\.md)(?:#([\w-]+))?\)", page.read_text()):
         headings = re.findall(r"^#+ (.*)", (page.parent / file).read_text(), re.M)
-        assert not anchor or anchor in [heading.lower().replace(" ", "-") for heading in headings]
+        assert not anchor or anchor in [heading.lower().replace(" ", "-").replace("'", "") for heading in headings]
