@@ -64,7 +64,7 @@ def test_the_first_submodule_that_breaks_the_law_is_named(law, inner, before, wh
 def test_the_laws_that_apply_are_chosen():
     class Pooled(nn.Linear):
         def forward(self, x, mask=None):
-            return super().forward((x if mask is None else x * mask[..., None]).sum(1))
+            return super().forward((x if mask is None else x - x * (1 - mask[..., None])).sum(1))
 
     assert result(nn.Linear(4, 4)) == ["causal", "batch-independent", "live", "deterministic"]
     assert result(Pooled(4, 2).requires_grad_(False)) == [

@@ -71,4 +71,6 @@ def test_the_library_examples(script):
 def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\(([\w/.-]+\.md)(?:#([\w-]+))?\)", page.read_text()):
         headings = re.findall(r"^#+ (.*)", (page.parent / file).read_text(), re.M)
-        assert not anchor or anchor in [heading.lower().replace(" ", "-").replace("'", "") for heading in headings]
+        assert not anchor or anchor in [
+            heading.lower().replace(" ", "-").replace("'", "") for heading in headings
+        ]

@@ -9,7 +9,7 @@ import torch
 from safetensors.torch import load_file
 
 import compnets
-from compnets.models import ProjectedTracker
+from compnets.models import CCT, LoopDecoder, ProjectedTracker
 from compnets.protocols import Cell, Findings, HeldOutPair, falsify
 from tests import studies
 
@@ -38,6 +38,9 @@ def test_results_and_claims_open_whole(cli):
     shutil.copytree(V1 / "tracker", "tracker")
     stored = json.loads(Path("tracker/run/result.json").read_text())
     opened = json.loads(json.dumps(Findings.read("tracker/run").to_dict()))
+    opened["plots"] = [
+        {k: now[k] for k in old} for old, now in zip(stored["plots"], opened["plots"], strict=True)
+    ]
     assert {key: opened[key] for key in stored} == stored
     assert cli("report", "tracker").status == 0
     assert "Every seed is certified" in Path("tracker/report.html").read_text()
@@ -72,3 +75,25 @@ def test_an_audit_keeps_its_keys(cli):
     cli("audit", V1 / "words.csv", "--group", "S3", "--against", V1 / "words.csv", "--json", "audit.json")
     stored, now = (json.loads(path.read_text()) for path in (V1 / "audit.json", Path("audit.json")))
     assert {key: now[key] for key in stored} == stored
+
+
+def test_a_decoder_gives_its_stored_curve():
+    curve = LoopDecoder.load(V1 / "decoder.safetensors").deform("baB", "A", steps=2)[1]
+    expected = json.loads((V1 / "outputs.json").read_text())["decoder"]
+    torch.testing.assert_close(curve[::8], torch.tensor(expected), rtol=1e-4, atol=1e-4)
+
+
+def test_a_cct_gives_its_stored_logits():
+    logits = CCT.load(V1 / "cct.safetensors")(torch.arange(11)[None] % 4)
+    expected = json.loads((V1 / "outputs.json").read_text())["cct"]
+    torch.testing.assert_close(logits[0], torch.tensor(expected), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [("hodge", V1 / "flows.csv"), ("perplexity", "cct-tiny", "--text", V1 / "flows.csv", "--context", 8)],
+)
+def test_a_summary_keeps_its_keys(cli, command):
+    assert cli(*command, "--json", "now.json").status == 0
+    stored, now = (json.loads(path.read_text()) for path in (V1 / f"{command[0]}.json", Path("now.json")))
+    assert keys(stored) <= keys(now) and now["format"] >= stored["format"]

@@ -44,20 +44,20 @@ def masked_call(bench: Bench) -> Masked | None:
         return bench.subject.masked
     if bench.subject.call or (argument := mask_argument(bench.module)) is None:
         return None
-    ways = [partial(_call, argument.name, real) for real in _MASKS.get(argument.name, (True,))]
-    leaks = [_leak(bench, way) for way in ways]
-    if argument.default is not argument.empty and all(leak is None for leak in leaks):
-        return None  # it takes some other kind of mask
+    for dtype in (torch.long,) if argument.name == "attention_mask" else (torch.bool, torch.long):
+        ways = [partial(_call, argument.name, real, dtype) for real in _MASKS.get(argument.name, (True,))]
+        leaks = [_leak(bench, way) for way in ways]
+        if any(leak is not None for leak in leaks):
+            break
+    else:  # it takes some other kind of mask; if it must have one, the search reports what it raises
+        return ways[0] if argument.default is argument.empty else None
     # The usual sense of the name stands, unless the other works where it does not.
     usual, other = (torch.inf if leak is None else leak for leak in (leaks[0], leaks[-1]))
     return ways[-1] if other < usual and (other == 0 or usual == torch.inf) else ways[0]
 
 
-def _call(name: str, real: bool, module: nn.Module, x: Tensor, mask: Tensor) -> Any:
-    told = (
-        mask.sum(1).cpu() if name in _LENGTHS else mask.long() if name == "attention_mask" else mask == real
-    )
-    return module(x, **{name: told})
+def _call(name: str, real: bool, dtype: torch.dtype, module: nn.Module, x: Tensor, mask: Tensor) -> Any:
+    return module(x, **{name: mask.sum(1).cpu() if name in _LENGTHS else (mask == real).to(dtype)})
 
 
 def _leak(bench: Bench, way: Masked) -> float | None:
