@@ -72,9 +72,11 @@ def with_other_future(model: nn.Module, windows: Tensor, end: int) -> Tensor:
 
 
 def unigram_loss(windows: Tensor) -> float:
-    """The least loss that ignoring the context can reach on these very tokens."""
-    counts = windows[:, 1:].unique(return_counts=True)[1].double()
-    return float(torch.special.entr(counts / counts.sum()).sum())
+    """The loss of guessing each token from the frequencies of all the others, with Witten-Bell smoothing."""
+    tokens, counts = windows[:, 1:].unique(return_counts=True)
+    kinds, total = len(tokens), int(counts.sum())
+    chances = (counts.double() - 1 + kinds / (int(tokens.max()) + 1)) / (total - 1 + kinds)
+    return float(-(counts * chances.log()).sum() / total)
 
 
 def perplexity(loss: float) -> float:

@@ -80,6 +80,7 @@ def train(
         and torch.cuda.is_bf16_supported(including_emulation=False)
     )
     saved = reported = time.monotonic()
+    pause = cell._checkpoint_seconds
     while history.steps < steps and not history.stopped_early:
         step = history.steps
         seed_everything(derive(cell.seed, phase, "data", step))
@@ -113,9 +114,11 @@ def train(
         if last or history.steps.bit_count() == 1:
             history.data[str(history.steps)] = history.checksum
         now = time.monotonic()
-        if checkpoint and (now - saved >= cell._checkpoint_seconds or (last and checkpoint.exists())):
+        if checkpoint and (now - saved >= pause or (last and checkpoint.exists())):
             save_state(checkpoint, _state(model, optimizer, history))
             saved = time.monotonic()
+            # A checkpoint of gigabytes must not take most of the run's time.
+            pause = max(cell._checkpoint_seconds, 10 * (saved - now) if saved - now > 1 else 0)
         if cell._folder and now - reported >= 1:
             with suppress(OSError):
                 (cell._folder / "progress").write_text(f"{history.steps / steps:.3f}")
