@@ -31,6 +31,8 @@ def describe(error: BaseException) -> str:
     if isinstance(error, CompnetsError):
         return str(error)
     text = f"{type(error).__name__}: {' '.join(str(error).split())[:400]}".rstrip(": ")
+    if str(error) == "index out of range in self":  # all that an embedding says
+        text += "; a token or a position is past an embedding's size"
     frames = [f for f in traceback.extract_tb(error.__traceback__) if is_users_file(f.filename)]
     return f"{text} ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else text
 

@@ -67,6 +67,7 @@ def test_the_laws_that_apply_are_chosen():
             return super().forward((x if mask is None else x - x * (1 - mask[..., None])).sum(1))
 
     assert result(nn.Linear(4, 4)) == ["causal", "batch-independent", "live", "deterministic"]
+    assert "causal" in result(nn.Linear(4, 4), output=lambda y: y.mT)
     assert result(Pooled(4, 2).requires_grad_(False)) == [
         "batch-independent",
         "deterministic",

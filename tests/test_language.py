@@ -12,7 +12,7 @@ from torch import nn
 
 from compnets import CompnetsError, _text_files
 from compnets._randomness import seeded
-from compnets.cli._language_models import Loaded
+from compnets.cli._language_models import Loaded, factory
 from compnets.cli._lm_eval import Scorer
 from compnets.models import CCT, SmallGPT
 from compnets.protocols import Cell, Leakage, PhasedTraining
@@ -100,6 +100,7 @@ def test_a_checkpoint_needs_nothing_but_itself(gpt2):
         (["perplexity", "cct-tiny", "--text", "none.txt"], "no such file: none.txt"),
         (["perplexity", "cct-tiny", "--text", "text.txt", "--windows", 99], "10 windows of 256, not 99"),
         (["perplexity", "cct-tiny", "--context", 300], "up to 256"),
+        (["perplexity", "turned.py:Turned", "--text", "text.txt"], "wrong shape"),
         (["perplexity", "text.txt"], "is not a CCT"),
         (["train", "cct-tiny", "--config", "typo.toml", "--out", "out"], "Did you mean 'batch_size'"),
         (["train", "cct-tiny", "--steps", 3, "--out", "out"], "from 7"),
@@ -107,6 +108,9 @@ def test_a_checkpoint_needs_nothing_but_itself(gpt2):
     ],
 )
 def test_bad_input_names_its_cause(cli, text, arguments, cause):
+    Path("turned.py").write_text(
+        "import torch\nclass Turned(torch.nn.Module):\n    def forward(self, x): return torch.eye(256)[x].mT"
+    )
     Path("typo.toml").write_text("batchsize = 3")
     run = cli(*arguments)
     assert (run.status, cause in run.text) == (2, True), run.text
@@ -201,6 +205,17 @@ def test_the_leakage_command_on_a_users_model(cli, text):
         == 1
     )
     assert json.loads(Path("out/result.json").read_text())["outcome"] == "falsified"
+
+
+def test_a_verdict_does_not_outlive_the_code_that_it_is_about(text):
+    def source(code):
+        Path("edited.py").write_text(
+            f"import torch\ndef make():\n    return torch.nn.Embedding(256, 256)  # {code}"
+        )
+        study = Leakage({"mine": factory("edited.py:make")}, text, context=8, windows=2)
+        return study._experiment().config["source"]
+
+    assert source("before") != source("after")
 
 
 @pytest.mark.parametrize("causal", [True, False])

@@ -201,9 +201,18 @@ def _language_arguments(parser: argparse.ArgumentParser, function: str) -> None:
     )
 
 
+def _own_model_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--weights", type=Path, metavar="FILE", help="a safetensors checkpoint to load first")
+    add(
+        "--tokenizer", metavar="ID", help="of a file.py:name model, from the hub or a folder (default: bytes)"
+    )
+
+
 def _perplexity_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", metavar="MODEL", help=_LANGUAGE_MODELS)
+    _own_model_arguments(parser)
     _language_arguments(parser, "run_perplexity")
     add("--context", type=int, default=256, metavar="N", help="tokens a window (default: 256)")
     add("--windows", type=int, metavar="N", help="the first N, which do not overlap (default: all)")
@@ -218,9 +227,7 @@ def _leakage_arguments(parser: argparse.ArgumentParser) -> None:
     _language_arguments(parser, "run_leakage")
     add("--context", type=int, default=32, metavar="N", help="tokens a window (default: 32)")
     add("--windows", type=int, default=32, metavar="N", help="to score (default: 32)")
-    add(
-        "--tokenizer", metavar="ID", help="of a file.py:name model, from the hub or a folder (default: bytes)"
-    )
+    _own_model_arguments(parser)
     add(
         "--steps", type=int, metavar="N", help="train first (default: 2000 for cct-tiny and its twin, else 0)"
     )
@@ -247,6 +254,7 @@ def _evaluate_arguments(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(run=("_lm_eval", "run_evaluate"))
     add = parser.add_argument
     add("model", metavar="MODEL", help=_LANGUAGE_MODELS)
+    _own_model_arguments(parser)
     add(
         "--task",
         action="append",

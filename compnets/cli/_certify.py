@@ -48,8 +48,9 @@ def run_certify(args: Namespace) -> int:
     print(
         "FALSIFIED  Agda rejects the certificate"
         if said
-        else "PASSED  Agda accepts it: the tracker is right on every word"
+        else "PASSED  Agda accepts it: the tracker's automaton is right on every word"
     )
+    print("That its forward follows the automaton was tested by the run, and is not proved.")
     return int(bool(said))
 
 

@@ -23,6 +23,12 @@ from compnets.laws._engine.result import Report, Result
 from compnets.laws._tracking import TrackingLaw
 from compnets.laws._written_tests import require_test_file, write_test
 
+_NEEDS = {
+    "causal": "the output does not grow with the input",
+    "padding-invariant": "no mask, lengths or --pad",
+    "streaming": "no stream method",
+}
+
 
 def run_check(args: Namespace) -> int:
     group = Group(args.group, args.alphabet or "generators") if args.group else None
@@ -30,6 +36,8 @@ def run_check(args: Namespace) -> int:
     if args.branch:
         branches = dict(_pair(text, "zero") for text in args.branch)
         laws = [*(law for law in laws if law != "passthrough"), Passthrough(branches)]
+    if args.channel and laws and not any(str(law).startswith("channels-") for law in laws):
+        laws.append("channels-alive")
     if args.write_test:
         require_test_file(args.write_test)
     search = make_search(args.seed, args.effort)
@@ -104,9 +112,18 @@ def _check_target(
         if args.max_len:
             subject = replace(subject, inputs=replace(subject.inputs, max_len=args.max_len))
         chosen = laws or laws_for(subject, None)
+        names = [law if isinstance(law, str) else law.name for law in chosen]
+        if untested := [name for text in args.expect_failure if (name := _pair(text, "")[0]) not in names]:
+            raise CompnetsError(
+                f"{untested[0]} is expected to fail, but is not checked; add --law {untested[0]}"
+            )
     except USER_FAULTS as error:
         yield from errors(error, laws or BASIC_LAWS)
         return
+    if not (laws or subject.laws or names == list(BASIC_LAWS)) and (
+        skipped := [f"{n} ({why})" for n, why in _NEEDS.items() if n not in names]
+    ):
+        print(f"not run on {target}: {', '.join(skipped)}")
     for law in chosen:
         try:
             yield from check(subject, [law], seed=search.seed, effort=search.effort).results

@@ -13,10 +13,9 @@ from compnets._errors import CompnetsError, require_count
 from compnets._files import require_writable, write_json
 from compnets._outcome import Outcome
 from compnets._randomness import seeded
-from compnets._references import anchored
 from compnets.cli._built_ins import TINY_CCTS
 from compnets.cli._falsify import run_and_print
-from compnets.cli._language_models import Loaded, build, load
+from compnets.cli._language_models import Loaded, factory, load
 from compnets.models import CCT, SmallGPT
 from compnets.protocols import Cell, Experiment, Findings, Leakage, PhasedTraining, Plot
 from compnets.protocols._experiment import Results
@@ -50,6 +49,9 @@ def run_perplexity(args: Namespace) -> int:
     model, tokenizer, _ = _loaded(args.model, args.context, args)
     text = Corpus(args.text, tokenizer=tokenizer, limit=args.windows and args.windows * args.context)
     windows = text.windows(args.context, args.windows)
+    teacher_forced(
+        model, windows[:1, :-1] if args.context > 2 else windows[:1]
+    )  # T = vocab hides a transpose
     losses = teacher_forced(model.cuda() if args.gpu else model, windows)
     if not math.isfinite(loss := float(losses.mean())):
         raise CompnetsError(f"the loss of {args.model} is {loss}")
@@ -81,7 +83,7 @@ def run_leakage(args: Namespace) -> int:
         steps = FROM_SCRATCH.steps if args.train or all(name in TINY_CCTS for name in names) else 0
     scored = None if steps and not args.train else max(args.context * args.windows, 1)
     study = Leakage(
-        {name: partial(build, anchored(name) if ".py:" in name else name) for name in names},
+        {name: factory(name, args.weights) for name in names},
         Corpus(args.text, tokenizer=tokenizer, limit=scored),
         context=args.context,
         windows=args.windows,
@@ -129,13 +131,13 @@ def _loaded(name: str, context: int, args: Namespace) -> Loaded:
         if not file.exists():
             raise CompnetsError(f"no such file: {file}")
     with seeded(0):
-        loaded = load(name, getattr(args, "tokenizer", None))
+        loaded = load(name, getattr(args, "tokenizer", None), getattr(args, "weights", None))
     loaded.require_context(name, context)
     return loaded
 
 
 def _train(name: str, recipe: PhasedTraining, text: Corpus, windows: Tensor, cell: Cell) -> dict[str, Any]:
-    model: Any = build(name).to(cell.device)
+    model: Any = factory(name)().to(cell.device)
     start = float(teacher_forced(model, windows).mean())
     history = recipe.fit(cell, model, lambda step: text.sample(recipe.batch_size, recipe.context), windows)
     assert cell._folder

@@ -1,5 +1,8 @@
 """From a MODEL argument to a language model and its tokenizer."""
 
+import copy
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -8,6 +11,7 @@ from torch import Tensor, nn
 from compnets import _hub
 from compnets._errors import CompnetsError, unknown
 from compnets._references import resolve
+from compnets._tensor_files import load_weights, read_weights
 from compnets.cli._built_ins import TINY_CCTS
 from compnets.cli._hf import has_language_head
 from compnets.laws._engine.subject import Subject
@@ -26,8 +30,22 @@ class Loaded(NamedTuple):
             raise CompnetsError(f"{name} takes a context of up to {self.longest:,} tokens, not {context:,}")
 
 
-def build(name: str) -> nn.Module:
-    """With weights from the global random streams, where they are not loaded."""
+def factory(name: str, weights: Path | None = None) -> Callable[[], nn.Module]:
+    """It holds the user's own object, so that a run records the code behind it."""
+    users = ":" in name and not name.startswith(("hf:", "cct:")) and not Path(name).exists()
+    return partial(
+        _with_weights, partial(_users, name, resolve(name)) if users else partial(_build, name), weights
+    )
+
+
+def _with_weights(build: Callable[[], nn.Module], weights: Path | None) -> nn.Module:
+    model = build()
+    if weights:
+        load_weights(model.model if isinstance(model, _Adapted) else model, read_weights(weights), weights)
+    return model.eval()
+
+
+def _build(name: str) -> nn.Module:
     kind, colon, rest = name.partition(":")
     if colon and kind == "hf":
         if not has_language_head(_hub.configuration(rest)):
@@ -38,18 +56,16 @@ def build(name: str) -> nn.Module:
         model = CCT.pretrained(rest)
     elif name in TINY_CCTS:
         model = TINY_CCTS[name]()
-    elif checkpoint_in(Path(name)) and not name.endswith(".py"):
+    elif checkpoint_in(Path(name)):
         model = CCT.load(name)
-    elif colon:
-        model = _users(name)
     else:
         forms = "Others are written hf:ID, cct:ID or file.py:name, or are the path of a checkpoint."
         raise CompnetsError(f"{unknown('model', name, TINY_CCTS)} {forms}")
-    return model.eval()  # type: ignore[no-any-return]
+    return model  # type: ignore[no-any-return]
 
 
-def load(name: str, tokenizer: str | None = None) -> Loaded:
-    model = build(name)
+def load(name: str, tokenizer: str | None = None, weights: Path | None = None) -> Loaded:
+    model = factory(name, weights)()
     own = (
         model.tokenizer
         if isinstance(model, CCT)
@@ -78,12 +94,15 @@ class _Adapted(nn.Module):
         return output(returned) if output else returned
 
 
-def _users(name: str) -> nn.Module:
-    found = resolve(name)
+def _users(name: str, found: Any) -> nn.Module:
     with blaming(name):
-        found = found() if callable(found) and not isinstance(found, nn.Module) else found
-        if isinstance(found, Subject):
-            return _Adapted(found.model if isinstance(found.model, nn.Module) else found.model(), found)
-    if not isinstance(found, nn.Module):
-        raise CompnetsError(f"{name} gives {type(found).__name__}, not a torch.nn.Module")
-    return found
+        made = found if isinstance(found, Subject) else _made(found)
+        model = _Adapted(_made(made.model), made) if isinstance(made, Subject) else made
+    if not isinstance(model, nn.Module):
+        raise CompnetsError(f"{name} gives {type(model).__name__}, not a torch.nn.Module")
+    return model
+
+
+def _made(source: Any) -> Any:
+    """A module is copied, or every seed would go on training the same one."""
+    return copy.deepcopy(source) if isinstance(source, nn.Module) or not callable(source) else source()

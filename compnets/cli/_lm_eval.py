@@ -68,7 +68,7 @@ def run_evaluate(args: Namespace) -> int:
     except ImportError as error:
         raise CompnetsError("this needs the eval extra: run pip install '.[eval]' in the checkout") from error
     with seeded(0):
-        loaded = load(args.model)
+        loaded = load(args.model, args.tokenizer, args.weights)
     loaded.require_context(args.model, args.context)
     loaded.model.to("cuda" if args.gpu else "cpu")
     manager = tasks.TaskManager(include_path=args.include_path and str(args.include_path))

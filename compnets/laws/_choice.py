@@ -57,10 +57,11 @@ def _applicable(subject: Subject) -> list[str]:
 def _applicable_to(found: Survey) -> Iterator[str]:
     bench, subject = found.bench, found.bench.subject
     masked = subject.pad is not None or (bench.masked or masked_call(bench)) is not None
-    with suppress(CompnetsError):
-        if not subject.time_map:
-            found.require_time_axis()
-        yield "causal"
+    # Time on the wrong axis is a mistake for `causal` to report, and no reason to leave it out.
+    ends = [found.output_shape(length) for length in (found.lengths[0], found.lengths[-1])]
+    yield from ["causal"] * bool(
+        subject.time_map or ends[0] != ends[1] or (len(found.lengths) == 1 and len(ends[0]) > 1)
+    )
     yield "batch-independent"
     yield from ["live"] * bool(bench.trainable)
     yield "deterministic"

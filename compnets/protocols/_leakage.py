@@ -74,8 +74,10 @@ class Leakage:
                 training.digest() if self.steps and training else None,
             ],
             "unit": self.text.unit,
-            "initial_weights": rehearsed,
-            "source": source_digests(self.models.values()),
+            "initial_weights": {name: weights for name, (weights, _) in rehearsed.items()},
+            "source": source_digests(
+                [*self.models.values(), *(kind for _, kinds in rehearsed.values() for kind in kinds)]
+            ),
         }
         recipe = (self.steps, self.batch_size, self.lr, training if self.steps else None)
         return Experiment(
@@ -87,11 +89,12 @@ class Leakage:
             config=config,
         )
 
-    def _rehearse(self, factory: Callable[[], nn.Module], windows: Tensor) -> int:
+    def _rehearse(self, factory: Callable[[], nn.Module], windows: Tensor) -> tuple[int, set[type]]:
+        """A checksum of the weights, and the classes that the model is made of."""
         model = _build(factory, self.first_seed)
         teacher_forced(model, windows[:1])
         from_prefixes(model, windows[:1, :2])
-        return checksum(list(model.state_dict().values()))
+        return checksum(list(model.state_dict().values())), {type(part) for part in model.modules()}
 
 
 def _build(factory: Callable[[], nn.Module], seed: int) -> nn.Module:

@@ -28,7 +28,8 @@ def mask_argument(module: nn.Module) -> inspect.Parameter | None:
         later = list(inspect.signature(module.forward).parameters.values())[1:]
     except (TypeError, ValueError):  # a scripted forward has no signature
         return None
-    return next((each for name in (*_LENGTHS, *_MASKS) for each in later if each.name == name), None)
+    known = [each for name in (*_LENGTHS, *_MASKS) for each in later if each.name == name]
+    return next(iter(known + [each for each in later if "mask" in each.name]), None)
 
 
 def needs_mask(bench: Bench) -> bool:
@@ -44,8 +45,9 @@ def masked_call(bench: Bench) -> Masked | None:
         return bench.subject.masked
     if bench.subject.call or (argument := mask_argument(bench.module)) is None:
         return None
+    senses = (True,) if argument.name in _LENGTHS else _MASKS.get(argument.name, (True, False))
     for dtype in (torch.long,) if argument.name == "attention_mask" else (torch.bool, torch.long):
-        ways = [partial(_call, argument.name, real, dtype) for real in _MASKS.get(argument.name, (True,))]
+        ways = [partial(_call, argument.name, real, dtype) for real in senses]
         leaks = [_leak(bench, way) for way in ways]
         if any(leak is not None for leak in leaks):
             break
