@@ -44,11 +44,11 @@ def _results(kind):
         }
         found = result.counterexample
         row |= {"length": found.length, "submodule": found.submodule} if found else {}
-        try:
-            cases = [(), *([(found.file, found.cut, moved) for moved in (0, 0.3)] if found else [])]
-            row["plain"] = max(confirm.gap(tiny.build(kind), result.law, *case) for case in cases)
-        except Exception as error:
-            row["plain_error"] = describe(error)
+        for case in [(), *([(found.file, found.cut, moved) for moved in (0, 0.3)] if found else [])]:
+            try:
+                row["plain"] = max(confirm.gap(tiny.build(kind), result.law, *case), row.get("plain", 0.0))
+            except Exception as error:
+                row["plain_error"] = describe(error)
     return {"laws": laws}
 
 

@@ -44,8 +44,12 @@ def streaming(model, x, other, cut):
             outputs.append(returned.logits)
         return torch.cat(outputs, dim=1)
 
-    whole = logits(model, x)
-    return torch.cat([whole, whole]), torch.cat([cached([cut, x.shape[1] - cut]), cached(1)])
+    whole, chunked = logits(model, x), cached([cut, x.shape[1] - cut])
+    return (
+        (whole, chunked)
+        if chunked.shape != whole.shape
+        else (whole.repeat(2, 1, 1), torch.cat([chunked, cached(1)]))
+    )
 
 
 def logits(model, x, **more):

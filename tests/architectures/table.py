@@ -9,18 +9,19 @@ _LAWS = ("causal", "batch-independent", "deterministic", "padding-invariant", "s
 FINDINGS = [
     (
         "cpmant",
-        "causal padding-invariant",
+        "causal padding-invariant streaming",
         "partly",
         "It treats the whole input as context, which attends both ways. "
-        "The mask is not what marks its padding.",
+        "The mask is not what marks its padding, and by design a cached call expects the whole text again.",
     ),
     ("xlm", "causal", "yes", "Its default configuration has `causal=False`."),
     ("xlnet", "causal streaming", "yes", "Without a permutation mask its attention goes both ways."),
     (
         "prophetnet",
-        "causal padding-invariant",
+        "causal padding-invariant streaming",
         "no",
-        "Its relative position bias is taken from other positions' states, later ones included.",
+        "The states behind its relative position bias change with later tokens, and its outputs with "
+        "the length. The leak is under 1e-6 of the logits at the initial weights, and 3% at moved ones.",
     ),
     (
         "axk2 deepseek_v32 doge dots3_note_text glm_moe_dsa hy_v4",
@@ -43,6 +44,12 @@ FINDINGS = [
         "Positions restart with each call unless `position_ids` are given, as `generate` does.",
     ),
     (
+        "camembert data2vec-text roberta roberta-prelayernorm xlm-roberta xlm-roberta-xl",
+        "streaming",
+        "partly",
+        "Only after a padding token in the text: the full pass skips its position, and the cache counts it.",
+    ),
+    (
         "moshi",
         "streaming",
         "unclear",
@@ -59,8 +66,7 @@ def doubts(rows):
     for row in rows:
         for law, result in row["laws"].items():
             alarm, plain = result["outcome"] == "falsified", result.get("plain")
-            crashes = "plain_error" in result and law == "streaming"
-            if alarm and not (crashes or (plain or 0) > CONFIRMED):
+            if alarm and not (plain or 0) > CONFIRMED:
                 yield f"UNCONFIRMED by plain torch: {result['text']}"
             if alarm and (row["kind"], law) not in explained:
                 yield f"UNEXPLAINED: {row['kind']} breaks {law}"
