@@ -101,7 +101,7 @@ class Hunt:
                 self._stopped_by = error
         return bool(self._violation or self._stopped_by)
 
-    def _try(self, draw: Draw) -> None:
+    def _try(self, draw: Draw, *, may_shorten: bool = True) -> None:
         trial = draw.trial(self._survey.bench.subject.inputs)
         # Weights may be moved, and features scaled, out of the range where a sound model is defined.
         fallbacks = (
@@ -125,12 +125,21 @@ class Hunt:
             elif finding.status != "not finite":
                 self._coverage.add(attempt, finding)
                 self._try_second_call(attempt, draw)
+                if finding.status == "unresolved" and may_shorten and not self._violation:
+                    self._try_shorter(draw)
             elif attempt is not attempts[-1]:
                 continue
             else:
                 self._coverage.add(attempt, finding)
                 self._check_initial_weights(attempt)
             return
+
+    def _try_shorter(self, draw: Draw) -> None:
+        """Chaos takes time to grow, so a shorter case may still be judged. The long one stays left out."""
+        length = next(n for n in self._plan.lengths if n >= draw.length // 4)
+        if length < draw.length:
+            cuts = self._clause.cuts(length, self._survey.lengths)
+            self._try(replace(draw, length=length, cut=cuts[len(cuts) // 2]), may_shorten=False)
 
     def _try_second_call(self, trial: Trial, draw: Draw) -> None:
         """A cache may be right when it is built and wrong when it is used, so try after an earlier call."""
