@@ -31,7 +31,7 @@ HEADLINES = {
     "cct-ablation": ("geometry-causal", "perplexity-21.27-causal"),
 }
 # The tables that the claims do not already show: an experiment's run, its table, and the columns.
-TABLES = {
+TABLES: dict[str, list[tuple[str, str, tuple[str, ...]]]] = {
     "cformer-tasks": [
         (run, "rows", ("task", "model", "parameters", "accuracy", "low", "high", "majority", "shortcut"))
         for run in ("generated", "real")

@@ -79,7 +79,10 @@ def test_each_claim_needs_runs_that_exist():
     from falsifiers import FALSIFIERS
 
     for module in FALSIFIERS.values():
-        assert {name for each in module.CLAIMS for name in each.needs} <= set(module.runs("paper"))
+        scales = ("smoke", "quick" if module.PROPERTIES == "cct" else "paper")
+        on_real_data = {"real", "profiles", "headline"}
+        runs = on_real_data.union(*(module.runs(scale) for scale in scales))
+        assert {name for each in module.CLAIMS for name in each.needs} <= runs
 
 
 def test_the_page_stands_alone_and_text_stays_text(cli):

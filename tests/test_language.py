@@ -159,6 +159,21 @@ def test_the_train_command_leaves_a_checkpoint_that_the_others_take(cli, text):
     assert figure(cli, "run", *flags)["perplexity"] < figure(cli, "cct-tiny", *flags)["perplexity"] / 2
 
 
+def test_the_papers_scale_runs_around_a_stand_in_for_gpt2(gpt2, monkeypatch):
+    from falsifiers import _language, cct_ablation
+
+    Path("wikitext").mkdir()
+    for part in ("train", "valid"):
+        Path(f"wikitext/wiki.{part}.raw").write_text(TEXT, encoding="utf-8")
+    monkeypatch.setenv("COMPNETS_DATA", ".")
+    monkeypatch.setattr(_language, "GPT2", "gpt2")
+    monkeypatch.setitem(_language.SCALES, "paper", _language.Scale(None, 2, RECIPE.updated({"steps": 7})))
+    runs = cct_ablation.runs("paper")
+    _language.texts.cache_clear()
+    assert [row["arm"] for row in run_here(runs["headline"]).rows] == ["causal", "unmasked"]
+    assert runs["causal"]._experiment().arms["control"](Cell("control", 0, torch.device("cpu")))["score"] < 6
+
+
 class Bigram(nn.Module):
     def __init__(self, fault=None):
         super().__init__()

@@ -5,7 +5,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from compnets.algebra import Hodge
+from compnets import algebra  # Hodge loads SciPy's sparse solvers, which no other model needs
 
 CENTRE, INNER, OUTER = slice(0, 1), slice(1, 7), slice(7, 13)
 EDGES = [
@@ -27,7 +27,7 @@ def incidence() -> Tensor:
 
 def projectors(split: Split) -> list[Tensor]:
     """The [24, 24] matrices of the three channels, in float64."""
-    parts = Hodge(EDGES, boundary=range(7, 13)).projectors()
+    parts = algebra.Hodge(EDGES, boundary=range(7, 13)).projectors()
     if split == "orthogonal":
         return [parts["interior"], parts["cycle"], parts["boundary"]]
     matrices = [parts["gradient"], parts["cycle"], incidence()[:, OUTER].any(1).double().diag()]

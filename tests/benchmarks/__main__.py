@@ -13,6 +13,7 @@ BENCHMARKS = {
 if strangers := set(sys.argv[1:]) - set(BENCHMARKS):
     sys.exit(f"unknown benchmark {min(strangers)!r}. Known: {', '.join(BENCHMARKS)}")
 torch.set_num_threads(1)
+torch.manual_seed(0)
 with tempfile.TemporaryDirectory() as folder:
     os.chdir(folder)
     for name in sys.argv[1:] or BENCHMARKS:

@@ -173,8 +173,10 @@ class Bench:
         """
         if not self._untouched:
             self._loaded.restore()
-            for name, value in self._resets.items():
-                self._loaded.data[name].copy_(value)
+            if self._resets:
+                torch._foreach_copy_(
+                    [self._loaded.data[name] for name in self._resets], [*self._resets.values()]
+                )
         self._untouched = False
         seed_everything(seed)
         mode = self._current.mode

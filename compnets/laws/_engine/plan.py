@@ -21,7 +21,7 @@ from compnets.laws._engine.weights import Weights
 STRENGTHS = (0.3, 1.0, 0.1)
 _CORE_SHAPES = ((1, 2), (2, 2), (3, 3), (4, 5), (8, 9), (3, 19), (2, 41), (2, 75), (1, 150))
 _SEEDS = 2**31
-_SHARING = 4  # listed cases in a row that use one perturbation, which costs as much as a small forward
+_SHARING = 6  # listed cases in a row that use one perturbation, which costs as much as a small forward
 
 
 @dataclass(frozen=True)

@@ -29,19 +29,29 @@ class Snapshot:
             for key, value in vars(part).items():
                 if key not in _HOOK_TABLES:
                     self._visit(f"{name}.{key}".lstrip("."), value, _DEPTH)
+        self._empty = [container for container, contents in self._contents if not contents]
         self._refills = [
-            (c.clear, c.update if isinstance(c, dict | set) else c.extend, old) for c, old in self._contents
+            (
+                container.clear,
+                container.update if isinstance(container, dict | set) else container.extend,
+                contents,
+            )
+            for container, contents in self._contents
+            if contents
         ]
         self.data = {name: tensor.data for name, tensor in self.tensors.items()}
 
     def restore(self, data: Mapping[str, Tensor] | None = None) -> None:
+        for container in filter(None, self._empty):
+            container.clear()
         for clear, fill, contents in self._refills:
             clear()
             fill(contents)
         for generator, state in self._generators:
             generator.set_state(state)
+        data = data or self.data
         for name, tensor in self.tensors.items():
-            tensor.data = (data or self.data)[name]
+            tensor.data = data[name]
 
     def outdated(self) -> bool:
         def items(container: Any) -> list[int]:
