@@ -1,12 +1,11 @@
 """`python -m falsifiers [NAME ...] [--scale smoke|quick|large|paper] [--gpu]`."""
 
-import _thread
 import argparse
 import hashlib
 import importlib.util
+import signal
 import subprocess
 import sys
-import threading
 from pathlib import Path
 
 import torch
@@ -53,15 +52,14 @@ def _run(args: argparse.Namespace) -> int:
     names = [name.replace("_", "-") for name in args.names] or list(FALSIFIERS)
     if strangers := [name for name in names if name not in FALSIFIERS]:
         raise CompnetsError(f"unknown experiment {strangers[0]!r}. Known: {', '.join(FALSIFIERS)}.")
+    if args.minutes:
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        signal.alarm(max(round(60 * args.minutes), 1))
     if args.gpu and not args.slurm and not torch.cuda.is_available():
         raise CompnetsError(f"--gpu needs a CUDA device, and torch {torch.__version__} sees none")
     if not args.skip_properties and not _properties_pass({FALSIFIERS[name].PROPERTIES for name in names}):
         print("falsifiers: the properties of the models failed, so no experiment ran", file=sys.stderr)
         return 1
-    if args.minutes:
-        timer = threading.Timer(60 * args.minutes, _thread.interrupt_main)
-        timer.daemon = True
-        timer.start()
     out = args.out or Path("results", f"{args.scale}{'-gpu' if args.gpu else ''}-{_code_digest()}")
     sound = True
     for name in names:

@@ -10,13 +10,15 @@ from torch import Tensor
 from compnets._components import Bypass, Component, bypassed, find
 from compnets._errors import CompnetsError
 from compnets._references import caller_globals, reference_to
-from compnets.laws._engine.bench import Bench, checked
+from compnets.laws._engine.bench import Bench, Mode, checked
 from compnets.laws._engine.clause import Clause, Example, Model, Trial
 from compnets.laws._engine.equation import EquationLaw
 from compnets.laws._engine.judge import Judge
 from compnets.laws._engine.law import Search, Verdict
 from compnets.laws._engine.survey import Survey
 from compnets.laws._engine.weights import Weights
+
+_ZEROED = "the branch was replaced by zeros. If it is a layer in the stream, its bypass is identity"
 
 
 class Passthrough(EquationLaw):
@@ -77,6 +79,7 @@ class Passthrough(EquationLaw):
             "f(x) = the reference on x" if self._other else "f(x) = f(x) without the added branches",
             sides,
             floor=self._tolerance,
+            hint=_ZEROED if any(each.bypass == "zero" for each in branches) else "",
             initial_only=not self._any_weights,
             inner=None if self._other else sides,  # a reference may lay out its inner values otherwise
             pooled=sides,
@@ -96,11 +99,10 @@ class Passthrough(EquationLaw):
 
     def _can_differ(self, survey: Survey, branches: list[Component]) -> bool:
         judge = Judge(survey.bench, replace(self._clause(survey.bench, branches), floor=0.0))
-        for seed, (mode, length) in enumerate((("eval", 9), ("train", 19), ("eval", 2**20))):
+        cases: tuple[tuple[Mode, int], ...] = (("eval", 9), ("train", 19), ("eval", 2**20))
+        for seed, (mode, length) in enumerate(cases):
             x, other = survey.bench.subject.inputs.draw(2, survey.length_from(length), seed)
-            trial = Trial(
-                Example(x, other, 1), "eval" if mode == "eval" else "train", Weights(0.3, seed), seed
-            )
+            trial = Trial(Example(x, other, 1), mode, Weights(0.3, seed), seed)
             if judge(trial, hasty=True).status != "held":
                 return True
         return False
