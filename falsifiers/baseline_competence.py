@@ -40,7 +40,8 @@ TASKS: dict[str, Callable[[int, int], tuple[Tensor, Tensor]]] = {"easy": commone
 
 
 def runs(scale: str) -> dict[str, Extrapolation]:
-    chosen = [("bag", "easy")] if scale == "smoke" else [(model, task) for model in MODELS for task in TASKS]
+    models = [model for model in MODELS if scale == "paper" or model != "ssm"]  # it takes most of the time
+    chosen = [("bag", "easy")] if scale == "smoke" else [(model, task) for model in models for task in TASKS]
     return {
         f"{model}-{task}": Extrapolation(
             model=partial(TRACKERS[model], 6, 6),

@@ -29,8 +29,8 @@ def runs(scale: str) -> dict[str, HeldOutPair]:
     for name, pairs in SPLITS.items():
         studies[name] = HeldOutPair(PROJECTED, forbid=pairs, horizons=[4096, 65_536, 524_288, MILLION])
     studies["paper-budget"] = HeldOutPair(PROJECTED | BASELINES, budget="paper", horizons=[1024])
-    studies["fair-gru"] = HeldOutPair({"gru": BASELINES["gru"]}, budget="fair", horizons=[64, 4096])
     if scale == "paper":
+        studies["fair-gru"] = HeldOutPair({"gru": BASELINES["gru"]}, budget="fair", horizons=[64, 4096])
         others = {name: model for name, model in BASELINES.items() if name != "gru"}
         studies["fair-budget"] = HeldOutPair(others, budget="fair", horizons=[64, 4096], seeds=3)
         studies["final-labels"] = HeldOutPair(PROJECTED, supervision="final", horizons=[MILLION])
