@@ -81,14 +81,17 @@ def _on_each_space() -> list[Claim]:
     claims = []
     for space, gap in GAPS.items():
         for protocol in ("paper", "fair"):
-            statement = f"At length 10 the best type-A error is {gap} times transport's ({protocol} protocol)"
+            statement = (
+                f"At length 10 the best type-A error is {gap} times transport's ({space}, "
+                f"{protocol} protocol)"
+            )
             run, measure = f"{space}-{protocol}", partial(_gap, TYPE_A[space])
             claims.append(_claim(f"gap-{run}", statement, run, measure, gap, margin=0.1 * gap))
         claims += [
             _claim(
                 f"gap-{space}-based-attention",
                 "The gap stays when attention, too, shapes one based loop a letter, "
-                "which the paper did not test",
+                f"which the paper did not test ({space})",
                 f"{space}-fair",
                 partial(_gap, ("transformer-based",)),
                 gap,
@@ -96,7 +99,7 @@ def _on_each_space() -> list[Claim]:
             ),
             _claim(
                 f"flat-{space}",
-                "Transport's error at length 100 is its error at length 2",
+                f"Transport's error at length 100 is its error at length 2 ({space})",
                 f"{space}-fair",
                 partial(_growth, 100),
                 1,
@@ -105,7 +108,7 @@ def _on_each_space() -> list[Claim]:
             ),
             _claim(
                 f"class-{space}",
-                "Every trained transport loop is in its word's class, at every length",
+                f"Every trained transport loop is in its word's class, at every length ({space})",
                 f"{space}-fair",
                 lambda run: min(by_seed(run, "class_accuracy", decoder="transport")),
                 1,
@@ -114,7 +117,7 @@ def _on_each_space() -> list[Claim]:
             *(
                 _claim(
                     f"{output}-rejected-{space}",
-                    f"The fair error of the {output} output is at least 100 times transport's",
+                    f"The fair error of the {output} output is at least 100 times transport's ({space})",
                     f"{space}-fair",
                     partial(_against, output, "transport", "all"),
                     100,

@@ -50,7 +50,8 @@ _INTRODUCTION = """\
 Written by `python -m falsifiers.summary` from the results of `nox -s falsifiers -- NAME --scale SCALE`, on
 CPU. Brackets are 95% intervals. **A claim that is not reproduced has failed in our implementation, at this
 [scale](falsifiers.md#the-papers-experiments), and nowhere else.** A guarantee is a claim of our own, and a
-control checks the experiment itself.
+control checks the experiment itself. Where no model beats the trivial baseline, as on Pathfinder at `quick`
+scale, a verdict says little about the paper.
 """
 
 

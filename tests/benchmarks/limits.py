@@ -40,7 +40,19 @@ def word(letters):
 
 def group(order):
     name = {720: "S6", 7200: "S6xZ10"}[order]
-    return compnets("words", "--group", name, "--length", 100, "--count", 1000, "--out", "words.csv")
+    return compnets(
+        "words",
+        "--group",
+        name,
+        "--alphabet",
+        "generators",
+        "--length",
+        100,
+        "--count",
+        1000,
+        "--out",
+        "words.csv",
+    )
 
 
 def text(megabytes):
