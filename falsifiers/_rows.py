@@ -61,6 +61,12 @@ def effect(component: str, measure: str, findings: Findings) -> Interval | None:
     return interval(one(findings.rows, component=component, measure=measure), "effect") if sound else None
 
 
+def share(component: str, findings: Findings) -> Interval | None:
+    """A component's part of an ablation's whole gain."""
+    row = one(findings.rows, component=component, measure="contribution")
+    return None if row["share"] is None else Interval(row["share"], row["share_low"], row["share_high"])
+
+
 def averaged(rows: Sequence[Row], keys: Sequence[str], column: str) -> list[Row]:
     """One row for each value of `keys`: `column`'s interval over seeds, and the mean of other numbers."""
     groups: dict[tuple[Any, ...], list[Row]] = {}

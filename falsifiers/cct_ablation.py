@@ -27,7 +27,7 @@ from compnets.protocols import (
 )
 from compnets.tasks import Corpus
 from falsifiers._language import SCALES, Scale, texts
-from falsifiers._rows import Results, averaged, by_seed, difference, interval, one, seed_rows, select
+from falsifiers._rows import Results, averaged, by_seed, difference, interval, one, seed_rows, select, share
 
 PROPERTIES = "cct"
 
@@ -183,11 +183,6 @@ def _over_e1(unmasked: Findings, causal: Findings) -> Interval:
     return paired_interval(by_seed(causal, "score", arm="baseline"), by_seed(unmasked, "score", arm="full"))
 
 
-def _share(run: Findings) -> Interval | None:
-    row = one(run.rows, component="geometry", measure="contribution")
-    return None if row["share"] is None else Interval(row["share"], row["share_low"], row["share_high"])
-
-
 def _dependence(run: Findings) -> Interval | None:
     return interval(one(run.rows, component="geometry", measure="learned dependence"), "effect")
 
@@ -260,7 +255,9 @@ CLAIMS = [
         needs=["unmasked", "causal"],
     ),
     *_on_both("geometry", "CCT beats E2 by 0.109 nats", partial(_gain, "without geometry"), 0.109, 0.03),
-    _on_causal("geometry-share", "GT-Full earns 84% of the gain", _share, 0.84, margin=0.15),
+    _on_causal(
+        "geometry-share", "GT-Full earns 84% of the gain", partial(share, "geometry"), 0.84, margin=0.15
+    ),
     *_on_both(
         "eval-only-overstates",
         "Bypassing GT-Full in eval costs more than retraining without it",

@@ -7,10 +7,10 @@ basis, which knows nothing of the graph.
 from functools import partial
 
 from compnets.models import CFormer
-from compnets.protocols import Ablation, Claim, Component, Findings, Interval
+from compnets.protocols import Ablation, Claim, Component
 from compnets.tasks import SEQUENCE_TASKS
 from falsifiers._classifiers import BATCH, SCALES
-from falsifiers._rows import effect, one
+from falsifiers._rows import effect, share
 
 PROPERTIES = "cformer"
 
@@ -44,11 +44,6 @@ def runs(scale: str) -> dict[str, Ablation]:
     }
 
 
-def _share(run: Findings) -> Interval | None:
-    row = one(run.rows, component="cycle injection", measure="contribution")
-    return None if row["share"] is None else Interval(row["share"], row["share_low"], row["share_high"])
-
-
 CLAIMS = [
     Claim(
         "cycle-causes-jump",
@@ -61,7 +56,7 @@ CLAIMS = [
         "cycle-earns-most",
         "It earns most of v3's gain over v1",
         needs=["changes"],
-        measure=_share,
+        measure=partial(share, "cycle injection"),
         figure=0.5,
     ),
     *(
