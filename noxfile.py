@@ -102,7 +102,7 @@ def _falsify(session: nox.Session, *arguments: str) -> None:
 @nox.session
 def slurm(session: nox.Session) -> None:
     """The runner against a one-node Slurm that the tests start. It needs Slurm's and munge's programs."""
-    _run(session, "-m", "pytest", "tests/test_slurm.py", "-m", "slurm", *session.posargs)
+    _run(session, "-m", "pytest", "tests/protocols/test_slurm.py", "-m", "slurm", *session.posargs)
 
 
 @nox.session
@@ -115,7 +115,7 @@ def agda(session: nox.Session) -> None:
     with session.chdir("agda"):
         strict = ("--no-libraries", "-i", ".", "-W", "error")
         session.run("agda", *strict, "Everything.agda", env={"LC_ALL": "C.UTF-8"}, external=True)
-    _run(session, *PYTEST, "-q", "tests/test_agda.py", "-m", "agda", *session.posargs)
+    _run(session, *PYTEST, "-q", "tests/proofs/test_agda.py", "-m", "agda", *session.posargs)
 
 
 @nox.session
@@ -130,7 +130,7 @@ def lm_eval(session: nox.Session) -> None:
     session.run_install(
         _python(session), "-m", "pip", "install", "lm-eval>=0.4.9", external=True, silent=True
     )
-    _run(session, "-m", "pytest", "-q", "tests/test_language.py", "-m", "lm_eval", *session.posargs)
+    _run(session, "-m", "pytest", "-q", "tests/protocols/test_language.py", "-m", "lm_eval", *session.posargs)
 
 
 @nox.session

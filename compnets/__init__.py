@@ -2,11 +2,11 @@
 
 from typing import TYPE_CHECKING
 
-from compnets._errors import CheckFailure, CompnetsError
-from compnets._lazy import on_first_use
+from compnets._support.errors import CheckFailure, CompnetsError
+from compnets._support.lazy import on_first_use
 
 if TYPE_CHECKING:
-    from compnets.cli._subjects import load, replay
+    from compnets.engine.equation import law
     from compnets.laws import (
         BatchIndependent,
         Causal,
@@ -26,11 +26,11 @@ if TYPE_CHECKING:
         Relations,
         Streaming,
     )
-    from compnets.laws._check import check
-    from compnets.laws._engine.equation import law
-    from compnets.laws._engine.inputs import features, tokens
-    from compnets.laws._engine.subject import Subject
-    from compnets.laws._parametrize import parametrize_with_laws
+    from compnets.laws.check import check
+    from compnets.subjects.inputs import features, tokens
+    from compnets.subjects.subject import Subject
+    from compnets.targets.resolver import load, replay
+    from compnets.testing.parametrize import parametrize_with_laws
 
 __version__ = "0.1.0"
 
@@ -67,12 +67,12 @@ __all__ = [
 _HOMES = {
     **dict.fromkeys(__all__, "laws"),
     **{package: package for package in ("algebra", "laws", "models", "protocols", "tasks")},
-    **dict.fromkeys(("features", "tokens"), "laws._engine.inputs"),
-    **dict.fromkeys(("load", "replay"), "cli._subjects"),
-    "Subject": "laws._engine.subject",
-    "check": "laws._check",
-    "law": "laws._engine.equation",
-    "parametrize_with_laws": "laws._parametrize",
+    **dict.fromkeys(("features", "tokens"), "subjects.inputs"),
+    **dict.fromkeys(("load", "replay"), "targets.resolver"),
+    "Subject": "subjects.subject",
+    "check": "laws.check",
+    "law": "engine.equation",
+    "parametrize_with_laws": "testing.parametrize",
 }
 
 if not TYPE_CHECKING:

@@ -1,4 +1,4 @@
-from compnets.cli._main import main
+from compnets.cli.main import main
 
 if __name__ == "__main__":
     raise SystemExit(main())

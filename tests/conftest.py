@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from compnets.cli._main import main
+from compnets.cli.main import main
 
 
 @pytest.fixture(autouse=True)

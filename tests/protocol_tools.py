@@ -5,9 +5,9 @@ from pathlib import Path
 
 import torch
 
-from compnets._randomness import seeded
+from compnets._support.randomness import seeded
 from compnets.protocols import Cell
-from compnets.protocols._runner.job import _plain
+from compnets.protocols.runner.job import _plain
 
 
 def run_here(study, device="cpu"):

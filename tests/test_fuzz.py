@@ -9,14 +9,14 @@ from hypothesis import strategies as st
 
 from compnets import CompnetsError
 from compnets.algebra import Group
-from compnets.algebra._presentations import Presentation
-from compnets.proofs._declarations import read_declaration
+from compnets.algebra.presentations import Presentation
+from compnets.proofs.declarations import read_declaration
 from compnets.protocols import PhasedTraining
-from compnets.spaces._specs import make_space
+from compnets.spaces.specs import make_space
 from compnets.tasks import Corpus, read_cifar10, read_listops
-from compnets.tasks._curve_files import read_curves
-from compnets.tasks._flow_files import read_flows
-from compnets.tasks._word_files import read_words
+from compnets.tasks.curve_files import read_curves
+from compnets.tasks.flow_files import read_flows
+from compnets.tasks.word_files import read_words
 
 PIECES = [
     *"\n\t ,;:|=<>()[]{}^-.\"'#~\0λ→≡∙é",

@@ -1,18 +1,18 @@
 """Falsifiers: protocols built to break a claim about a trained model, and the runner under them all."""
 
-from compnets._components import Component
-from compnets.protocols._ablation.protocol import Ablation
-from compnets.protocols._claims import Claim, judge_claims
-from compnets.protocols._experiment import Cell, Experiment
-from compnets.protocols._extrapolation import Extrapolation
-from compnets.protocols._findings import Findings, Plot
-from compnets.protocols._fitting import fit_curves
-from compnets.protocols._leakage import Leakage
-from compnets.protocols._phases import PhasedTraining
-from compnets.protocols._runner.run import falsify
-from compnets.protocols._statistics import Interval, clopper_pearson, paired_interval
-from compnets.protocols._tracking.protocol import HeldOutPair
-from compnets.protocols._training import cosine, train
+from compnets._support.components import Component
+from compnets.protocols.ablation.protocol import Ablation
+from compnets.protocols.claims import Claim, judge_claims
+from compnets.protocols.experiment import Cell, Experiment
+from compnets.protocols.extrapolation import Extrapolation
+from compnets.protocols.findings import Findings, Plot
+from compnets.protocols.fitting import fit_curves
+from compnets.protocols.language.leakage import Leakage
+from compnets.protocols.language.phases import PhasedTraining
+from compnets.protocols.runner.run import falsify
+from compnets.protocols.statistics import Interval, clopper_pearson, paired_interval
+from compnets.protocols.tracking.protocol import HeldOutPair
+from compnets.protocols.training import cosine, train
 
 __all__ = [
     "Ablation",

@@ -2,14 +2,14 @@
 
 from typing import TYPE_CHECKING
 
-from compnets._lazy import on_first_use
+from compnets._support.lazy import on_first_use
 
 if TYPE_CHECKING:
-    from compnets.tasks._array_files import read_cifar10, read_hapt
-    from compnets.tasks._curves import chamfer, curve_loss, ordered_error
-    from compnets.tasks._listops import read_listops
-    from compnets.tasks._sequences import SEQUENCE_TASKS
-    from compnets.tasks._text import Corpus
+    from compnets.tasks.array_files import read_cifar10, read_hapt
+    from compnets.tasks.curves import chamfer, curve_loss, ordered_error
+    from compnets.tasks.listops import read_listops
+    from compnets.tasks.sequences import SEQUENCE_TASKS
+    from compnets.tasks.text import Corpus
 
 __all__ = [
     "SEQUENCE_TASKS",
@@ -23,11 +23,11 @@ __all__ = [
 ]
 
 _HOMES = {
-    "SEQUENCE_TASKS": "_sequences",
-    "Corpus": "_text",
-    **dict.fromkeys(("chamfer", "curve_loss", "ordered_error"), "_curves"),
-    **dict.fromkeys(("read_cifar10", "read_hapt"), "_array_files"),
-    "read_listops": "_listops",
+    "SEQUENCE_TASKS": "sequences",
+    "Corpus": "text",
+    **dict.fromkeys(("chamfer", "curve_loss", "ordered_error"), "curves"),
+    **dict.fromkeys(("read_cifar10", "read_hapt"), "array_files"),
+    "read_listops": "listops",
 }
 
 if not TYPE_CHECKING:

@@ -14,8 +14,8 @@ import torch
 import transformers
 
 import compnets
-from compnets._errors import describe
-from compnets.cli._hf import subject_of
+from compnets._support.errors import describe
+from compnets.targets.hf import subject_of
 from tests.architectures import confirm, tiny
 from tests.architectures.table import doubts, page
 

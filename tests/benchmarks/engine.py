@@ -7,7 +7,7 @@ from unittest.mock import patch
 import numpy as np
 
 import compnets
-from compnets.laws._engine.bench import Bench
+from compnets.engine.bench import Bench
 from compnets.models import SmallGPT
 from tests.benchmarks.clock import fastest, timed
 from tests.zoo import PAIRS

@@ -11,10 +11,10 @@ from scipy.sparse.linalg import cg
 from compnets.algebra import Hodge
 from compnets.models import CCT, CFormer, LoopDecoder, TransformerClassifier
 from compnets.protocols import PhasedTraining
-from compnets.protocols._phases import _Keeper
+from compnets.protocols.language.phases import _Keeper
 from compnets.tasks import chamfer, curve_loss
 from tests.benchmarks.clock import fastest, timed
-from tests.test_compile import plain_loss
+from tests.cli.test_compile import plain_loss
 
 
 def loop_training():

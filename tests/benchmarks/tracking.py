@@ -8,8 +8,8 @@ import tracemalloc
 import numpy as np
 
 from compnets.algebra import Group
-from compnets.algebra._scan import AutomatonScan, GroupScan
-from compnets.tasks._split import make_split
+from compnets.algebra.scan import AutomatonScan, GroupScan
+from compnets.tasks.split import make_split
 from tests.benchmarks.clock import timed
 
 GROUP, WORDS, HORIZON = Group("S3xS3"), 250, 2**20

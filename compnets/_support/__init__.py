@@ -1,0 +1,1 @@
+"""What every layer shares: errors, files, tensors and randomness. Nothing here is public."""

@@ -1,0 +1,49 @@
+"""Errors that are shown to the user as a message, without a traceback."""
+
+import difflib
+import os
+import sysconfig
+import traceback
+from collections.abc import Iterable
+from pathlib import Path
+
+# A user's code may call sys.exit(0), which must not end a check with the status of a pass.
+USER_FAULTS = (Exception, SystemExit)
+
+
+class CompnetsError(Exception):
+    """Bad input. The message names the cause."""
+
+
+class CheckFailure(AssertionError):
+    """A law or a falsifier did not pass: it was falsified, was inconclusive or met an error."""
+
+
+def is_users_file(filename: str) -> bool:
+    """Whether a source file is neither Python's, an installed library's nor ours."""
+    ours = str(Path(__file__).parents[1]) + os.sep
+    installed = not {"site-packages", "dist-packages"}.isdisjoint(Path(filename).parts)
+    return not (installed or filename.startswith((sysconfig.get_path("stdlib"), ours, "<")))
+
+
+def describe(error: BaseException) -> str:
+    """One line for an exception, with the last line of the user's own code that it passed."""
+    if isinstance(error, CompnetsError):
+        return str(error)
+    text = f"{type(error).__name__}: {' '.join(str(error).split())[:400]}".rstrip(": ")
+    if str(error) == "index out of range in self":  # all that an embedding says
+        text += "; a token or a position is past an embedding's size"
+    frames = [f for f in traceback.extract_tb(error.__traceback__) if is_users_file(f.filename)]
+    return f"{text} ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else text
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> CompnetsError:
+    choices = list(known)
+    close = difflib.get_close_matches(name, choices, n=1)
+    guess = f" Did you mean {close[0]!r}?" if close else ""
+    return CompnetsError(f"unknown {kind} {name!r}.{guess} Known: {', '.join(choices) or 'none'}.")
+
+
+def require_count(name: str, value: object, least: int, most: int) -> None:
+    if isinstance(value, bool) or not isinstance(value, int) or not least <= value <= most:
+        raise CompnetsError(f"{name} must be a whole number from {least:,} to {most:,}, not {value!r}")

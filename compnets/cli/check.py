@@ -1,0 +1,141 @@
+"""`compnets check` and `compnets replay`."""
+
+import sys
+from argparse import Namespace
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from compnets._support.errors import USER_FAULTS, CompnetsError, describe, require_count
+from compnets._support.files import require_writable, write_json
+from compnets._support.outcome import EXIT_STATUS
+from compnets.algebra import Group
+from compnets.engine import storage
+from compnets.engine.law import Law, Search
+from compnets.engine.result import Report, Result
+from compnets.laws import Passthrough
+from compnets.laws.check import check, make_search
+from compnets.laws.choice import BASIC_LAWS, LAWS, as_law, laws_for
+from compnets.laws.tracking import TrackingLaw
+from compnets.subjects.inputs import LENGTH_LIMIT, Inputs, features, tokens
+from compnets.targets.resolver import load, replay, with_weights
+from compnets.testing.written_tests import require_test_file, write_test
+
+_NEEDS = {
+    "causal": "the output does not grow with the input",
+    "padding-invariant": "no mask, lengths or --pad",
+    "streaming": "no stream method",
+}
+
+
+def run_check(args: Namespace) -> int:
+    group = Group(args.group, args.alphabet or "generators") if args.group else None
+    laws = [_law(name, group) for name in dict.fromkeys(args.law or (["homomorphism"] if group else []))]
+    if args.branch:
+        branches = dict(_pair(text, "zero") for text in args.branch)
+        laws = [*(law for law in laws if law != "passthrough"), Passthrough(branches)]
+    if args.channel and laws and not any(str(law).startswith("channels-") for law in laws):
+        laws.append("channels-alive")
+    if args.write_test:
+        require_test_file(args.write_test)
+    search = make_search(args.seed, args.effort)
+    if args.max_len is not None:
+        require_count("--max-len", args.max_len, 1, LENGTH_LIMIT)
+    inputs = tokens(max(len(group.letters), 2)) if group else None
+    inputs = tokens(args.tokens) if args.tokens is not None else inputs
+    inputs = features(args.features) if args.features is not None else inputs
+    if args.json:
+        require_writable(args.json)
+    results: list[Result] = []
+    for target in args.targets:
+        for result in _check_target(target, inputs, args, laws, search):
+            repeated = results and (results[-1].subject, results[-1].message) == (target, result.message)
+            if result.outcome == "error":
+                print(
+                    replace(result, message="as above") if repeated else result, file=sys.stderr, flush=True
+                )
+            else:
+                print(result, flush=True)
+            results.append(result)
+    if len(results) > 1:
+        print(
+            ", ".join(f"{count} {outcome}" for outcome, count in Counter(r.outcome for r in results).items())
+        )
+    return _finish(Report(tuple(results)), args)
+
+
+def run_replay(args: Namespace) -> int:
+    if args.write_test:
+        require_test_file(args.write_test)
+    subject = None
+    if args.target:
+        inputs = storage.read(args.file).inputs
+        subject = replace(load(args.target, inputs), inputs=inputs)
+    report = replay(args.file, subject)
+    print(report)
+    return _finish(report, args)
+
+
+def _pair(text: str, default: str) -> tuple[str, Any]:
+    key, _, value = text.partition("=")
+    return key, value or default
+
+
+def _law(name: str, group: Group | None) -> Law | str:
+    """A name stays a name, so that each subject can supply the law or the options that it declares."""
+    made = ":" in name or (group and name in LAWS and issubclass(LAWS[name], TrackingLaw))
+    return as_law(name, group) if made else name
+
+
+def _check_target(
+    target: str, inputs: Inputs | None, args: Namespace, laws: list[Law | str], search: Search
+) -> Iterator[Result]:
+    def errors(error: BaseException, failed: Sequence[Law | str]) -> Iterator[Result]:
+        for law in failed:
+            yield Result(
+                target, law if isinstance(law, str) else law.name, "error", describe(error), seed=search.seed
+            )
+
+    try:
+        subject = load(target, inputs)
+        subject = replace(
+            with_weights(subject, args.weights) if args.weights else subject,
+            channels=args.channel or subject.channels,
+            pad=subject.pad if args.pad is None else args.pad,
+            expected_failures={
+                **subject.expected_failures,
+                **dict(_pair(text, "") for text in args.expect_failure),
+            },
+        )
+        if args.max_len:
+            subject = replace(subject, inputs=replace(subject.inputs, max_len=args.max_len))
+        chosen = laws or laws_for(subject, None)
+        names = [law if isinstance(law, str) else law.name for law in chosen]
+        if untested := [name for text in args.expect_failure if (name := _pair(text, "")[0]) not in names]:
+            raise CompnetsError(
+                f"{untested[0]} is expected to fail, but is not checked; add --law {untested[0]}"
+            )
+    except USER_FAULTS as error:
+        yield from errors(error, laws or BASIC_LAWS)
+        return
+    if not (laws or subject.laws or names == list(BASIC_LAWS)) and (
+        skipped := [f"{n} ({why})" for n, why in _NEEDS.items() if n not in names]
+    ):
+        print(f"not run on {target}: {', '.join(skipped)}")
+    for law in chosen:
+        try:
+            yield from check(subject, [law], seed=search.seed, effort=search.effort).results
+        except CompnetsError as error:
+            yield from errors(error, [law])
+
+
+def _finish(report: Report, args: Namespace) -> int:
+    if args.json:
+        write_json(args.json, report.to_dict())
+    failures = [result.counterexample for result in report.results if result.counterexample]
+    if args.write_test and failures and (file := failures[0].file):
+        write_test(args.write_test, Path(file), storage.read(Path(file)), failures[0])
+        print(f"wrote the first failure as a test to {args.write_test}")
+    return EXIT_STATUS[report.outcome]

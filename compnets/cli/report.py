@@ -1,0 +1,49 @@
+"""`compnets report`."""
+
+import os
+from argparse import Namespace
+from collections.abc import Iterator
+from pathlib import Path
+
+from compnets._support.errors import CompnetsError
+from compnets._support.files import read_versioned, write_atomically
+from compnets.protocols.claims import CLAIMS_FORMAT
+from compnets.protocols.findings import Findings
+from compnets.report.html import render_page
+from compnets.report.tables import write_table, write_tables
+
+
+def run_report(args: Namespace) -> int:
+    root: Path = args.folder
+    if not root.is_dir():
+        raise CompnetsError(f"{root} is not a folder; give the one that a run had as --out")
+    title = root.resolve().name
+    claims, runs = {}, {}
+    for folder in _folders(root):
+        name = title if folder == root else folder.relative_to(root).as_posix()
+        if (folder / "claims.json").is_file():
+            claims[name] = read_versioned(
+                folder / "claims.json", CLAIMS_FORMAT, ("scale", "claims", "faults")
+            )
+            write_table(folder, "claims", claims[name]["claims"])
+        if (folder / "result.json").is_file():
+            runs[name] = Findings.read(folder).to_dict()
+            write_tables(folder, runs[name])
+        elif (folder / "experiment.json").is_file():
+            runs[name] = Findings(
+                "inconclusive", "This run has not finished. Start it again to resume it."
+            ).to_dict()
+    if not claims and not runs:
+        raise CompnetsError(f"{root} holds no results: there is no result.json or claims.json in or under it")
+    page = args.out or root / "report.html"
+    write_atomically(page, render_page(title, claims, runs).encode())
+    print(page)
+    return 0
+
+
+def _folders(root: Path) -> Iterator[Path]:
+    for folder, children, _ in os.walk(root):
+        children[:] = sorted(
+            name for name in children if name not in ("cells", "slurm") and not name.startswith(".")
+        )
+        yield Path(folder)

@@ -1,0 +1,98 @@
+"""What a check returns."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from compnets._support.errors import CheckFailure
+from compnets._support.outcome import Outcome, worst
+from compnets.report.laws import render_result
+
+RESULTS_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Counterexample:
+    """The smallest failing case found. docs/formats.md describes each field."""
+
+    part: str
+    equation: str
+    length: int
+    batch: int
+    mode: str
+    weights: str
+    precision: str
+    error: float | None
+    noise: float | None
+    inputs: list[str] = field(default_factory=list)
+    cut: int | None = None
+    warm_up: int = 0
+    position: list[int] | None = None
+    left: float | None = None
+    right: float | None = None
+    dead: list[str] = field(default_factory=list)
+    channels: dict[str, str] = field(default_factory=dict)
+    word: list[int] | None = None
+    submodule: str | None = None
+    before: str | None = None
+    file: str | None = None
+    replay: str | None = None
+
+
+@dataclass(frozen=True)
+class Result:
+    """One law's outcome on one subject."""
+
+    subject: str
+    law: str
+    outcome: Outcome
+    message: str = ""
+    counterexample: Counterexample | None = None
+    parts: Mapping[str, str] = field(default_factory=dict)
+    searched: Mapping[str, Any] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+    seed: int = 0
+    expected_failure: str | None = None  # the reason that the subject gives
+
+    @property
+    def _standing(self) -> Outcome:
+        """The outcome for a gate: an expected failure passes it, and fails it once the law holds."""
+        swapped: dict[Outcome, Outcome] = {"falsified": "passed", "passed": "falsified"}
+        return swapped.get(self.outcome, self.outcome) if self.expected_failure else self.outcome
+
+    def __str__(self) -> str:
+        return render_result(asdict(self))
+
+
+@dataclass(frozen=True)
+class Report:
+    """The results of a check, in the order of its laws."""
+
+    results: tuple[Result, ...]
+
+    @property
+    def outcome(self) -> Outcome:
+        return worst(result._standing for result in self.results)
+
+    def raise_for_failure(self) -> None:
+        """Raise `CheckFailure` unless every law passed or failed as expected. Inconclusive is no pass."""
+        __tracebackhide__ = True
+        if self.outcome != "passed":
+            failures = [str(result) for result in self.results if result._standing != "passed"]
+            raise CheckFailure("\n".join(failures) or "no law was checked")
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `compnets check --json` writes."""
+        return {
+            "format": RESULTS_FORMAT,
+            "outcome": self.outcome,
+            "results": [asdict(r) for r in self.results],
+        }
+
+    def __bool__(self) -> bool:
+        return self.outcome == "passed"  # or `assert check(...)` would always pass
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.results)) or "no law was checked"

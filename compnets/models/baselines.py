@@ -1,0 +1,190 @@
+"""Baseline state trackers. Each maps [B, T] tokens to [B, T, classes] logits."""
+
+import math
+from functools import reduce
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from compnets.models.positions import sinusoids
+
+
+class PrototypeReadout(nn.Module):
+    """The projected tracker's readout: the cosine with one learned prototype a label."""
+
+    def __init__(self, width: int, classes: int) -> None:
+        super().__init__()
+        self.prototypes = nn.Parameter(torch.randn(classes, width) / math.sqrt(width))
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        return 8 * functional.normalize(hidden, dim=-1) @ functional.normalize(self.prototypes, dim=-1).T
+
+
+def _readout(width: int, classes: int, prototype: bool) -> nn.Module:
+    return PrototypeReadout(width, classes) if prototype else nn.Linear(width, classes)
+
+
+class _Streaming(nn.Module):
+    def forward(self, tokens: Tensor) -> Tensor:
+        return self.stream(tokens)[0]
+
+    def stream(self, tokens: Tensor, state: Any = None) -> tuple[Tensor, Any]:
+        raise NotImplementedError
+
+
+class Bag(_Streaming):
+    """An MLP on the letter counts so far. It cannot see order."""
+
+    def __init__(self, vocab: int, classes: int, *, prototype: bool = False, width: int = 128) -> None:
+        super().__init__()
+        self.embed = nn.Embedding(vocab, width)
+        self.head = nn.Sequential(
+            nn.Linear(width, width),
+            nn.GELU(),
+            nn.Linear(width, width),
+            nn.GELU(),
+            _readout(width, classes, prototype),
+        )
+
+    def stream(self, tokens: Tensor, state: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        sums = self.embed(tokens).cumsum(1) + (0 if state is None else state[:, None])
+        return self.head(sums), sums[:, -1]
+
+
+class Gru(_Streaming):
+    def __init__(self, vocab: int, classes: int, *, prototype: bool = False, width: int = 128) -> None:
+        super().__init__()
+        self.embed = nn.Embedding(vocab, 32)
+        self.gru = nn.GRU(32, width, batch_first=True)
+        self.head = _readout(width, classes, prototype)
+
+    def stream(self, tokens: Tensor, state: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        hidden, last = self.gru(self.embed(tokens), state)
+        return self.head(hidden), last
+
+
+class _SelectiveLayer(nn.Module):
+    """A diagonal state-space layer whose step size, input and output maps depend on the token."""
+
+    def __init__(self, width: int, modes: int = 16, taps: int = 4, expand: int = 2) -> None:
+        super().__init__()
+        inner = expand * width
+        self.norm = nn.LayerNorm(width)
+        self.expand = nn.Linear(width, 2 * inner)
+        self.conv = nn.Conv1d(inner, inner, taps, groups=inner)
+        self.select = nn.Linear(inner, 2 * modes)
+        self.step = nn.Linear(inner, inner)
+        nn.init.uniform_(self.step.bias, -5.0, -2.0)
+        self.log_decay = nn.Parameter(torch.arange(1.0, modes + 1).log().repeat(inner, 1))
+        self.project = nn.Linear(inner, width)
+
+    def forward(self, x: Tensor, state: tuple[Tensor, Tensor] | None) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+        u, gate = self.expand(self.norm(x)).chunk(2, dim=-1)  # [B, T, inner]
+        blank = (
+            u.new_zeros(len(u), self.conv.kernel_size[0] - 1, u.shape[2]),
+            u.new_zeros(len(u), *self.log_decay.shape),
+        )
+        recent, memory = state or blank
+        window = torch.cat([recent, u], dim=1)
+        u = functional.silu(self.conv(window.mT).mT)
+        write, read = self.select(u).chunk(2, dim=-1)  # [B, T, modes]
+        steps, rates, outputs = functional.softplus(self.step(u)), -self.log_decay.exp(), []
+        for step, value, b, c in zip(
+            *(part.unbind(1) for part in (steps, steps * u, write, read)), strict=True
+        ):
+            memory = torch.addcmul((step[..., None] * rates).exp() * memory, value[..., None], b[:, None])
+            outputs.append((memory * c[:, None]).sum(-1))
+        y = (torch.stack(outputs, dim=1) + u) * functional.silu(gate)
+        return x + self.project(y), (window[:, x.shape[1] :], memory)
+
+
+class SelectiveSsm(_Streaming):
+    def __init__(
+        self, vocab: int, classes: int, *, prototype: bool = False, width: int = 64, layers: int = 2
+    ) -> None:
+        super().__init__()
+        self.embed = nn.Embedding(vocab, width)
+        self.layers = nn.ModuleList(_SelectiveLayer(width) for _ in range(layers))
+        self.head = nn.Sequential(nn.LayerNorm(width), _readout(width, classes, prototype))
+
+    def stream(self, tokens: Tensor, state: list[Any] | None = None) -> tuple[Tensor, list[Any]]:
+        hidden, states = self.embed(tokens), []
+        for layer, before in zip(self.layers, state or [None] * len(self.layers), strict=True):
+            hidden, after = layer(hidden, before)
+            states.append(after)
+        return self.head(hidden), states
+
+
+class HouseholderRnn(_Streaming):
+    """A linear RNN in which each token applies a product of factors I - beta k k^T, with beta in (0, 2)."""
+
+    def __init__(
+        self,
+        vocab: int,
+        classes: int,
+        *,
+        prototype: bool = False,
+        heads: int = 8,
+        size: int = 8,
+        factors: int = 4,
+    ) -> None:
+        super().__init__()
+        self.keys = nn.Parameter(torch.randn(factors, vocab, heads, size) / math.sqrt(size))
+        self.betas = nn.Parameter(torch.full((factors, vocab, heads, 1, 1), 2.0))
+        self.first = nn.Parameter(torch.randn(heads, size) / math.sqrt(size))
+        width = heads * size
+        self.head = nn.Sequential(
+            nn.Linear(width, 2 * width), nn.GELU(), _readout(2 * width, classes, prototype)
+        )
+
+    def stream(self, tokens: Tensor, state: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        keys = functional.normalize(self.keys, dim=-1)
+        eye = torch.eye(keys.shape[-1], device=keys.device, dtype=keys.dtype)
+        factors = eye - 2 * self.betas.sigmoid() * keys[..., None] * keys[..., None, :]
+        matrices = reduce(torch.matmul, factors.unbind())  # [vocab, heads, size, size]
+        state, states = self.first.expand(len(tokens), -1, -1) if state is None else state, []
+        for column in tokens.unbind(1):
+            # A step only shrinks the state. Rescaling keeps its direction, and stops underflow.
+            state = functional.normalize(
+                (matrices.index_select(0, column) * state[:, :, None]).sum(-1), dim=-1
+            )
+            states.append(state)
+        return self.head(torch.stack(states, dim=1).flatten(2)), state
+
+
+class CausalTransformer(nn.Module):
+    def __init__(
+        self, vocab: int, classes: int, *, prototype: bool = False, width: int = 64, layers: int = 3
+    ) -> None:
+        super().__init__()
+        self.embed = nn.Embedding(vocab, width)
+        self.blocks = nn.ModuleList(_Block(width) for _ in range(layers))
+        self.head = nn.Sequential(nn.LayerNorm(width), _readout(width, classes, prototype))
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        hidden = self.embed(tokens)
+        hidden = hidden + sinusoids(hidden)
+        for block in self.blocks:
+            hidden = block(hidden)
+        logits: Tensor = self.head(hidden)
+        return logits
+
+
+class _Block(nn.Module):
+    def __init__(self, width: int, heads: int = 4) -> None:
+        super().__init__()
+        self.heads = heads
+        self.qkv = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width))
+        self.mix = nn.Linear(width, width)
+        self.mlp = nn.Sequential(
+            nn.LayerNorm(width), nn.Linear(width, 2 * width), nn.GELU(), nn.Linear(2 * width, width)
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        q, k, v = self.qkv(x).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        x = x + self.mix(
+            functional.scaled_dot_product_attention(q, k, v, is_causal=True).transpose(1, 2).flatten(2)
+        )
+        return torch.add(x, self.mlp(x))

@@ -1,0 +1,89 @@
+"""GT-Full: messages over the edges and triangles of a nearest-neighbour graph on the tokens."""
+
+import torch
+from torch import Tensor, nn
+
+from compnets.models.cct.trace import Trace, earlier, full_precision, normed, zeroed
+
+NEIGHBOURS = 6
+
+
+class Geometry(nn.Module):
+    """With `causal`, a token's neighbours are earlier tokens, and a triangle messages its newest vertex."""
+
+    def __init__(self, width: int, *, causal: bool = True) -> None:
+        super().__init__()
+        self.causal, half = causal, width // 2
+        self.coordinates = nn.Linear(width, half)
+        self.edge_in, self.edge_out = nn.Linear(2 * half, half), nn.Linear(half, half)
+        self.triangle_in, self.triangle_out = nn.Linear(3 * half, half), nn.Linear(half, half)
+        self.gate, self.readout = nn.Linear(width, width), zeroed(half, width)
+        nn.init.constant_(self.gate.bias, -5.0)
+
+    def forward(self, hidden: Tensor, trace: Trace) -> Tensor:
+        given = normed(hidden)
+        points = self.coordinates(given).clamp(-20, 20)
+        with torch.no_grad(), full_precision(points):
+            near, real = self.neighbours(points.to(given.dtype))
+        message = self.edges(points, near, real) + self.triangles(points, near, real)
+        if not {"sheaf", "adjunction", "curvature", "mean curvature"}.isdisjoint(trace.wanted):
+            self._measure(given, points, near, real, trace)
+        return torch.addcmul(hidden, self.gate(given).sigmoid(), self.readout(message))
+
+    def neighbours(self, points: Tensor) -> tuple[Tensor, Tensor]:
+        """[B, T, k] positions, nearest first, and which of them exist."""
+        past = earlier(points)
+        # The mask comes before the top-k: after it, later tokens would still push earlier ones out.
+        distances = squared_distances(points).masked_fill_(
+            ~(past if self.causal else past | past.T), torch.inf
+        )
+        found = distances.topk(min(NEIGHBOURS, points.shape[1]), largest=False)
+        return found.indices, found.values < torch.inf
+
+    def edges(self, points: Tensor, near: Tensor, real: Tensor) -> Tensor:
+        own, other = _by_vertex(self.edge_in, points, 2)
+        return _pooled(self.edge_out, (gathered(other, near) + own[:, :, None]).relu_(), real)
+
+    def triangles(self, points: Tensor, near: Tensor, real: Tensor) -> Tensor:
+        """A token and two of its neighbours make a triangle if one of the two is the other's neighbour."""
+        first, second = torch.triu_indices(near.shape[2], near.shape[2], 1, device=near.device)
+        links = (gathered(near.masked_fill(~real, -1), near)[..., None] == near[:, :, None, None]).any(3)
+        closed = (links | links.mT)[:, :, first, second] & real[:, :, second]
+        own, nearer, farther = _by_vertex(self.triangle_in, points, 3)
+        corners = gathered(nearer, near[:, :, first]) + gathered(farther, near[:, :, second])
+        return _pooled(self.triangle_out, corners.add_(own[:, :, None]).relu_(), closed)
+
+    def _measure(self, given: Tensor, points: Tensor, near: Tensor, real: Tensor, trace: Trace) -> None:
+        around, count = gathered(points, near), real.sum(2, keepdim=True).clamp(min=1)
+        lengths = (around - points[:, :, None]).square().mean(-1)
+        # Ollivier's curvature, with the transport cost of two neighbourhoods taken between their centres.
+        centres = (points + (around * real[..., None]).sum(2)) / (1 + real.sum(2, keepdim=True))
+        moved = (gathered(centres, near) - centres[:, :, None]).square().mean(-1)
+        curvature = 1 - ((moved + 1e-4) / (lengths + 1e-4)).sqrt()
+        for name, values in (("sheaf", lengths), ("curvature", curvature**2), ("mean curvature", curvature)):
+            trace.note(name, (values * real).sum(2, keepdim=True) / count)
+        trace.note("adjunction", (points @ self.coordinates.weight - given).square())
+
+
+def squared_distances(points: Tensor) -> Tensor:
+    """[B, T, T], less a constant in each row."""
+    return torch.baddbmm(points.square().sum(-1)[:, None], points, points.mT, alpha=-2)
+
+
+def gathered(values: Tensor, near: Tensor) -> Tensor:
+    """[B, T, k, C] from [B, T, C] values and [B, T, k] positions."""
+    starts = torch.arange(len(near), device=near.device)[:, None, None] * values.shape[1]
+    return values.flatten(0, 1).index_select(0, (near + starts).flatten()).view(*near.shape, values.shape[-1])
+
+
+def _by_vertex(layer: nn.Linear, points: Tensor, vertices: int) -> list[Tensor]:
+    """A linear map of joined vertices is a sum of one map a vertex, which can run once a token."""
+    weights = layer.weight.chunk(vertices, dim=1)
+    return [nn.functional.linear(points, w, None if index else layer.bias) for index, w in enumerate(weights)]
+
+
+def _pooled(layer: nn.Linear, simplices: Tensor, real: Tensor) -> Tensor:
+    """The mean of `layer` over the real simplices, which is `layer` of their mean."""
+    shares = real.to(simplices.dtype) / real.sum(2, keepdim=True).clamp(min=1)
+    pooled: Tensor = layer((simplices * shares[..., None]).sum(2)) * real.any(2, keepdim=True)
+    return pooled

@@ -1,0 +1,272 @@
+"""Planning and running the arms of an ablation."""
+
+import math
+import warnings
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import asdict, dataclass
+from functools import lru_cache, partial
+from itertools import combinations
+from typing import Any, Literal
+
+import torch
+from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils._pytree import tree_leaves
+from torch.utils.flop_counter import FlopCounterMode
+
+from compnets._support.components import Component, bypassed, find
+from compnets._support.errors import CompnetsError
+from compnets._support.randomness import derive, seeded
+from compnets._support.tensors import typical
+from compnets.protocols.ablation.effects import CONTROL, FULL, Design, arm_name, summarise
+from compnets.protocols.ablation.stand_ins import with_stand_ins
+from compnets.protocols.experiment import Cell, Experiment
+from compnets.protocols.supervised import (
+    Batch,
+    Supervised,
+    as_batch,
+    blaming,
+    fingerprint,
+    rows,
+    share_among,
+    size,
+)
+from compnets.protocols.training import History, checksum
+
+Data = Batch | Callable[[int], Batch]
+
+_MOST_FACTORS = 6
+_LOSS_CHECKS = 100  # how often a matched-loss arm is measured, over its longest possible run
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ablation(Supervised):
+    """Tests the claim that each component improves the metric by at least `margin`.
+
+    `train` and `test` are `(inputs, targets)` tensors, or functions from a count to fresh ones.
+    docs/falsifiers.md explains the arms, the designs and the budgets.
+    """
+
+    components: Mapping[str, Component]
+    train: Data
+    margin: float
+    test: Data | None = None
+    factorial: bool = False
+    alone: bool = False
+    control: bool | Callable[[], nn.Module] = False
+    match: Literal["steps", "compute", "loss"] = "steps"
+    target_loss: float | None = None
+    fit: Callable[[Cell, Any, Callable[[int], Batch]], History] | None = None
+    trivial_score: float | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        named = isinstance(self.components, Mapping) and self.components
+        if not named or not all(
+            isinstance(n, str) and isinstance(c, Component) for n, c in self.components.items()
+        ):
+            raise CompnetsError(
+                'components must map names to parts, as in {"mix": Component("blocks.*.mix", "zero")}'
+            )
+        if not (isinstance(self.margin, int | float) and 0 < self.margin < math.inf):
+            raise CompnetsError(
+                f"margin is the smallest effect that matters, and must be above 0, not {self.margin!r}"
+            )
+        if self.factorial and len(self.components) > _MOST_FACTORS:
+            raise CompnetsError(f"a factorial design takes at most {_MOST_FACTORS} components")
+        if self.test is None and not callable(self.train):
+            raise CompnetsError("give test= too: a score on the training set would credit memorising")
+        if self.match not in ("steps", "compute", "loss"):
+            raise CompnetsError(f'match must be "steps", "compute" or "loss", not {self.match!r}')
+        if (self.match == "loss") != (self.target_loss is not None):
+            raise CompnetsError('match="loss" and target_loss= go together')
+        if self.fit and self.match != "steps":
+            raise CompnetsError('with fit=, which sets its own length, only match="steps" can be kept')
+
+    def _experiment(self) -> Experiment:
+        names = tuple(self.components)
+        sizes = (
+            range(len(names) + 1) if self.factorial else sorted({0, 1, len(names) - self.alone, len(names)})
+        )
+        removals = {arm_name(removed, names): removed for n in sizes for removed in combinations(names, n)}
+        with blaming("the data"):
+            batch, test = self._batches(self.first_seed)(0), self._test_set(self.first_seed)
+        with blaming("building the model"):
+            model = self._build(self.first_seed)
+        self._rehearse(model, batch)
+        self._rehearse_bypasses(model, batch)
+        if self.control:
+            removals[CONTROL] = ()
+        costs = {arm: self._cost(arm, removed, batch) for arm, removed in removals.items()}
+        steps = {arm: self._steps(costs[FULL]["flops"], cost["flops"]) for arm, cost in costs.items()}
+        design = Design(
+            names,
+            self.margin,
+            self._sign,
+            self.factorial,
+            self.match,
+            self.target_loss,
+            costs,
+            alone=self.alone,
+            own_control=callable(self.control),
+            test_overlap=self._overlap(test),
+        )
+        config = self._config([batch, test, None if callable(self.train) else self.train]) | {
+            "components": {
+                n: [c.path, c.bypass if isinstance(c.bypass, str) else "function"]
+                for n, c in self.components.items()
+            },
+            "margin": self.margin,
+            "match": self.match,
+            "target_loss": self.target_loss,
+            "parameters": {arm: cost["parameters"] for arm, cost in costs.items()},
+        }
+        config |= {"fit": fingerprint(self.fit)} if self.fit else {}
+        arms = {arm: partial(self._run_arm, removed, steps[arm]) for arm, removed in removals.items()}
+        return Experiment(
+            "ablation",
+            arms,
+            partial(summarise, design),
+            seeds=self.seeds,
+            first_seed=self.first_seed,
+            config=config,
+        )
+
+    def _run_arm(self, removed: tuple[str, ...], steps: int, cell: Cell) -> dict[str, Any]:
+        batches, (x, y) = self._batches(cell.seed), self._test_set(cell.seed)
+        model, initial = self._arm_model(cell.arm, cell.seed, rows(x, torch.arange(min(2, size(x)))))
+        with seeded(derive(cell.seed, "probe")):
+            probe = self._training_sample(min(self.test_size, 512))
+
+        def training_loss() -> float:
+            return float(self.loss(self._predict(model, probe[0], cell.device), probe[1]))
+
+        def reached_target(done: int) -> bool:
+            due = done % math.ceil(steps / _LOSS_CHECKS) == 0
+            return due and self.target_loss is not None and training_loss() <= self.target_loss
+
+        with self._without(model, removed):
+            if self.fit:
+                history = self.fit(cell, model.to(cell.device), batches)
+            else:
+                history = self._train(cell, model, batches, steps, reached_target)
+            output = self._predict(model, x, cell.device)
+            result = {
+                "score": self._score(output, y),
+                "constant": self._constant_score(output, y)
+                if self.trivial_score is None
+                else self.trivial_score,
+                "training_loss": training_loss(),
+            }
+        cell.save_weights(model)
+        bypasses = {}
+        for name in self.components if cell.arm == FULL else ():
+            with self._without(model, (name,)):
+                changed = self._predict(model, x, cell.device)
+            bypasses[name] = {"score": self._score(changed, y), "changed": _differs(output, changed)}
+        return (
+            result
+            | asdict(history)
+            | {"initial_weights": initial, "test_data": checksum((x, y)), "bypasses": bypasses}
+        )
+
+    def _arm_model(self, arm: str, seed: int, x: Any) -> tuple[nn.Module, int]:
+        """The model of an arm, and a checksum of the initial weights that all arms should share."""
+        model = self._build(seed, self.control if arm == CONTROL and callable(self.control) else None)
+        initial = checksum(list(model.state_dict().values()))
+        if arm == CONTROL and not callable(self.control):
+            with seeded(derive(seed, "control")):
+                model = with_stand_ins(model, self.components.values(), x)
+        return model, initial
+
+    def _without(self, model: nn.Module, removed: tuple[str, ...]) -> AbstractContextManager[None]:
+        return bypassed(model, [self.components[name] for name in removed])
+
+    def _batches(self, seed: int) -> Callable[[int], Batch]:
+        if callable(self.train):
+            return lambda step: self._training_sample(self.batch_size)
+        data = as_batch(self.train, "train")
+        per_epoch = max(size(data) // self.batch_size, 1)
+
+        @lru_cache(maxsize=1)
+        def order(epoch: int) -> torch.Tensor:
+            return torch.randperm(
+                size(data), generator=torch.Generator().manual_seed(derive(seed, "order", epoch))
+            )
+
+        def batch(step: int) -> Batch:
+            epoch, index = divmod(step, per_epoch)
+            return as_batch(rows(data, order(epoch)[index * self.batch_size :][: self.batch_size]), "train")
+
+        return batch
+
+    def _training_sample(self, count: int) -> Batch:
+        if callable(self.train):
+            return as_batch(self.train(count), "train")
+        return as_batch(rows(self.train, torch.randperm(size(self.train))[:count]), "train")
+
+    def _test_set(self, seed: int) -> Batch:
+        source = self.train if self.test is None else self.test
+        with seeded(derive(seed, "test")):
+            return as_batch(source(self.test_size) if callable(source) else source, "test")
+
+    def _overlap(self, test: Batch) -> float | None:
+        """The share of test inputs that are among the fixed training inputs."""
+        if callable(self.train):
+            return None
+        return share_among(test[0], self.train[0])
+
+    def _rehearse_bypasses(self, model: nn.Module, batch: Batch) -> None:
+        called: list[nn.Module] = []
+        for name, component in self.components.items():
+            called.clear()
+            with ExitStack() as hooks:
+                for part in find(model, component):
+                    hooks.enter_context(part.register_forward_pre_hook(lambda part, _: called.append(part)))
+                model.train()(batch[0])
+            if not called:
+                raise CompnetsError(
+                    f"the forward never calls {component.path}, so bypassing {name} would change nothing. "
+                    f"For the items of a ModuleList, write {component.path}.*"
+                )
+            with blaming(f"with {name} bypassed, the model"), self._without(model, (name,)):
+                self.loss(model(batch[0]), batch[1])
+
+    def _cost(self, arm: str, removed: tuple[str, ...], batch: Batch) -> dict[str, int]:
+        """The parameters that training reaches, and the floating-point operations of one step."""
+        with blaming(f"the {arm} arm"), warnings.catch_warnings(action="ignore"):
+            model, _ = self._arm_model(arm, self.first_seed, batch[0])
+            # The counter sees matrix products only, so fused attention and recurrent kernels are turned off.
+            with (
+                self._without(model, removed),
+                sdpa_kernel(SDPBackend.MATH),
+                torch.backends.mkldnn.flags(enabled=False),
+                FlopCounterMode(display=False) as counter,
+            ):
+                loss = self.loss(model.train()(batch[0]), batch[1])
+                if loss.requires_grad:
+                    loss.backward()
+        return {
+            "parameters": sum(p.numel() for p in model.parameters() if p.grad is not None),
+            "flops": counter.get_total_flops(),
+        }
+
+    def _steps(self, full_flops: int, flops: int) -> int:
+        if self.match != "compute":
+            return self.steps
+        if not flops or not full_flops:
+            raise CompnetsError("compute cannot be matched: an arm does no matrix products to count")
+        return max(1, round(self.steps * full_flops / flops))
+
+
+def _differs(before: Any, after: Any) -> bool:
+    """By more than rounding, since a bypass also moves a model off its fused kernels."""
+    pairs = [
+        (a, b)
+        for a, b in zip(tree_leaves(before), tree_leaves(after), strict=False)
+        if isinstance(a, torch.Tensor)
+    ]
+    return any(
+        a.shape != b.shape or not torch.allclose(a, b, rtol=1e-5, atol=1e-5 * typical(a)) for a, b in pairs
+    )

@@ -1,0 +1,1 @@
+"""Protocols for language models: scoring, leakage and phased training."""

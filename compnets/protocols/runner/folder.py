@@ -1,0 +1,75 @@
+"""An experiment's folder: who may use it, and where each cell keeps its files."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from compnets._support.errors import CompnetsError
+from compnets._support.files import file_name, read_versioned, require_writable, write_json
+
+MANIFEST_FORMAT = 1
+CELL_FORMAT = 1
+
+Key = tuple[str, int]  # arm and seed
+
+
+def cell_folder(folder: Path, key: Key) -> Path:
+    return folder / "cells" / file_name(key[0]) / f"seed-{key[1]}"
+
+
+def read_cell(folder: Path, key: Key) -> dict[str, Any] | None:
+    path = cell_folder(folder, key) / "cell.json"
+    if not path.exists():
+        return None
+    try:
+        return read_versioned(
+            path, CELL_FORMAT, ("arm", "seed", "status", "error", "result", "environment", "seconds")
+        )
+    except CompnetsError as error:
+        raise CompnetsError(f"{error}. Delete it to run that cell again") from error
+
+
+def is_settled(record: Mapping[str, Any] | None) -> bool:
+    """A crash may be the machine's fault, so it is tried again. A divergence is a result."""
+    return record is not None and record["status"] != "crashed"
+
+
+@contextmanager
+def claim(folder: Path, config: Mapping[str, Any]) -> Iterator[None]:
+    """Hold the folder for one run of this configuration. The lock dies with the process."""
+    manifest = folder / "experiment.json"
+    require_writable(manifest)
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / ".lock")
+    try:
+        lock.acquire(blocking=False)
+    except Timeout as error:
+        raise CompnetsError(
+            f"{folder} is in use by another run; wait for it, or choose another folder"
+        ) from error
+    try:
+        if manifest.exists():
+            _require_same(folder, read_versioned(manifest, MANIFEST_FORMAT, ["config"])["config"], config)
+        elif taken := [name for name in ("result.json", "cells") if (folder / name).exists()]:
+            raise CompnetsError(
+                f"{folder} holds {taken[0]} from an unknown configuration; choose another folder"
+            )
+        else:
+            write_json(manifest, {"format": MANIFEST_FORMAT, "config": config})
+        yield
+    finally:
+        lock.release()
+
+
+def _require_same(folder: Path, held: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:
+    for key in (*wanted, *held):
+        if held.get(key) != wanted.get(key):
+            was, now = (json.dumps(config.get(key))[:200] for config in (held, wanted))
+            raise CompnetsError(
+                f"{folder} holds another configuration: {key} was {was} and is now {now}. "
+                "Choose another folder"
+            )

@@ -1,0 +1,103 @@
+"""Cells as a Slurm job array, through submitit.
+
+Results are read from the cells' own files, and jobs are watched with `squeue`. That needs no accounting,
+and unpickles nothing.
+"""
+
+import shlex
+import shutil
+import subprocess
+import time
+from collections.abc import Generator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from compnets._support.errors import CompnetsError
+from compnets.protocols.runner.folder import Key, cell_folder, read_cell
+from compnets.protocols.runner.job import Job, Record
+
+_GRACE = 10.0  # seconds for a finished job's file to show on a shared file system
+
+
+def require_slurm() -> None:
+    try:
+        import submitit  # noqa: F401
+    except ImportError as error:
+        raise CompnetsError(
+            "Slurm needs the slurm extra: run pip install '.[slurm]' in the checkout"
+        ) from error
+    if not shutil.which("sbatch"):
+        raise CompnetsError("Slurm was asked for, but sbatch is not on PATH")
+
+
+def run_on_slurm(
+    job: Job, keys: Sequence[Key], jobs: int | None, options: Mapping[str, Any]
+) -> Generator[Record | None, None, None]:
+    """Yields each record as it comes, and None now and then while it waits."""
+    for key in keys:  # or the record of an earlier crash would be taken for this run's
+        (cell_folder(job.folder, key) / "cell.json").unlink(missing_ok=True)
+    pending = dict(zip(keys, _submit(job, keys, jobs, options), strict=True))
+    array = next(iter(pending.values())).partition("_")[0]
+    gone_since: dict[Key, float] = {}
+    started = asked = time.monotonic()
+    try:
+        while pending:
+            now = time.monotonic()
+            if now - asked >= min(
+                30.0, 1 + (now - started) / 20
+            ):  # ever more rarely, to spare the controller
+                asked, queued = now, _queued(array)
+                gone = [] if queued is None else [key for key, name in pending.items() if name not in queued]
+                gone_since = {key: gone_since.get(key, now) for key in gone}
+            for key, name in list(pending.items()):
+                record = read_cell(job.folder, key)
+                if record is None and now - gone_since.get(key, now) > _GRACE:
+                    record = job.record(
+                        key,
+                        "crashed",
+                        f"Slurm job {name} ended without a result; its log is in {job.folder / 'slurm'}",
+                    )
+                if record:
+                    del pending[key]
+                    yield record
+            yield None
+            time.sleep(0.5 if pending else 0)
+    finally:
+        if pending:
+            subprocess.run(["scancel", array], check=False, capture_output=True)
+
+
+def _submit(job: Job, keys: Sequence[Key], jobs: int | None, options: Mapping[str, Any]) -> list[str]:
+    import submitit
+
+    threads = job.config["threads"]
+    settings: dict[str, Any] = {
+        "job_name": "compnets",
+        "time": 240,
+        "cpus_per_task": threads,
+        "array_parallelism": jobs or 256,
+    }
+    settings |= {"gres": "gpu:1"} if job.gpu and not any("gpus" in name for name in options) else {}
+    settings |= {name.replace("-", "_"): value for name, value in options.items()}
+    exports = [f"export {name}={shlex.quote(value)}" for name, value in job.environment().items()]
+    setup = settings.get("setup", [])
+    settings["setup"] = [*([setup] if isinstance(setup, str) else setup), *exports]
+    try:
+        executor = submitit.SlurmExecutor(Path(job.folder, "slurm"))
+        executor.update_parameters(**settings)
+        return [submitted.job_id for submitted in executor.map_array(job, keys)]
+    except Exception as error:
+        raise CompnetsError(f"Slurm refused the job: {' '.join(str(error).split())[:400]}") from error
+
+
+def _queued(array: str) -> set[str] | None:
+    """The array's jobs that are waiting or running, or None if the controller did not answer."""
+    answer = subprocess.run(
+        ["squeue", "--noheader", "--array", "--format=%i", f"--jobs={array}"],
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    if answer.returncode and "Invalid job id" not in answer.stderr:
+        return None
+    return set(answer.stdout.split())

@@ -1,0 +1,216 @@
+"""One model and one seed: train it, then try to break it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from compnets._support.errors import CompnetsError
+from compnets._support.randomness import derive, seeded
+from compnets._support.references import method
+from compnets.algebra.automata import require_agreement
+from compnets.algebra.factors import Ints
+from compnets.algebra.groups import Group
+from compnets.algebra.scan import GroupScan
+from compnets.algebra.word_search import run_automaton, search_automaton, search_black_box, wrong_product
+from compnets.protocols.experiment import Cell
+from compnets.protocols.supervised import cross_entropy
+from compnets.protocols.tracking.budgets import Budget
+from compnets.protocols.tracking.diagnostics import diagnose
+from compnets.protocols.tracking.reading import Reader
+from compnets.protocols.training import train
+from compnets.tasks.audit import overlap
+from compnets.tasks.specificity import specificity
+from compnets.tasks.split import Split
+
+Factory = Callable[[int, int], nn.Module]
+Labelled = list[tuple[Ints, Ints]]  # words and labels, in groups of one length
+
+VALIDATION_WORDS = 200
+_RATE = 3e-3
+_FORWARD_WORDS = 8
+_SEARCH_LENGTH = 260
+
+
+@dataclass(frozen=True)
+class Arm:
+    factory: Factory
+    split: Split
+    budget: Budget
+    supervision: str
+    horizons: Sequence[int]
+    test_words: int
+    diagnostics: Sequence[int]
+    from_file: tuple[Labelled, Labelled] | None  # for training and for validation
+
+    @property
+    def forward_limit(self) -> int:
+        """The longest words on which an automaton's own forward is run."""
+        return min(2**14, max(2**19 // len(self.split.group) * 2, _SEARCH_LENGTH))
+
+    def __call__(self, cell: Cell) -> dict[str, Any]:
+        group = self.split.group
+
+        def rng(*purpose: object) -> np.random.Generator:
+            return np.random.default_rng(derive(cell.seed, *purpose))
+
+        training, validation = self.from_file or (self._draw(self.budget.words, rng("train")), None)
+        if validation is None:
+            fresh = self.split.training_words(VALIDATION_WORDS, self.budget.length, rng("validation"))
+            validation = [(fresh, group.prefix_products(fresh))]
+        model = build(self.factory, group, cell.seed).to(cell.device)
+        self._train(cell, model, training)
+        cell.save_weights(model)
+
+        reader = Reader(model, group, cell.device)
+        right = np.concatenate([reader.predict(words) == labels[:, -1] for words, labels in validation])
+        lengths = range(1, min(max(self.horizons), _SEARCH_LENGTH) + 1)
+        if reader.transitions is None:
+            search = search_black_box(
+                self.split.vocab, wrong_product(group, reader.predict), lengths, rng("search"), 4096
+            )
+        else:
+            table = reader.transitions
+            require_agreement(group, table, reader.predict, lengths)
+            self._require_forward_at_horizons(reader, rng("forward"))
+            search = search_automaton(
+                group, table, wrong_product(group, lambda w: run_automaton(table, group.identity, w))
+            )
+        if reader.method == "stream":
+            self._require_stream_is_forward(reader, validation[-1][0])
+        counterexample = search.word and {
+            "word": list(search.word),
+            "expected": int(group._product([search.word])[0]),
+            "answered": int(reader.predict(np.array([search.word]))[0]),
+        }
+        return {
+            "validation": [int(right.sum()), len(right)],
+            "horizons": [self._test(reader, horizon, rng("test", horizon)) for horizon in self.horizons],
+            "evaluated_by": reader.method,
+            "certified": search.certified,
+            "search": search.describe(),
+            "counterexample": counterexample,
+            "transitions": reader.transitions,
+            "audit": self._audit(training, rng("audit")),
+            "specificity": specificity(self.split, rng("specificity")),
+            "diagnostics": diagnose(
+                model, self.split, cell.device, self.diagnostics, derive(cell.seed, "diagnostics")
+            )
+            if self.diagnostics
+            else [],
+        }
+
+    def _draw(self, count: int, rng: np.random.Generator) -> Labelled:
+        words = self.split.training_words(count, self.budget.length, rng)
+        labels = self.split.group.prefix_products(words)
+        if self.supervision == "final":  # words of every length, each padded with more of a training word
+            ends = rng.integers(self.budget.length, size=(count, 1))
+            labels[np.arange(self.budget.length) != ends] = -100
+        return [(words, labels)]
+
+    def _train(self, cell: Cell, model: Any, data: Labelled) -> None:
+        if not any(parameter.requires_grad for parameter in model.parameters()):
+            return
+        steps, group = self.budget.steps, self.split.group
+        tensors = [
+            (torch.from_numpy(words.astype(np.int64)), torch.from_numpy(labels)) for words, labels in data
+        ]
+        shares = torch.tensor([float(len(words)) for words, _ in tensors])
+
+        def batch(step: int) -> tuple[Tensor, ...]:
+            if self.supervision == "local":
+                states, tokens = torch.unravel_index(
+                    torch.randperm(group._edges.size)[:4096], group._edges.shape
+                )
+                return states, tokens, torch.from_numpy(group._edges).long()[states, tokens]
+            words, labels = tensors[int(torch.multinomial(shares, 1))]
+            rows = torch.randperm(len(words))[: self.budget.batch]
+            return words[rows], labels[rows]
+
+        def loss(model: Any, data: tuple[Tensor, ...]) -> Tensor:
+            own = method(model, "local_action_loss" if self.supervision == "local" else "training_loss")
+            value: Tensor = own(*data) if own else cross_entropy(model(data[0]), data[1])
+            return value
+
+        own_optimizer = method(model, "make_optimizer")
+        optimizer = model.make_optimizer() if own_optimizer else torch.optim.AdamW(model.parameters(), _RATE)
+        train(
+            cell,
+            model,
+            batch,
+            loss,
+            steps=steps,
+            optimizer=optimizer,
+            schedule=lambda step: min(1.0, 2 - 2 * step / steps),
+            clip=None if own_optimizer else 1.0,
+        )
+
+    def _test(self, reader: Reader, horizon: int, rng: np.random.Generator) -> dict[str, int]:
+        group = self.split.group
+        scan, truth = GroupScan(group), np.full(self.test_words, group.identity)
+
+        def chunks() -> Iterator[Ints]:
+            nonlocal truth
+            for chunk in self.split.test_words(self.test_words, horizon, rng):
+                truth = scan.advance(truth, chunk)
+                yield chunk
+
+        answers = reader.follow(chunks())
+        return {
+            "horizon": horizon,
+            "correct": int((answers == truth).sum()),
+            "total": self.test_words,
+            # All that letter counts tell is the class of the product once letters commute.
+            "letter_counts": int((group._abelian_classes[truth] == truth).sum()),
+        }
+
+    def _require_forward_at_horizons(self, reader: Reader, rng: np.random.Generator) -> None:
+        """The horizons are scored on the automaton, so the forward must match it on a few long words."""
+        for length in sorted({min(n, self.forward_limit - n % 2) for n in self.horizons}):
+            words = rng.integers(self.split.vocab, size=(_FORWARD_WORDS, length))
+            if (reader.predict(words) != reader.follow(iter([words]))).any():
+                raise CompnetsError(
+                    f"the model's forward and its transitions() disagree on a word of {length:,} tokens"
+                )
+
+    def _require_stream_is_forward(self, reader: Reader, words: Ints) -> None:
+        pieces = (piece for piece in np.array_split(words, 3, axis=1) if piece.size)
+        if np.mean(reader.follow(pieces) != reader.predict(words)) > 0.05:  # a few near ties may round apart
+            raise CompnetsError(
+                "the model's stream and its forward give different labels; the law `streaming` shows where"
+            )
+
+    def _audit(self, training: Labelled, rng: np.random.Generator) -> dict[str, int]:
+        """Test words here are as long as the training words: between lengths, overlap is trivially zero."""
+        patterns, length = self.split.patterns, max(words.shape[1] for words, _ in training)
+        length = next(n for n in range(length, length + 257) if self.split.count(n, training=False))
+        tests = np.concatenate(list(self.split.test_words(self.test_words, length, rng)), axis=1)
+        shared = overlap(
+            self.split.group, tests.tolist(), (word for words, _ in training for word in words.tolist())
+        )
+        return {
+            "training words": sum(len(words) for words, _ in training),
+            "training words with a held-out pattern": sum(
+                int(np.any([p.occurs_in(words) for p in patterns], axis=0).sum()) for words, _ in training
+            ),
+            "test words at the training length": len(tests),
+            "test words without every pattern": int(
+                (~np.all([p.occurs_in(tests) for p in patterns], axis=0)).sum()
+            ),
+            "test words that are training words": shared["verbatim"],
+            "test words that reduce to a reduced training word": shared["reduced"],
+            "test words that are renamed training words": shared["template"],
+        }
+
+
+def build(factory: Factory, group: Group, seed: int) -> nn.Module:
+    with seeded(derive(seed, "weights")):
+        model = factory(len(group.letters), len(group))
+    if not isinstance(model, nn.Module):
+        raise CompnetsError(f"the factory returned {type(model).__name__}, not a torch.nn.Module")
+    if method(model, "transitions") and type(getattr(model, "start", None)) is int:
+        vars(model)["start"] = group.identity
+    return model

@@ -1,0 +1,1 @@
+"""What is judged: a model, its example call and its named axes."""

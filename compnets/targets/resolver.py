@@ -1,0 +1,112 @@
+"""From a TARGET, or a saved counterexample, to a subject."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+from torch import nn
+
+from compnets._support.errors import USER_FAULTS, CompnetsError, describe, unknown
+from compnets._support.randomness import seeded
+from compnets._support.references import anchored, resolve
+from compnets._support.tensor_files import load_weights, read_weights
+from compnets.engine import storage
+from compnets.engine.law import Law
+from compnets.engine.result import Report
+from compnets.laws.check import replay_saved
+from compnets.models import CCT, LoopDecoder
+from compnets.models.cct.files import checkpoint_in
+from compnets.models.loop_files import DECODER_FILE
+from compnets.subjects.inputs import Inputs
+from compnets.subjects.subject import Subject
+from compnets.targets.built_ins import BUILT_INS, cct_subject, compiled_subject
+from compnets.targets.hf import hf_subject
+
+
+def load(target: str, inputs: Inputs | None = None) -> Subject:
+    """The subject for `file.py:name`, `module:name`, `hf:ID`, `cct:ID`, a built-in or a saved model.
+
+    `inputs` is needed, and used, only when the name is a bare module, class or factory.
+    """
+    with seeded(0):  # a module made at import has the same weights in the check and in its replay
+        if target.startswith("hf:"):
+            name = target.removeprefix("hf:")
+            found, stable = hf_subject(name), f"hf:{Path(name).resolve()}" if Path(name).is_dir() else target
+        elif target.startswith("cct:"):
+            name = target.removeprefix("cct:")
+            found = cct_subject(CCT.pretrained(name))
+            stable = f"cct:{Path(name).resolve()}" if Path(name).is_dir() else target
+        elif ":" in target:
+            found, stable = _as_subject(target, resolve(target), inputs), anchored(target)
+        elif target in BUILT_INS:
+            found, stable = BUILT_INS[target], target
+        elif (Path(target) / DECODER_FILE).is_file():
+            found, stable = compiled_subject(LoopDecoder.load(target)), str(Path(target).resolve())
+        elif target.endswith(".py"):
+            exists = Path(target).is_file()
+            raise CompnetsError(
+                f"name the model too, as {target}:name" if exists else f"no such file: {target}"
+            )
+        elif checkpoint_in(Path(target)):
+            found, stable = cct_subject(CCT.load(target), fresh=False), str(Path(target).resolve())
+        else:
+            forms = "Other targets are written file.py:name, package.module:name, hf:ID or cct:ID."
+            raise CompnetsError(f"{unknown('built-in model', target, BUILT_INS)} {forms}")
+    return replace(found, name=target, _target=stable)
+
+
+def with_weights(subject: Subject, file: Path) -> Subject:
+    """The subject with a checkpoint's weights in the place of its initial ones."""
+    state = read_weights(file)
+
+    def build() -> nn.Module:
+        model = subject.model if isinstance(subject.model, nn.Module) else subject.model()
+        load_weights(model, state, file)
+        return model
+
+    return replace(subject, model=build, _weights=str(file.resolve()))
+
+
+def replay(file: str | os.PathLike[str], subject: Subject | None = None, *, law: Law | None = None) -> Report:
+    """Run a saved counterexample on the model as it is now: falsified while the fault remains.
+
+    Without `subject`, this imports the target that the file names.
+    """
+    path = Path(file)
+    saved = storage.read(path)
+    if subject is None:
+        if saved.target is None:
+            raise CompnetsError(
+                f"{saved.subject} has no global name: give --target, or call compnets.replay(file, subject)"
+            )
+        # On another machine the path is another, so the target is tried as it was typed.
+        file = saved.target.rpartition(":")[0]
+        moved = file.endswith(".py") and not Path(file).exists() and ".py:" in saved.subject
+        subject = replace(
+            load(saved.subject if moved else saved.target, saved.inputs),
+            inputs=saved.inputs,
+            name=saved.subject,
+        )
+        subject = with_weights(subject, Path(saved.weights)) if saved.weights else subject
+    return replay_saved(path, saved, subject, law)
+
+
+def _as_subject(target: str, found: object, inputs: Inputs | None) -> Subject:
+    if isinstance(found, Subject):
+        return found
+    if not callable(found):
+        raise CompnetsError(
+            f"{target} is {type(found).__name__}, not a Subject, a module, a class or a factory"
+        )
+    if not isinstance(found, nn.Module | type):
+        try:
+            made = found()
+        except USER_FAULTS as error:
+            raise CompnetsError(
+                f"calling {target} without arguments failed with {describe(error)}"
+            ) from error
+        if isinstance(made, Subject):
+            return made
+    if inputs is None:
+        raise CompnetsError(f"say what {target} takes, with --tokens VOCAB or --features DIM")
+    return Subject(found, inputs)

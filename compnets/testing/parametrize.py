@@ -1,0 +1,64 @@
+"""One pytest test for each law."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from compnets._support.errors import CompnetsError
+from compnets.engine.law import Law
+from compnets.engine.result import Report
+from compnets.laws.check import check
+from compnets.laws.choice import Laws, laws_for
+from compnets.subjects.subject import Subject, target_of
+from compnets.testing.ledger import RESULTS
+
+
+@dataclass(frozen=True)
+class Case:
+    """One law on one subject."""
+
+    subject: Subject
+    law: Law
+    _seed: int | None
+    _effort: float
+
+    def run(self) -> Report:
+        """Check the law, and fail the test unless it passed."""
+        __tracebackhide__ = True
+        report = check(self.subject, [self.law], seed=self._seed, effort=self._effort)
+        RESULTS.extend({"law": r.law, "outcome": r.outcome, "text": str(r)} for r in report.results)
+        report.raise_for_failure()
+        if reason := report.results[0].expected_failure:
+            import pytest
+
+            pytest.xfail(reason)
+        return report
+
+    def __repr__(self) -> str:
+        return f"{self.subject.name}-{self.law.name}"
+
+
+def parametrize_with_laws(
+    subject: Subject | list[Subject] | tuple[Subject, ...],
+    laws: Laws | None = None,
+    *,
+    seed: int | None = None,
+    effort: float = 1.0,
+    expected_failures: Mapping[str, str] | None = None,
+) -> Any:
+    """Decorate `def test_laws(case): case.run()`. `expected_failures` replaces the subjects' own.
+
+    Where laws are named or declared, no model is built until its test runs.
+    """
+    import pytest
+
+    subjects = list(subject) if isinstance(subject, list | tuple) else [subject]
+    if expected_failures is not None:
+        subjects = [
+            replace(each, expected_failures=expected_failures, _target=target_of(each)) for each in subjects
+        ]
+    laws = list(laws) if isinstance(laws, Iterable) and not isinstance(laws, str) else laws
+    cases = [Case(each, law, seed, effort) for each in subjects for law in laws_for(each, laws)]
+    if not cases:  # pytest would skip the test, and the run would pass
+        raise CompnetsError("parametrize_with_laws needs at least one subject and one law")
+    return pytest.mark.parametrize("case", cases, ids=[repr(case) for case in cases])
