@@ -1,20 +1,41 @@
 """`compnets certify`."""
 
-from argparse import Namespace
-from pathlib import Path
-from typing import Any
+from __future__ import annotations
 
-import numpy as np
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from compnets._support.errors import CompnetsError, unknown
 from compnets._support.files import read_versioned
-from compnets.algebra import Group
-from compnets.proofs.agda import objection
-from compnets.proofs.certificates import write_certificate
-from compnets.protocols.runner.folder import read_cell
+
+if TYPE_CHECKING:
+    from compnets.algebra import Group
 
 
-def run_certify(args: Namespace) -> int:
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("folder", type=Path, metavar="RUN", help="a folder that `falsify held-out-pair` wrote")
+    add(
+        "--out",
+        type=Path,
+        required=True,
+        metavar="DIR",
+        help="for Tracker.agda and the modules that it needs",
+    )
+    add("--model", metavar="M", help="default: the run's first")
+    add("--seed", type=int, metavar="N", help="default: the run's first")
+    add("--group", metavar="G", help="needed only if the run's group came from a table")
+    add("--check", action="store_true", help="also run Agda on it")
+
+
+def run(args: Namespace) -> int:
+    import numpy as np
+
+    from compnets.proofs.agda import objection
+    from compnets.proofs.certificates import write_certificate
+    from compnets.protocols.runner.folder import read_cell
+
     config = read_versioned(args.folder / "experiment.json", 1, ["config"])["config"]
     if config.get("experiment") != "held-out-pair":
         raise CompnetsError(f"{args.folder} is not a run of `compnets falsify held-out-pair`")
@@ -55,6 +76,8 @@ def run_certify(args: Namespace) -> int:
 
 
 def _group(config: dict[str, Any], name: str | None, folder: Path) -> Group:
+    from compnets.algebra import Group
+
     try:
         group = Group(name or config["group"], config["alphabet"])
     except CompnetsError as error:

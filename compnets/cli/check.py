@@ -1,27 +1,25 @@
-"""`compnets check` and `compnets replay`."""
+"""`compnets check`."""
+
+from __future__ import annotations
 
 import sys
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from compnets._support.errors import USER_FAULTS, CompnetsError, describe, require_count
 from compnets._support.files import require_writable, write_json
 from compnets._support.outcome import EXIT_STATUS
-from compnets.algebra import Group
-from compnets.engine import storage
-from compnets.engine.law import Law, Search
-from compnets.engine.result import Report, Result
-from compnets.laws import Passthrough
-from compnets.laws.check import check, make_search
-from compnets.laws.choice import BASIC_LAWS, LAWS, as_law, laws_for
-from compnets.laws.tracking import TrackingLaw
-from compnets.subjects.inputs import LENGTH_LIMIT, Inputs, features, tokens
-from compnets.targets.resolver import load, replay, with_weights
-from compnets.testing.written_tests import require_test_file, write_test
+from compnets.cli import flags
+
+if TYPE_CHECKING:
+    from compnets.algebra import Group
+    from compnets.engine.law import Law, Search
+    from compnets.engine.result import Report, Result
+    from compnets.subjects.inputs import Inputs
 
 _NEEDS = {
     "causal": "the output does not grow with the input",
@@ -30,7 +28,71 @@ _NEEDS = {
 }
 
 
-def run_check(args: Namespace) -> int:
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "targets",
+        nargs="+",
+        metavar="TARGET",
+        help="file.py:name, package.module:name, hf:ID_OR_FOLDER, or a built-in such as torus-transport",
+    )
+    parser.add_argument(
+        "--law",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="causal, functorial, batch-independent, padding-invariant, deterministic, streaming, live, "
+        "device-agnostic, passthrough, equivariant, channels-alive, channels-orthogonal, channels-separate; "
+        "with --group, homomorphism, relations or commutators; or your own as file.py:name; may be repeated "
+        "(default: the laws that the subject declares, or else those that apply to it)",
+    )
+    parser.add_argument(
+        "--channel",
+        action="append",
+        default=[],
+        metavar="PATH",
+        help="such as 'layers.*.cycle'; may be repeated",
+    )
+    add = parser.add_argument
+    add(
+        "--branch",
+        action="append",
+        default=[],
+        metavar="PATH[=identity]",
+        help="check passthrough for this added branch, whose output is added to a stream or, "
+        "with =identity, is the stream; may be repeated",
+    )
+    add("--pad", type=int, metavar="TOKEN", help="the token that pads")
+    add("--weights", type=Path, metavar="FILE", help="a safetensors checkpoint to load first")
+    add(
+        "--expect-failure",
+        action="append",
+        default=[],
+        metavar="LAW=REASON",
+        help="succeed if this law is falsified, and fail once it passes; may be repeated",
+    )
+    flags.add_write_test(parser)
+    flags.add_group(parser, "generators")
+    inputs = parser.add_mutually_exclusive_group()
+    inputs.add_argument("--tokens", type=int, metavar="VOCAB", help="the model takes [B, T] ids below VOCAB")
+    inputs.add_argument("--features", type=int, metavar="DIM", help="the model takes [B, T, DIM] features")
+    parser.add_argument(
+        "--max-len", type=int, metavar="N", help="longest input (default: 520, or the model's limit)"
+    )
+    parser.add_argument(
+        "--seed", type=int, metavar="N", help="seed of the search (default: COMPNETS_SEED, or 0)"
+    )
+    parser.add_argument("--effort", type=float, default=1.0, metavar="X", help="scales the number of cases")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
+
+
+def run(args: Namespace) -> int:
+    from compnets.algebra import Group
+    from compnets.engine.result import Report
+    from compnets.laws import Passthrough
+    from compnets.laws.check import make_search
+    from compnets.subjects.inputs import LENGTH_LIMIT, features, tokens
+    from compnets.testing.written_tests import require_test_file
+
     group = Group(args.group, args.alphabet or "generators") if args.group else None
     laws = [_law(name, group) for name in dict.fromkeys(args.law or (["homomorphism"] if group else []))]
     if args.branch:
@@ -63,19 +125,7 @@ def run_check(args: Namespace) -> int:
         print(
             ", ".join(f"{count} {outcome}" for outcome, count in Counter(r.outcome for r in results).items())
         )
-    return _finish(Report(tuple(results)), args)
-
-
-def run_replay(args: Namespace) -> int:
-    if args.write_test:
-        require_test_file(args.write_test)
-    subject = None
-    if args.target:
-        inputs = storage.read(args.file).inputs
-        subject = replace(load(args.target, inputs), inputs=inputs)
-    report = replay(args.file, subject)
-    print(report)
-    return _finish(report, args)
+    return finish(Report(tuple(results)), args)
 
 
 def _pair(text: str, default: str) -> tuple[str, Any]:
@@ -85,6 +135,9 @@ def _pair(text: str, default: str) -> tuple[str, Any]:
 
 def _law(name: str, group: Group | None) -> Law | str:
     """A name stays a name, so that each subject can supply the law or the options that it declares."""
+    from compnets.laws.choice import LAWS, as_law
+    from compnets.laws.tracking import TrackingLaw
+
     made = ":" in name or (group and name in LAWS and issubclass(LAWS[name], TrackingLaw))
     return as_law(name, group) if made else name
 
@@ -92,6 +145,11 @@ def _law(name: str, group: Group | None) -> Law | str:
 def _check_target(
     target: str, inputs: Inputs | None, args: Namespace, laws: list[Law | str], search: Search
 ) -> Iterator[Result]:
+    from compnets.engine.result import Result
+    from compnets.laws.check import check
+    from compnets.laws.choice import BASIC_LAWS, laws_for
+    from compnets.targets.resolver import load, with_weights
+
     def errors(error: BaseException, failed: Sequence[Law | str]) -> Iterator[Result]:
         for law in failed:
             yield Result(
@@ -131,7 +189,10 @@ def _check_target(
             yield from errors(error, [law])
 
 
-def _finish(report: Report, args: Namespace) -> int:
+def finish(report: Report, args: Namespace) -> int:
+    from compnets.engine import storage
+    from compnets.testing.written_tests import write_test
+
     if args.json:
         write_json(args.json, report.to_dict())
     failures = [result.counterexample for result in report.results if result.counterexample]

@@ -1,22 +1,53 @@
 """`compnets hodge`."""
 
-import sys
-from argparse import Namespace
-from typing import Any
-from unicodedata import normalize
+from __future__ import annotations
 
-import numpy as np
+import sys
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from unicodedata import normalize
 
 from compnets._support.errors import CompnetsError, unknown
 from compnets._support.files import require_writable, write_json
-from compnets.algebra import Hodge
-from compnets.report.tables import render_table, write_csv
-from compnets.tasks.flow_files import Flows, read_flows
+from compnets.cli import flags
+
+if TYPE_CHECKING:
+    from compnets.tasks.flow_files import Flows
 
 HODGE_FORMAT = 1
 
 
-def run_hodge(args: Namespace) -> int:
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "file", type=Path, metavar="FILE", help="a TNTP flow file, or a CSV file with source, target and flow"
+    )
+    add("--separate", action="store_true", help="keep each link as an edge, and do not net two-way links")
+    add("--flow", metavar="COLUMN", help="default: the one called flow, volume or the like")
+    add("--weight", metavar="COLUMN", help="of each edge in the inner product (default: 1)")
+    add(
+        "--triangles", action="store_true", help="fill every triangle, and split cycle into curl and harmonic"
+    )
+    add(
+        "--boundary",
+        action="append",
+        default=[],
+        metavar="NODE",
+        help="split gradient in two; may be repeated",
+    )
+    flags.add_decimal(parser)
+    add("--json", type=Path, metavar="FILE", help="also write the energies here")
+    add("--out", type=Path, metavar="DIR", help="write energies, potentials, each edge's parts and a plot")
+
+
+def run(args: Namespace) -> int:
+    import numpy as np
+
+    from compnets.algebra import Hodge
+    from compnets.report.tables import render_table
+    from compnets.tasks.flow_files import read_flows
+
     for path in filter(None, (args.json, args.out and args.out / "hodge.json")):
         require_writable(path)
     links = read_flows(args.file, flow=args.flow, weight=args.weight, decimal=args.decimal)
@@ -74,6 +105,7 @@ def _write_details(
     args: Namespace, flows: Flows, parts: dict[str, Any], potential: Any, energy: dict[str, float]
 ) -> None:
     from compnets.report.figures import plot_flow
+    from compnets.report.tables import write_csv
 
     write_csv(
         args.out / "potentials.csv", ["node", "potential"], zip(flows.nodes, potential.tolist(), strict=True)

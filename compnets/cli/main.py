@@ -4,7 +4,6 @@ import io
 import os
 import sys
 from collections.abc import Sequence
-from importlib import import_module
 
 from compnets._support.errors import USER_FAULTS, describe
 from compnets.cli.arguments import make_parser
@@ -15,8 +14,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        module, function = args.run
-        return int(getattr(import_module(f"compnets.cli.{module}"), function)(args))
+        return int(args.run(args))
     except KeyboardInterrupt:
         print("compnets: interrupted", file=sys.stderr)
         return 130

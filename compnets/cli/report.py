@@ -1,19 +1,25 @@
 """`compnets report`."""
 
 import os
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from pathlib import Path
 
 from compnets._support.errors import CompnetsError
 from compnets._support.files import read_versioned, write_atomically
-from compnets.protocols.claims import CLAIMS_FORMAT
-from compnets.protocols.findings import Findings
-from compnets.report.html import render_page
-from compnets.report.tables import write_table, write_tables
 
 
-def run_report(args: Namespace) -> int:
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("folder", type=Path, metavar="DIR")
+    parser.add_argument("--out", type=Path, metavar="FILE", help="default: DIR/report.html")
+
+
+def run(args: Namespace) -> int:
+    from compnets.protocols.claims import CLAIMS_FORMAT
+    from compnets.protocols.findings import Findings
+    from compnets.report.html import render_page
+    from compnets.report.tables import write_table, write_tables
+
     root: Path = args.folder
     if not root.is_dir():
         raise CompnetsError(f"{root} is not a folder; give the one that a run had as --out")

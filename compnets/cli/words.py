@@ -1,55 +1,33 @@
-"""`compnets audit` and `compnets words`. Neither needs torch."""
+"""`compnets words`. It needs no torch."""
 
-from argparse import Namespace
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
 
-import numpy as np
+from compnets._support.errors import require_count
+from compnets._support.files import require_writable
+from compnets.cli import flags
 
-from compnets._support.errors import CompnetsError, require_count
-from compnets._support.files import require_writable, write_json
-from compnets._support.outcome import EXIT_STATUS, Outcome
-from compnets.algebra import Group
-from compnets.tasks.audit import audit_labels, overlap
-from compnets.tasks.patterns import parse_patterns
-from compnets.tasks.split import make_split
-from compnets.tasks.word_files import Rows, read_words, write_words
-
-AUDIT_FORMAT = 1
-_NAMED = 20
 _MOST_TOKENS = 20_000_000
 
 
-def run_audit(args: Namespace) -> int:
-    group = Group(args.group, args.alphabet or "group")
-    patterns = parse_patterns(group, args.forbid)
-    if args.json:
-        require_writable(args.json)
-        if args.json.resolve() in [path.resolve() for path in (args.file, args.against) if path]:
-            raise CompnetsError(f"--json {args.json} would overwrite the file that is being audited")
-    data = read_words(args.file, group)
-    result = audit_labels(group, data)
-    result["overlap"] = args.against and overlap(group, _words(data), _words(read_words(args.against, group)))
-    result["rows_with_pattern"] = {
-        str(p): sum(int(p.occurs_in(rows.words).sum()) for rows in data) for p in patterns
-    }
-    leaks = result["overlap"] and (result["overlap"]["prefix"] or result["overlap"]["extension"])
-    outcome: Outcome = (
-        "falsified"
-        if result["wrong_labels"] or leaks or any(result["rows_with_pattern"].values())
-        else "passed"
-    )
-    print(
-        f"{outcome.upper()}  audit  {args.file}",
-        *(f"  {line}" for line in _report(result, group, args)),
-        sep="\n",
-    )
-    if args.json:
-        write_json(args.json, {"format": AUDIT_FORMAT, "outcome": outcome, "group": group.name, **result})
-    return EXIT_STATUS[outcome]
+def add_arguments(parser: ArgumentParser) -> None:
+    flags.add_group(parser, "group", required=True)
+    flags.add_forbid(parser, "no word contains one")
+    add = parser.add_argument
+    add("--test", action="store_true", help="every word contains all the patterns instead")
+    add("--length", type=int, required=True, metavar="N")
+    add("--count", type=int, required=True, metavar="N")
+    add("--seed", type=int, default=0, metavar="N")
+    add("--out", type=Path, required=True, metavar="FILE")
 
 
-def run_words(args: Namespace) -> int:
+def run(args: Namespace) -> int:
+    import numpy as np
+
+    from compnets.algebra import Group
+    from compnets.tasks.split import make_split
+    from compnets.tasks.word_files import write_words
+
     group = Group(args.group, args.alphabet or "group")
     require_count("--length", args.length, 1, _MOST_TOKENS)
     require_count("--count", args.count, 1, _MOST_TOKENS // args.length)
@@ -67,37 +45,3 @@ def run_words(args: Namespace) -> int:
     write_words(args.out, group, words, args.seed)
     print(f"wrote {args.count:,} words of {group.name} to {args.out}")
     return 0
-
-
-def _words(data: Sequence[Rows]) -> Iterator[list[int]]:
-    return (word for rows in data for word in rows.words.tolist())
-
-
-def _report(result: Mapping[str, Any], group: Group, args: Namespace) -> Iterator[str]:
-    wrong = result["wrong_rows"]
-    yield (
-        f"{result['rows']:,} rows of {group.name}: {result['wrong_labels']:,} of "
-        f"{result['labels']:,} labels are wrong"
-    )
-    if result["opposite_order"]:
-        yield "Every label is right in the opposite order of multiplication, which is SymPy's p*q."
-        yield "Here the running product is acc after x: the new token x is applied first."
-    else:
-        for row in wrong[:_NAMED]:
-            yield (
-                f"row {row['row']} (line {row['line']}), token {row['position'] + 1}: the label is "
-                f"{row['label']}, and should be {row['expected']}"
-            )
-        if len(wrong) > _NAMED:
-            yield f"and {len(wrong) - _NAMED:,} more rows, which --json lists"
-    for pattern, count in result["rows_with_pattern"].items():
-        yield f"{count:,} rows contain the held-out pattern {pattern}"
-    if shared := result["overlap"]:
-        yield (
-            f"overlap with {args.against}: {shared['verbatim']:,} rows are in it, {shared['prefix']:,} "
-            f"begin one of its words, {shared['extension']:,} begin with one"
-        )
-        yield (
-            f"weaker forms, which chance also gives: {shared['reduced']:,} after cancelling, "
-            f"{shared['template']:,} after renaming tokens"
-        )

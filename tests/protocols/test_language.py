@@ -13,12 +13,12 @@ from torch import nn
 from compnets import CompnetsError
 from compnets._support import text_files
 from compnets._support.randomness import seeded
-from compnets.cli.lm_eval import Scorer
 from compnets.models import CCT, SmallGPT
 from compnets.protocols import Cell, Leakage, PhasedTraining
+from compnets.protocols.language.lm_eval import Scorer
 from compnets.protocols.language.phases import PHASES
 from compnets.protocols.language.scoring import teacher_forced
-from compnets.targets.language_models import Loaded, factory
+from compnets.targets.language_models import factory
 from compnets.tasks import Corpus, _text
 from tests.protocol_tools import run_here
 
@@ -240,12 +240,10 @@ def test_continuations_are_scored_from_their_prefixes(causal):
     for parameter in model.parameters():
         nn.init.normal_(parameter, std=0.3)
     expected = sum(model(tokens[:, :end])[0, -1].log_softmax(0)[tokens[0, end]].item() for end in range(5, 9))
-    ((score, _),) = Scorer(Loaded(model, None, 32), 32).loglikelihood(
-        [SimpleNamespace(args=("a cat ", "sat"))]
-    )
+    ((score, _),) = Scorer(model, None, 32).loglikelihood([SimpleNamespace(args=("a cat ", "sat"))])
     assert score == pytest.approx(expected, abs=1e-4)
     with pytest.raises(CompnetsError, match="not supported"):
-        Scorer(Loaded(model, None, 32), 32).generate_until([])
+        Scorer(model, None, 32).generate_until([])
 
 
 @pytest.mark.lm_eval

@@ -1,0 +1,33 @@
+"""`compnets replay`."""
+
+from argparse import ArgumentParser, Namespace
+from dataclasses import replace
+from pathlib import Path
+
+from compnets.cli import flags
+from compnets.cli.check import finish
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("file", type=Path, metavar="FILE", help="a .safetensors file that `check` saved")
+    parser.add_argument(
+        "--target", metavar="TARGET", help="the model to run (default: the one that FILE names)"
+    )
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the result here")
+    flags.add_write_test(parser)
+
+
+def run(args: Namespace) -> int:
+    from compnets.engine import storage
+    from compnets.targets.resolver import load, replay
+    from compnets.testing.written_tests import require_test_file
+
+    if args.write_test:
+        require_test_file(args.write_test)
+    subject = None
+    if args.target:
+        inputs = storage.read(args.file).inputs
+        subject = replace(load(args.target, inputs), inputs=inputs)
+    report = replay(args.file, subject)
+    print(report)
+    return finish(report, args)
