@@ -3,7 +3,8 @@
 from compnets.models.catalogue import TRACKERS
 from compnets.models.cct.backbone import SmallGPT
 from compnets.models.cct.model import CCT
-from compnets.models.cformer import CFormer, TransformerClassifier
+from compnets.models.cformer.baseline import TransformerClassifier
+from compnets.models.cformer.model import CFormer
 from compnets.models.loop_baselines import DECODERS
 from compnets.models.loops import LoopDecoder
 from compnets.models.trackers import ProjectedTracker

@@ -4,6 +4,7 @@ import os
 import random
 import re
 from collections.abc import Callable, Iterator, Sequence
+from itertools import accumulate
 from pathlib import Path
 from statistics import median
 
@@ -41,6 +42,11 @@ def value_of(tokens: Sequence[int]) -> int | None:
         elif token:
             open_lists[-1].append(token - 1)
     return open_lists[0][1] if len(open_lists) == 1 and len(open_lists[0]) == 2 else None
+
+
+def depth_of(tokens: Sequence[int]) -> int:
+    """How many operations are open at once, at most."""
+    return max(accumulate((token in OPERATIONS) - (token == CLOSE) for token in tokens))
 
 
 def draw_listops(length: int) -> tuple[list[int], int]:

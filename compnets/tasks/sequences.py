@@ -9,14 +9,24 @@ from types import MappingProxyType
 import torch
 from torch import Tensor
 
-from compnets._support.errors import require_count
-from compnets.tasks.listops import draw_listops, padded
+from compnets._support.errors import CompnetsError, require_count
+from compnets.tasks.listops import depth_of, draw_listops, padded
 
 Example = tuple[list[int], int]
 Place = tuple[int, int]
 
+_LONGEST, _MOST_TOKENS = 65_536, 500_000_000
+_TRIES = 10_000  # at one example, before a level is taken not to fit its length
+
 _SPACE, _DIVIDER = 27, 28  # after padding and 26 letters
 _LEXICON = [[1 + code // 26**place % 26 for place in range(3)] for code in range(1000, 17_000, 251)]
+_WORDS = range(len(_LEXICON))  # 64 distinct words of three letters
+_SPELLED = 4  # tokens of a word, with its space
+_GOOD, _BAD, _NOT = range(8), range(8, 16), 16
+_TOPICS, _TOPIC_WORDS = 4, 4
+
+_DIRECTIONS, _PERIODS, _GREYS = 5, (3, 6), 16
+_BLANK, _PATH, _MARK = 1, 2, 3
 _STEPS = ((0, 1), (1, 0), (0, -1), (-1, 0))
 
 
@@ -24,18 +34,43 @@ _STEPS = ((0, 1), (1, 0), (0, -1), (-1, 0))
 class SequenceTask:
     """`task(count, length)` gives [count, length] tokens and labels from the global random streams.
 
-    Token 0 is padding, and comes last.
+    Token 0 is padding, and comes last. `level` sets how hard the task is: the depth of ListOps' nesting, or
+    the pixels in each of Pathfinder's paths.
+
+    >>> tokens, labels = SEQUENCE_TASKS["listops"](8, 12, level=2)
+    >>> tokens.shape, labels.shape
+    (torch.Size([8, 12]), torch.Size([8]))
     """
 
     vocab: int
     classes: int
     _draw: Callable[[int], Example]
+    _attempt: Callable[[int, int], Example | None] | None = None  # at a length and a level
+    _shortest: int = 36
 
-    def __call__(self, count: int, length: int) -> tuple[Tensor, Tensor]:
-        require_count("length", length, 36, 65_536)
-        require_count("count", count, 1, 500_000_000 // length)
-        rows, labels = zip(*(self._draw(length) for _ in range(count)), strict=True)
+    def __call__(self, count: int, length: int, *, level: int | None = None) -> tuple[Tensor, Tensor]:
+        require_count("length", length, self._shortest, _LONGEST)
+        require_count("count", count, 1, _MOST_TOKENS // length)
+        if level is None:
+            examples = [self._draw(length) for _ in range(count)]
+        else:
+            require_count("level", level, 2, length)
+            examples = [self._at_level(length, level) for _ in range(count)]
+        rows, labels = zip(*examples, strict=True)
         return padded(rows, length), torch.tensor(labels)
+
+    def _at_level(self, length: int, level: int) -> Example:
+        if self._attempt is None:
+            raise CompnetsError("this task has no levels; listops and pathfinder do")
+        for _ in range(_TRIES):
+            if example := self._attempt(length, level):
+                return example
+        raise CompnetsError(f"no example of level {level} was found at length {length}; change one of them")
+
+
+def _listops_of_depth(length: int, depth: int) -> Example | None:
+    tokens, label = draw_listops(length)
+    return (tokens, label) if depth_of(tokens) == depth else None
 
 
 def _spelled(words: list[int]) -> list[int]:
@@ -43,57 +78,79 @@ def _spelled(words: list[int]) -> list[int]:
 
 
 def _text(length: int) -> Example:
-    """Words 0 to 7 are good, 8 to 15 bad, and 16 turns the next one round. The label is the sum's sign."""
+    """Some words are good, some bad, and one turns the next round. The label is the sign of their sum."""
+    weights = [3] * (len(_GOOD) + len(_BAD)) + [8] + [0.5] * (len(_WORDS) - _NOT - 1)  # the rest is filler
     while True:
-        words = random.choices(range(64), [3] * 16 + [8] + [0.5] * 47, k=length // 4)
-        turned = [-1 if before == 16 else 1 for before in (0, *words)]
-        if total := sum(t * (1 if w < 8 else -1) for w, t in zip(words, turned, strict=False) if w < 16):
+        words = random.choices(_WORDS, weights, k=length // _SPELLED)
+        total = 0
+        for before, word in zip([None, *words], words, strict=False):
+            worth = (word in _GOOD) - (word in _BAD)
+            total += -worth if before == _NOT else worth
+        if total:
             return _spelled(words), int(total > 0)
 
 
 def _retrieval(length: int) -> Example:
     """Two documents, each mostly from one of four topics. The label says whether it is the same one."""
-    first, label = random.randrange(4), random.randrange(2)
-    second = first if label else (first + random.randint(1, 3)) % 4
+    first, label = random.randrange(_TOPICS), random.randrange(2)
+    second = first if label else (first + random.randint(1, _TOPICS - 1)) % _TOPICS
 
     def document(topic: int) -> list[int]:
-        weights = [30 if word // 4 == topic else word >= 16 for word in range(64)]
-        return _spelled(random.choices(range(64), weights, k=(length - 1) // 8))
+        is_filler = [word >= _TOPICS * _TOPIC_WORDS for word in _WORDS]
+        weights = [30 if word // _TOPIC_WORDS == topic else is_filler[word] for word in _WORDS]
+        return _spelled(random.choices(_WORDS, weights, k=(length - 1) // (2 * _SPELLED)))
 
     return [*document(first), _DIVIDER, *document(second)], label
 
 
 def _image(length: int) -> Example:
     """A noisy grating in 16 greys, row by row. The label is one of five directions and two periods."""
-    side, label = math.isqrt(length), random.randrange(10)
-    angle, period, phase = label % 5 * math.pi / 5, (3, 6)[label // 5], random.random()
+    side, label = math.isqrt(length), random.randrange(_DIRECTIONS * len(_PERIODS))
+    angle = label % _DIRECTIONS * math.pi / _DIRECTIONS
+    period, phase = _PERIODS[label // _DIRECTIONS], random.random()
     row, column = torch.arange(side)[:, None], torch.arange(side)
     wave = torch.sin(math.tau * ((row * math.sin(angle) + column * math.cos(angle)) / period + phase))
-    greys = (8.5 + 4 * wave + 2 * torch.randn(side, side)).round().clamp(1, 16)
+    middle, contrast, noise = (1 + _GREYS) / 2, _GREYS / 4, _GREYS / 8
+    greys = (middle + contrast * wave + noise * torch.randn(side, side)).round().clamp(1, _GREYS)
     return greys.long().flatten().tolist(), label
 
 
 def _pathfinder(length: int) -> Example:
     """Two paths that never touch, with two marked ends. The label says whether one path has both."""
     side, label = math.isqrt(length), random.randrange(2)
-    while True:
-        first = _walk(side, set())
-        if first and (second := _walk(side, {near for place in first for near in _around(place)})):
-            break
+    while not (paths := _two_paths(side, side + 1)):
+        pass
+    return _picture(side, *paths, label)
+
+
+def _pathfinder_with(length: int, pixels: int) -> Example | None:
+    side = math.isqrt(length)
+    paths = _two_paths(side, pixels)
+    return paths and _picture(side, *paths, random.randrange(2))
+
+
+def _two_paths(side: int, pixels: int) -> tuple[list[Place], list[Place]] | None:
+    first = _walk(side, pixels, set())
+    second = first and _walk(side, pixels, {near for place in first for near in _around(place)})
+    return (first, second) if first and second else None
+
+
+def _picture(side: int, first: list[Place], second: list[Place], label: int) -> Example:
     marks = (first[0], first[-1] if label else second[-1])
-    pixels = dict.fromkeys(first + second, 2) | dict.fromkeys(marks, 3)
-    return [pixels.get(divmod(index, side), 1) for index in range(side * side)], label
+    pixels = dict.fromkeys(first + second, _PATH) | dict.fromkeys(marks, _MARK)
+    return [pixels.get(divmod(index, side), _BLANK) for index in range(side * side)], label
 
 
 def _around(place: Place) -> list[Place]:
     return [place, *((place[0] + down, place[1] + right) for down, right in _STEPS)]
 
 
-def _walk(side: int, blocked: set[Place]) -> list[Place] | None:
+def _walk(side: int, pixels: int, blocked: set[Place]) -> list[Place] | None:
+    """A path that never touches itself, or None if it ran into a dead end."""
     path, blocked = [(random.randrange(side), random.randrange(side))], set(blocked)
     if path[0] in blocked:
         return None
-    while len(path) < side + 1:
+    while len(path) < pixels:
         around = _around(path[-1])
         free = [p for p in around[1:] if p not in blocked and min(p) >= 0 and max(p) < side]
         if not free:
@@ -105,10 +162,10 @@ def _walk(side: int, blocked: set[Place]) -> list[Place] | None:
 
 SEQUENCE_TASKS: Mapping[str, SequenceTask] = MappingProxyType(
     {
-        "listops": SequenceTask(16, 10, draw_listops),
+        "listops": SequenceTask(16, 10, draw_listops, _listops_of_depth, _shortest=8),
         "text": SequenceTask(28, 2, _text),
         "retrieval": SequenceTask(29, 2, _retrieval),
         "image": SequenceTask(17, 10, _image),
-        "pathfinder": SequenceTask(4, 2, _pathfinder),
+        "pathfinder": SequenceTask(4, 2, _pathfinder, _pathfinder_with, _shortest=25),
     }
 )
