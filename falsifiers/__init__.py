@@ -1,10 +1,12 @@
 """One module an experiment: its runs at each scale, its controls and its claims. Run `python -m falsifiers`.
 
 Each module has `PROPERTIES`, the pytest marker of the suites that its models must pass first;
-`runs(scale)`, which names the studies to run; and `CLAIMS`.
+`runs(scale)`, which names the studies to run; and `CLAIMS`. One that names another in `BUILDS_ON`
+runs after it, and may read its findings.
 """
 
 from importlib import import_module
+from types import ModuleType
 
 _NAMES = (
     "loop-decoders",
@@ -23,3 +25,15 @@ _NAMES = (
 )
 
 FALSIFIERS = {name: import_module(f"falsifiers.{name.replace('-', '_')}") for name in _NAMES}
+
+PAPERS = {  # by the marker of their properties
+    "loops": "Functorial architectures",
+    "tracker": "Held-out pairs",
+    "cformer": "C-Former",
+    "cct": "Cognitive Categorical Transformer",
+}
+
+
+def paper_of(module: ModuleType) -> str:
+    """Empty for an experiment that tests the harness itself."""
+    return PAPERS.get(getattr(module, "PROPERTIES", ""), "")

@@ -1,4 +1,4 @@
-"""`python -m falsifiers [NAME ...] [--scale smoke|quick|large|paper] [--gpu]`."""
+"""`python -m falsifiers [NAME ...] [--scale smoke|quick|desk|large|paper] [--gpu]`."""
 
 import argparse
 import hashlib
@@ -11,8 +11,9 @@ from pathlib import Path
 import torch
 
 from compnets import CompnetsError
-from compnets.protocols import falsify, judge_claims
-from falsifiers import FALSIFIERS
+from compnets.protocols import Findings, falsify, judge_claims
+from falsifiers import FALSIFIERS, paper_of
+from falsifiers._later import Later
 
 ROOT = Path(__file__).parents[1]
 
@@ -24,9 +25,9 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"default: all of {', '.join(FALSIFIERS)}")
     parser.add_argument(
         "--scale",
-        choices=("smoke", "quick", "large", "paper"),
+        choices=("smoke", "quick", "desk", "large", "paper"),
         default="quick",
-        help="large is quick, with CCT sized for one GPU",
+        help="desk carries the verdicts; large is desk, with CCT sized for one GPU",
     )
     parser.add_argument(
         "--minutes", type=float, metavar="N", help="stop after so long; the same command resumes"
@@ -64,17 +65,26 @@ def _run(args: argparse.Namespace) -> int:
     sound = True
     for name in names:
         module = FALSIFIERS[name]
-        scale = "quick" if args.scale == "large" and module.PROPERTIES != "cct" else args.scale
+        scale = "desk" if args.scale == "large" and module.PROPERTIES != "cct" else args.scale
         print(f"\n{name}, at {scale} scale", flush=True)
-        runs = {
-            run: falsify(study, out / name / run, gpu=args.gpu, jobs=args.jobs, slurm=args.slurm)
-            for run, study in module.runs(scale).items()
-        }
-        verdicts = judge_claims(module.CLAIMS, runs, scale=scale, out=out / name)
+        runs = _findings(name, scale, out, args)
+        verdicts = judge_claims(module.CLAIMS, runs, scale=scale, out=out / name, paper=paper_of(module))
         print(verdicts, flush=True)
         sound = sound and not verdicts.faults
     print(f"\nFor a page with every table and plot: compnets report {out}")
     return 0 if sound else 1
+
+
+def _findings(name: str, scale: str, out: Path, args: argparse.Namespace) -> dict[str, Findings]:
+    """Run an experiment's studies in their order, after those of the experiment that it builds on."""
+    module, found = FALSIFIERS[name], {}
+    if earlier := getattr(module, "BUILDS_ON", None):
+        found = _findings(earlier, scale, out, args)
+    for run, study in module.runs(scale).items():
+        if isinstance(study, Later):
+            study = study.plan(found)
+        found[run] = falsify(study, out / name / run, gpu=args.gpu, jobs=args.jobs, slurm=args.slurm)
+    return found
 
 
 def _properties_pass(markers: set[str]) -> bool:

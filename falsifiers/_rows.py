@@ -1,6 +1,7 @@
 """Picking figures out of findings."""
 
 import math
+import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -27,6 +28,13 @@ def interval(row: Row, column: str) -> Interval | None:
 
 def over_seeds(values: Sequence[float]) -> Interval:
     return paired_interval(values, [0.0] * len(values))
+
+
+def as_rate(rate: Interval) -> Interval:
+    """Student's interval knows no bounds, and a rate lies between 0 and 1."""
+    if not math.isfinite(rate.high - rate.low):
+        return rate
+    return Interval(rate.estimate, max(rate.low, 0.0), min(rate.high, 1.0))
 
 
 def ratio(above: Sequence[float], below: Sequence[float]) -> Interval:
@@ -61,27 +69,31 @@ def effect(component: str, measure: str, findings: Findings) -> Interval | None:
     return interval(one(findings.rows, component=component, measure=measure), "effect") if sound else None
 
 
-def share(component: str, findings: Findings) -> Interval | None:
-    """A component's part of an ablation's whole gain."""
-    row = one(findings.rows, component=component, measure="contribution")
-    return None if row["share"] is None else Interval(row["share"], row["share_low"], row["share_high"])
+def audit_table(checks: Mapping[str, tuple[Sequence[Row], str]]) -> list[Row]:
+    """Each check names some rows and a column, which must have one value in all the rows of a seed."""
+    table: list[Row] = []
+    for check, (rows, column) in checks.items():
+        seeds = {row["seed"] for row in rows}
+        table.append({"check": check, "ok": len({(row["seed"], row[column]) for row in rows}) == len(seeds)})
+    return table
 
 
-def averaged(rows: Sequence[Row], keys: Sequence[str], column: str) -> list[Row]:
+def averaged(rows: Sequence[Row], keys: Sequence[str], column: str, *, rate: bool = False) -> list[Row]:
     """One row for each value of `keys`: `column`'s interval over seeds, and the mean of other numbers."""
     groups: dict[tuple[Any, ...], list[Row]] = {}
     for row in rows:
         groups.setdefault(tuple(row[key] for key in keys), []).append(row)
-    return [
-        dict(zip(keys, values, strict=True))
-        | over_seeds([row[column] for row in group]).columns(column)
-        | {
-            name: sum(row[name] for row in group) / len(group)
-            for name, value in group[0].items()
-            if name not in (*keys, column, "seed") and isinstance(value, int | float)
-        }
-        for values, group in groups.items()
-    ]
+    table: list[Row] = []
+    for values, group in groups.items():
+        spread = over_seeds([row[column] for row in group])
+        numbers = [name for name, value in group[0].items() if isinstance(value, int | float)]
+        others = [name for name in numbers if name not in (*keys, column, "seed")]
+        table.append(
+            dict(zip(keys, values, strict=True))
+            | (as_rate(spread) if rate else spread).columns(column)
+            | {name: statistics.mean(row[name] for row in group) for name in others}
+        )
+    return table
 
 
 def share_certified(findings: Findings) -> float:

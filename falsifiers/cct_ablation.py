@@ -1,307 +1,232 @@
-"""Which part of CCT earns its gain? Every arm runs the seven phases, and scores are nats a token.
+"""Which part of CCT earns its gain? As in the paper, every arm is fine-tuned from one pretrained backbone.
 
-The arm `baseline` is the paper's E1, `without geometry` is E2, and `without precision` is the run that the
-paper leaves open. A gain of 0.129 nats is the paper's 24.19 against 21.27.
+Claims are in the paper's quantity, nats a BPE token: the logarithm of its ratios of perplexity. A run on
+bytes is converted by the bytes in a token. The paper's E1 is the arm `backbone alone`, and its E2 is
+`without GT-Full`. With GT-Full unmasked a token's neighbours include the next one, which is the positive
+control: a gain that a component must wake from passthrough to collect.
 """
 
 import math
 from collections.abc import Callable
-from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
-import torch
-from torch import Tensor, nn
-
-from compnets.models import CCT
-from compnets.protocols import (
-    Ablation,
-    Cell,
-    Claim,
-    Component,
-    Experiment,
-    Findings,
-    Interval,
-    PhasedTraining,
-    paired_interval,
-)
-from compnets.tasks import Corpus
-from falsifiers._language import SCALES, Scale, texts
-from falsifiers._rows import Results, averaged, by_seed, difference, interval, one, seed_rows, select, share
+from compnets.protocols import Claim, Experiment, Findings, Interval, paired_interval
+from falsifiers._cct_arms import Arm, experiment
+from falsifiers._language import BYTES_A_TOKEN
+from falsifiers._rows import by_seed, one, over_seeds, select
 
 PROPERTIES = "cct"
 
-MARGIN = 0.01
-_PARTS = {
-    **{name: CCT.components[name] for name in ("geometry", "precision", "scorer", "memory", "top-down")},
-    "self-model": "top.[sdc]*",  # with the dashboard and the concordance gate, through which it acts
+E1, E2, FULL, UNMASKED, MLPS = "backbone alone", "without GT-Full", "CCT", "CCT, unmasked", "plain MLPs"
+ARMS = {
+    E1: Arm("plain"),
+    E2: Arm(without=("geometry",)),
+    FULL: Arm(),
+    UNMASKED: Arm(causal=False),
+    MLPS: Arm(stand_ins=True),
 }
-_CONSISTENCY = ("sheaf", "adjunction", "curvature")
+CONSISTENCY = {"sheaf": "§8.2", "adjunction": "§8.3", "curvature": "§8.3"}
+SWEEP = {"no loss": Arm("sweep")} | {name: Arm("sweep", consistency=(name,)) for name in CONSISTENCY}
+
+GAIN = math.log(24.19 / 21.27)  # Table 6
+GEOMETRY_GAIN = math.log(23.72 / 21.27)
+PRECISION_GAIN, PRECISION_GAIN_IN_E2 = math.log(22.67 / 21.27), math.log(23.79 / 23.72)  # §7.3
+EVAL_ONLY_DROP = math.log(26.26 / 23.22)  # Table 9
+GROWTH = EVAL_ONLY_DROP * (1 - 1.33 / 3.04)  # §6.5 gives the two drops, in points of perplexity
 
 
-class Scored(nn.Module):
-    """Each window's loss. GPT-2's logits for a whole test set would not fit in memory."""
-
-    def __init__(self, model: CCT) -> None:
-        super().__init__()
-        self.model = model
-
-    def forward(self, tokens: Tensor) -> Tensor:
-        logits = self.model(tokens)[:, :-1].float()
-        return nn.functional.cross_entropy(logits.mT, tokens[:, 1:], reduction="none").mean(1)
-
-
-class Plain(nn.Module):
-    """A per-token MLP with a component's parameter count, which also starts at passthrough."""
-
-    def __init__(self, width: int, parameters: int) -> None:
-        super().__init__()
-        hidden = round((parameters - width) / (2 * width + 1))
-        self.up, self.down = nn.Linear(width, hidden), nn.Linear(hidden, width)
-        nn.init.zeros_(self.down.weight)
-        nn.init.zeros_(self.down.bias)
-
-    def forward(self, hidden: Tensor, trace: object) -> Tensor:
-        change: Tensor = self.down(self.up(nn.functional.layer_norm(hidden, hidden.shape[-1:])).relu())
-        return hidden + change
-
-
-def _control(scale: Scale) -> Scored:
-    model = scale.model()
-    width = model.tiers()["embeddings"][0].shape[1]
-    for holder in (*model.layers, model.top):
-        for name, part in list(holder.named_children()):
-            if count := sum(p.numel() for p in part.parameters()):
-                setattr(holder, name, Plain(width, count))
-    return Scored(model)
-
-
-@torch.no_grad()
-def _loss(model: CCT, windows: Tensor, device: torch.device) -> float:
-    return float(
-        torch.cat([Scored(model)(x.to(device)) for x in windows.split(1 + 1024 // windows.shape[1])]).mean()
-    )
-
-
-def _fit(
-    recipe: PhasedTraining, windows: Tensor, cell: Cell, scored: Scored, batch: Callable[[int], Any]
-) -> Any:
-    def without_geometry() -> dict[str, float]:
-        with scored.model.bypassing("geometry"):
-            return {"geometry_bypassed": _loss(scored.model, windows, cell.device)}
-
-    more = without_geometry if cell.arm == "full" else dict
-    return recipe.fit(cell, scored.model, lambda step: batch(step)[0], windows, more)
-
-
-def _windows(scale: str) -> tuple[Tensor, Tensor]:
-    """Those that choose each phase's best weights, and others for the score."""
-    recipe = SCALES[scale].recipe
-    windows = texts(scale)[1].windows(recipe.context)[: 5 * recipe.validation_windows]
-    return windows[: len(windows) // 5], windows[len(windows) // 5 :]
-
-
-def _sample(text: Corpus, context: int, count: int) -> tuple[Tensor, Tensor]:
-    tokens = text.sample(count, context)
-    return tokens, tokens
-
-
-def _mean(losses: Tensor, targets: Tensor) -> Tensor:
-    return losses.mean()
-
-
-def _ablation(scale: str, causal: bool, parts: list[str]) -> Ablation:
-    sizes, (validation, test) = SCALES[scale], _windows(scale)
-    counts = test[:, 1:].unique(return_counts=True)[1]
-    return Ablation(
-        model=lambda: Scored(sizes.model(causal=causal)),
-        components={name: Component(f"model.{_PARTS[name]}", "identity") for name in parts},
-        train=partial(_sample, texts(scale)[0], sizes.recipe.context),
-        test=(test, test),
-        fit=partial(_fit, sizes.recipe, validation),
-        loss=_mean,
-        metric=_mean,
-        higher_is_better=False,
-        trivial_score=float(torch.special.entr(counts / counts.sum()).sum()),
-        margin=MARGIN,
-        steps=sizes.recipe.steps,
-        batch_size=sizes.recipe.batch_size,
-        test_size=64,
-        seeds=sizes.seeds,
-        alone=True,
-        control=causal and partial(_control, sizes),
-    )
-
-
-def _single(
-    scale: Scale, causal: bool, text: Corpus, windows: tuple[Tensor, Tensor], cell: Cell
-) -> dict[str, Any]:
-    model, recipe = scale.model(causal=causal), scale.recipe
-    recipe.fit(cell, model, lambda step: text.sample(recipe.batch_size, recipe.context), windows[0])
-    return {"score": _loss(model, windows[1], cell.device)}
-
-
-def _summary(results: Results) -> Findings:
-    seeds = seed_rows(results, "arm")
-    return Findings(
-        "passed", "Every arm was trained.", averaged(seeds, ["arm"], "score"), tables={"seeds": seeds}
-    )
-
-
-def runs(scale: str) -> dict[str, Ablation | Experiment]:
-    sizes, text, found = SCALES[scale], texts(scale)[0], dict[str, Ablation | Experiment]()
-    config = {"recipe": asdict(sizes.recipe), "text": text.digest()}
-    if scale == "paper":  # as in the paper: one seed, chosen and scored on the whole validation split
-        whole = (texts(scale)[1].windows(sizes.recipe.context),) * 2
-        arms = {
-            name: partial(_single, sizes, name == "causal", text, whole) for name in ("causal", "unmasked")
-        }
-        found["headline"] = Experiment("headline", arms, _summary, seeds=1, first_seed=42, config=config)
-    found["causal"] = _ablation(scale, True, list(_PARTS))
+def runs(scale: str) -> dict[str, Experiment]:
+    found = {}
+    if scale == "paper":
+        arms = {"causal": ARMS[FULL], "unmasked": ARMS[UNMASKED]}
+        found["headline"] = experiment("CCT's perplexity", arms, scale, as_the_paper=True)
+    found["arms"] = experiment("CCT's ablation", ARMS, scale)
     if scale != "smoke":
-        found["unmasked"] = _ablation(scale, False, ["geometry", "precision"])
-        recipes = {"none": sizes.recipe} | {
-            name: replace(sizes.recipe, losses={name: 0.1}) for name in _CONSISTENCY
-        }
-        arms = {
-            n: partial(_single, replace(sizes, recipe=r), True, text, _windows(scale))
-            for n, r in recipes.items()
-        }
-        found["consistency"] = Experiment(
-            "consistency losses", arms, _summary, seeds=sizes.seeds, config=config
-        )
+        found["consistency"] = experiment("consistency losses", SWEEP, scale)
     return found
 
 
-def _gain(over: str, run: Findings, arm: str = "full") -> Interval | None:
-    sound = all(row["ok"] for row in run.tables.get("audit", ()) if row["component"] is None)
-    return difference(run, "score", {"arm": over}, {"arm": arm}) if sound else None
+def _per_token(run: Findings, losses: list[float]) -> list[float]:
+    factor = BYTES_A_TOKEN if run.config["unit"] == "byte" else 1
+    return [factor * loss for loss in losses]
 
 
-def _over_e1(unmasked: Findings, causal: Findings) -> Interval:
-    """E1 has no GT-Full, so the two ablations share it, with its seeds' weights and data."""
-    return paired_interval(by_seed(causal, "score", arm="baseline"), by_seed(unmasked, "score", arm="full"))
+def _losses(run: Findings, arm: str, column: str = "score") -> list[float]:
+    return _per_token(run, by_seed(run, column, arm=arm))
 
 
-def _dependence(run: Findings) -> Interval | None:
-    return interval(one(run.rows, component="geometry", measure="learned dependence"), "effect")
+def _gain(arm: str, over: str, run: Findings, column: str = "score") -> Interval:
+    return paired_interval(_losses(run, over), _losses(run, arm, column))
 
 
-def _compounding(run: Findings) -> Interval:
-    def drops(phase: str) -> list[float]:
-        rows = select(run.tables["measured"], arm="full", phase=phase)
-        return list({row["seed"]: row["geometry_bypassed"] - row["loss"] for row in rows}.values())
-
-    return paired_interval(drops("extended"), drops("top-down"))
-
-
-def _conditioning(run: Findings) -> Interval:
-    def gains(over: str, arm: str) -> list[float]:
-        return [
-            a - b
-            for a, b in zip(by_seed(run, "score", arm=over), by_seed(run, "score", arm=arm), strict=True)
-        ]
-
-    return paired_interval(gains("without precision", "full"), gains("baseline", "only precision"))
+def _best_of_phase(run: Findings, arm: str, phase: str) -> list[Any]:
+    """For each seed, the validation whose weights the next phase started from."""
+    rows = select(run.tables["curves"], arm=arm, phase=phase)
+    seeds = by_seed(run, "seed", arm=arm)
+    return [min(select(rows, seed=seed), key=lambda row: row["loss"]) for seed in seeds]
 
 
-def _on_both(
-    name: str, statement: str, measure: Callable[..., Any], figure: float, margin: float = 0
-) -> list[Claim]:
+def _last_phase_gains(run: Findings, arm: str) -> list[float]:
+    before, after = (_best_of_phase(run, arm, phase) for phase in ("extended", "precision"))
+    return _per_token(run, [a["loss"] - b["loss"] for a, b in zip(before, after, strict=True)])
+
+
+def _eval_only_drops(run: Findings, arm: str, phase: str) -> list[float]:
+    return _per_token(
+        run, [row["geometry_bypassed"] - row["loss"] for row in _best_of_phase(run, arm, phase)]
+    )
+
+
+def _eval_only(arm: str, run: Findings) -> Interval:
+    return over_seeds(_eval_only_drops(run, arm, "extended"))
+
+
+def _growth(arm: str, run: Findings) -> Interval:
+    return paired_interval(*(_eval_only_drops(run, arm, phase) for phase in ("extended", "top-down")))
+
+
+def _share(arm: str, run: Findings) -> Interval | None:
+    """GT-Full's part of the gain in perplexity, seed by seed. A gain that may be nothing has no parts."""
+    if not _gain(arm, E1, run).low > 0:
+        return None
+    first, second, full = ([math.exp(loss) for loss in _losses(run, name)] for name in (E1, E2, arm))
+    return over_seeds([(b - c) / (a - c) for a, b, c in zip(first, second, full, strict=True)])
+
+
+def _lead(run: Findings, *_: Findings) -> Interval:
+    """Of the best arm that cannot leak, over the best trivial baseline."""
+    trivial = min(row["score"] for row in run.tables["baselines"])
+    best = min((by_seed(run, "score", arm=arm) for arm in (E1, E2, FULL)), key=sum)
+    return over_seeds(_per_token(run, [trivial - loss for loss in best]))
+
+
+def _leak(run: Findings, *_: Findings) -> Interval:
+    return _gain(UNMASKED, FULL, run)
+
+
+def _unmatched_parameters(run: Findings) -> list[str]:
+    ours, theirs = (one(run.rows, arm=arm)["parameters"] for arm in (FULL, MLPS))
+    return [] if math.isclose(ours, theirs, rel_tol=0.05) else ["the MLPs lack CCT's number of parameters"]
+
+
+def _difference(name: str, statement: str, measure: Callable[..., Any], figure: float, **more: Any) -> Claim:
+    """The paper has one seed and so no error bars. A quarter of each figure is allowed for that."""
+    settings = {"needs": ["arms"], "margin": round(figure / 4, 3), "positive_control": _leak} | more
+    return Claim(name, statement, measure=measure, figure=round(figure, 3), competence=_lead, **settings)
+
+
+def _of_both_readings(reading: str, arm: str) -> list[Claim]:
+    """The paper states no mask, so both readings are its model. Only the causal one is a language model."""
+    leaks = arm == UNMASKED
+    said = ", with GT-Full unmasked and scored teacher-forced" if leaks else ", with GT-Full causal"
+    plain = ", if that layer may see later text" if leaks else ", if that layer sees no later text"
     return [
         Claim(
-            f"{name}-{run}",
-            f"{statement} ({run} GT-Full)",
-            needs=[run],
-            measure=measure,
-            figure=figure,
-            margin=margin,
-        )
-        for run in ("causal", "unmasked")
-    ]
-
-
-def _on_causal(name: str, statement: str, measure: Callable[..., Any], figure: float, **more: Any) -> Claim:
-    return Claim(name, statement, measure=measure, figure=figure, **{"needs": ["causal"], **more})
-
-
-CLAIMS = [
-    *(
-        Claim(
-            f"perplexity-21.27-{arm}",
-            f"Around GPT-2, 215,000 steps on WikiText-103 reach perplexity 21.27 ({arm} GT-Full)",
+            f"perplexity-21.27-{reading}",
+            f"Around GPT-2, 215,000 steps on WikiText-103 reach perplexity 21.27{said}",
+            source="Table 6",
+            headline="" if leaks else "Around GPT-2, the model reaches perplexity 21.27 on WikiText-103",
             needs=["headline"],
-            measure=partial(lambda arm, run: math.exp(one(run.rows, arm=arm)["score"]), arm),
+            measure=lambda run: math.exp(one(run.rows, arm=reading)["score"]),
             figure=21.27,
             margin=0.5,
             direction="at most",
             command="python -m falsifiers cct-ablation --scale paper --gpu",
-        )
-        for arm in ("causal", "unmasked")
-    ),
-    _on_causal(
-        "gain-causal",
-        "CCT beats E1 by 0.129 nats (causal GT-Full)",
-        partial(_gain, "baseline"),
-        0.129,
-        margin=0.03,
-    ),
-    _on_causal(
-        "gain-unmasked",
-        "CCT beats E1 by 0.129 nats (unmasked GT-Full)",
-        _over_e1,
-        0.129,
-        margin=0.03,
-        needs=["unmasked", "causal"],
-    ),
-    *_on_both("geometry", "CCT beats E2 by 0.109 nats", partial(_gain, "without geometry"), 0.109, 0.03),
-    _on_causal(
-        "geometry-share", "GT-Full earns 84% of the gain", partial(share, "geometry"), 0.84, margin=0.15
-    ),
-    *_on_both(
-        "eval-only-overstates",
-        "Bypassing GT-Full in eval costs more than retraining without it",
-        _dependence,
-        MARGIN,
-    ),
-    *_on_both("compounding", "That cost grows during extended training", _compounding, MARGIN),
-    *_on_both(
-        "precision", "Precision weighting adds 0.064 nats", partial(_gain, "without precision"), 0.064, 0.03
-    ),
-    _on_causal(
-        "precision-needs-geometry", "It adds more in the full model than alone", _conditioning, MARGIN
-    ),
-    _on_causal(
-        "beats-control",
-        "CCT beats plain MLPs with its parameters and schedule",
-        partial(_gain, "control"),
-        MARGIN,
-    ),
+        ),
+        _difference(
+            f"gain-{reading}",
+            f"CCT beats the fine-tuned backbone by 0.129 nats a token (24.19 against 21.27){said}",
+            partial(_gain, arm, E1),
+            GAIN,
+            source="Table 6",
+            headline="" if leaks else "The added parts cut perplexity by 12% (0.129 nats a token)",
+        ),
+        _difference(
+            f"geometry-{reading}",
+            f"CCT beats CCT retrained without GT-Full by 0.109 nats a token (23.72 against 21.27){said}",
+            partial(_gain, arm, E2),
+            GEOMETRY_GAIN,
+            source="Table 6",
+            headline=f"A graph layer over the tokens earns 0.109 of those nats{plain}",
+        ),
+        _difference(
+            f"geometry-share-{reading}",
+            f"GT-Full earns 84% of the gain{said}",
+            partial(_share, arm),
+            0.84,
+            source="Table 8",
+            positive_control=partial(_share, UNMASKED),
+        ),
+        _difference(
+            f"eval-only-{reading}",
+            f"Bypassing GT-Full in the trained model costs 0.123 nats a token (26.26 against 23.22){said}",
+            partial(_eval_only, arm),
+            EVAL_ONLY_DROP,
+            source="Table 9",
+        ),
+        _difference(
+            f"compounding-{reading}",
+            f"That cost grows by 0.069 nats a token in extended training (1.33 to 3.04 points){said}",
+            partial(_growth, arm),
+            GROWTH,
+            source="§6.5",
+        ),
+        _difference(
+            f"precision-{reading}",
+            f"The phase that adds precision weighting gains 0.064 nats a token (22.67 to 21.27){said}",
+            lambda run: over_seeds(_last_phase_gains(run, arm)),
+            PRECISION_GAIN,
+            source="§7.3",
+        ),
+        _difference(
+            f"precision-needs-geometry-{reading}",
+            f"That phase gains 0.061 nats a token more than it does without GT-Full{said}",
+            lambda run: paired_interval(_last_phase_gains(run, arm), _last_phase_gains(run, E2)),
+            PRECISION_GAIN - PRECISION_GAIN_IN_E2,
+            source="§7.3, as a hypothesis",
+        ),
+    ]
+
+
+CLAIMS = [
+    *_of_both_readings("causal", FULL),
+    *_of_both_readings("unmasked", UNMASKED),
     *(
-        _on_causal(
-            f"{name}-alone",
-            f"On its own, {name} beats E1",
-            partial(_gain, "baseline", arm=f"only {name}"),
-            MARGIN,
-        )
-        for name in _PARTS
-    ),
-    *(
-        _on_causal(
+        _difference(
             f"{name}-loss-does-not-help",
-            f"The {name} loss, at weight 0.1, gains at most 0.01 nats",
-            partial(_gain, "none", arm=name),
-            MARGIN,
+            f"The {name} loss, in our form and at weight 0.1, gains nothing of the size of CCT's effects",
+            lambda _, sweep, name=name: _gain(name, "no loss", sweep),
+            0,
+            source=source,
+            needs=["arms", "consistency"],
             direction="at most",
-            needs=["consistency"],
+            margin=round(PRECISION_GAIN, 3),
         )
-        for name in _CONSISTENCY
+        for name, source in CONSISTENCY.items()
     ),
-    _on_causal(
+    _difference(
+        "unmasked-gain-is-real",
+        "Unmasked GT-Full keeps its gain when each token is scored from its prefix alone",
+        partial(_gain, UNMASKED, E2, column="from_prefix"),
+        GEOMETRY_GAIN,
+        kind="question",
+        headline="The gain of the layer that sees later text survives when that text is withheld",
+    ),
+    _difference(
+        "beats-plain-mlps",
+        "Causal CCT beats plain MLPs with its parameters and its schedule by 0.129 nats a token",
+        partial(_gain, FULL, MLPS),
+        GAIN,
+        kind="question",
+        audit=_unmatched_parameters,
+    ),
+    Claim(
         "arms-matched",
-        "The arms share weights, data and steps, and the control has the full model's parameters",
-        lambda run: all(row["ok"] for row in run.tables["audit"] if row["component"] is None),
-        1,
+        "The arms share their backbone, their text and their steps",
         kind="guarantee",
+        needs=["arms"],
+        measure=lambda run: all(check["ok"] for check in run.tables["audit"]),
+        figure=1,
     ),
 ]

@@ -1,22 +1,26 @@
-"""Does GT-Full, as described, earn its loss by reading the future?
+"""Does GT-Full, as described, earn its loss by reading the future? The paper does not ask; we do.
 
-Each model trains with GT-Full active from the start, and is then scored teacher-forced and from prefixes.
+Each model trains from one backbone with GT-Full active, and is then scored teacher-forced and from prefixes.
 """
 
 from functools import partial
 
+import torch
+
 from compnets.models import CCT
 from compnets.protocols import Claim, Leakage
+from compnets.tasks import Corpus
 from falsifiers._language import SCALES, Scale, texts
 from falsifiers._rows import by_seed, over_seeds, select
 
 PROPERTIES = "cct"
 
-_STEPS = {"smoke": 30, "quick": 1500, "large": 4000, "paper": 15_000}
+_STEPS = {"smoke": 30, "quick": 200, "desk": 400, "large": 2000, "paper": 15_000}
+_MOST_WINDOWS = 64  # scoring from prefixes takes a forward for each token
 
 
-def _model(scale: Scale, causal: bool) -> CCT:
-    model = scale.model(causal=causal)
+def _model(scale: Scale, text: Corpus, causal: bool) -> CCT:
+    model = scale.model(text, 0, torch.device("cpu"), causal=causal)
     model.activate(["geometry"])
     return model
 
@@ -25,13 +29,13 @@ def runs(scale: str) -> dict[str, Leakage]:
     sizes, (training, held_out) = SCALES[scale], texts(scale)
     return {
         "leakage": Leakage(
-            {"causal": partial(_model, sizes, True), "unmasked": partial(_model, sizes, False)},
+            {name: partial(_model, sizes, training, name == "causal") for name in ("causal", "unmasked")},
             held_out,
             train=training,
             context=sizes.recipe.context,
-            windows=min(sizes.recipe.validation_windows, 64),
+            windows=min(sizes.recipe.validation_windows, _MOST_WINDOWS),
             steps=_STEPS[scale],
-            batch_size=2 * sizes.recipe.batch_size,
+            batch_size=sizes.recipe.batch_size,
             lr=sizes.recipe.lr,
             seeds=sizes.seeds,
         )
@@ -59,11 +63,11 @@ CLAIMS = [
         figure=1,
     ),
     Claim(
-        "literal-reading-is-honest",
-        "With GT-Full as described, the teacher-forced loss is within 0.3 nats of the loss from prefixes",
+        "literal-reading-leaks",
+        "With GT-Full as described, scoring from prefixes costs 0.01 nats or more over teacher forcing",
+        kind="question",
         needs=["leakage"],
         measure=lambda run: over_seeds(by_seed(run, "gap", model="unmasked")),
-        figure=0.3,
-        direction="at most",
+        figure=0.01,
     ),
 ]

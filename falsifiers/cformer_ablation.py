@@ -1,87 +1,100 @@
 """v3 made three changes to v1 at once. Which of them earns its gain on ListOps?
 
-With all three bypassed, v3 computes what v1 does. The control has projectors of the same ranks in a random
-basis, which knows nothing of the graph.
+Each arm is trained from scratch, with the rung, the data, the seeds and the search of `cformer-tasks`, whose
+v3 it is compared with.
 """
 
 from functools import partial
+from typing import Any
 
-from compnets.models import CFormer
-from compnets.protocols import Ablation, Claim, Component
-from compnets.tasks import SEQUENCE_TASKS
-from falsifiers._classifiers import BATCH, SCALES
-from falsifiers._rows import effect, share
+from compnets.protocols import Claim, Findings
+from falsifiers._ladders import Runs, lead, over_shortcut
+from falsifiers._rows import audit_table, select
+from falsifiers.cformer_tasks import JUMP, LADDERS, LISTOPS_LEAD, difference
 
 PROPERTIES = "cformer"
+BUILDS_ON = "cformer-tasks"
 
-MARGIN = 0.03
-CHANGES = {
-    "cycle injection": Component(
-        "layers.*.inject", lambda part, nodes: nodes.new_zeros(24, *nodes.shape[1:])
-    ),
-    "separate projections": Component("layers.*.project", lambda part, nodes: part.shared(nodes)),
-    "tile chain": Component("tiling", lambda part, tokens, mask: part.single(tokens, mask)),
+NO_CYCLE = "v3 without cycle injection"
+_ARMS = {
+    "listops": (NO_CYCLE, "v3 in a random basis", "v1.5", "v1.5 without Hodge"),
+    "circulation": (NO_CYCLE,),
+}
+_MORE = {  # what each arm asks
+    "v3 without separate projections": "Separate projections gain v3 3.4 points on ListOps",
+    "v3 without the tile chain": "The chain of tiles gains v3 3.4 points on ListOps",
+    "v3 with a tile MLP": "v3 is 3.4 points better on ListOps without an MLP beside its channels",
 }
 
 
-def runs(scale: str) -> dict[str, Ablation]:
-    sizes = SCALES[scale]
-    model = partial(CFormer, 16, 10, size=sizes.size, pad=0)
-    return {
-        "changes": Ablation(
-            model=model,
-            components=CHANGES,
-            train=partial(SEQUENCE_TASKS["listops"], length=sizes.length),
-            margin=MARGIN,
-            steps=sizes.steps,
-            batch_size=BATCH,
-            lr=sizes.lr,
-            test_size=2 * sizes.tested,
-            seeds=1 if scale == "smoke" else 5,
-            factorial=True,
-            control=partial(model, split="random"),
-        )
-    }
+def runs(scale: str) -> Runs:
+    found = LADDERS[scale].compare("changes", "ladder", _ARMS, {})
+    if scale == "paper":
+        found |= LADDERS[scale].compare("more-changes", "ladder", {"listops": tuple(_MORE)}, {})
+    return found
+
+
+def _unlike_v3(ladder: Findings, test: Findings, changes: Findings) -> list[str]:
+    rows = select(test.tables["seeds"], task="listops", model="v3") + select(
+        changes.tables["seeds"], task="listops"
+    )
+    checks = audit_table(
+        {f"the arms and v3 differ in their {column}": (rows, column) for column in ("data", "steps")}
+    )
+    return [check["check"] for check in checks if not check["ok"]]
+
+
+def _change(name: str, statement: str, first: str, second: str, figure: float, **more: Any) -> Claim:
+    settings = {"needs": ["ladder", "test", "changes"], "audit": _unlike_v3} | more
+    return difference(name, statement, "listops", first, second, figure, **settings)
 
 
 CLAIMS = [
-    Claim(
+    _change(
         "cycle-causes-jump",
-        "Reviving the cycle channel causes a jump, of at least half the paper's 64 points",
-        needs=["changes"],
-        measure=partial(effect, "cycle injection", "contribution"),
-        figure=0.32,
+        "Losing the cycle channel is catastrophic on ListOps: it costs at least half the paper's 64 points",
+        *("v3", NO_CYCLE, JUMP / 2),
+        source="The optimality theorem; the prediction after flaw 2",
+        headline="The repaired channel is what causes that jump",
+        positive_control=partial(lead, "circulation", "v3", NO_CYCLE),
     ),
-    Claim(
-        "cycle-earns-most",
-        "It earns most of v3's gain over v1",
-        needs=["changes"],
-        measure=partial(share, "cycle injection"),
-        figure=0.5,
+    _change(
+        "hodge-does-not-help-v1.5",
+        "Removing the Hodge decomposition from v1.5 costs nothing on ListOps (it gained 0.6 points)",
+        *("v1.5 without Hodge", "v1.5", 0.006),
+        margin=LISTOPS_LEAD,
+        source="The ablation of the first, wrong fix",
+        competence=partial(over_shortcut, "listops", ("v1.5", "v1.5 without Hodge")),
+    ),
+    _change(
+        "cycle-injection-helps",
+        "Cycle injection gains v3 3.4 points on ListOps, as much as its claimed lead",
+        *("v3", NO_CYCLE, LISTOPS_LEAD),
+        kind="question",
+    ),
+    _change(
+        "hodge-basis-matters",
+        "The Hodge projectors beat random ones of the same ranks by 3.4 points on ListOps",
+        *("v3", "v3 in a random basis", LISTOPS_LEAD),
+        kind="question",
     ),
     *(
-        Claim(
-            f"{name.replace(' ', '-')}-helps",
-            f"{name.capitalize()}: a gain of at least 3 points",
-            needs=["changes"],
-            measure=partial(effect, name, "contribution"),
-            figure=MARGIN,
+        _change(
+            arm.removeprefix("v3 ").replace(" ", "-").lower(),
+            question,
+            *("v3", arm, LISTOPS_LEAD),
+            kind="question",
+            needs=["ladder", "test", "more-changes"],
+            command="python -m falsifiers cformer-ablation --scale paper --gpu",
         )
-        for name in CHANGES
-    ),
-    Claim(
-        "hodge-basis-matters",
-        "The Hodge projectors beat random ones of the same ranks by at least 3 points",
-        needs=["changes"],
-        measure=partial(effect, "all", "gain over control"),
-        figure=MARGIN,
+        for arm, question in _MORE.items()
     ),
     Claim(
         "arms-matched",
-        "Every check of the audit holds",
+        "The arms have v3's data and steps",
         kind="guarantee",
-        needs=["changes"],
-        measure=lambda run: all(row["ok"] for row in run.tables["audit"]),
+        needs=["ladder", "test", "changes"],
+        measure=lambda *runs: not _unlike_v3(*runs),
         figure=1,
     ),
 ]

@@ -1,205 +1,216 @@
-"""C-Former beside a transformer of its size and trivial baselines, on five generated tasks and real data."""
+"""C-Former beside a transformer, each task at the hardest rung that one of them learns past the shortcuts.
 
-from dataclasses import asdict
+There are two positive controls. For a lead of a few points, the transformer is trained again with the label
+spelled out in some inputs. For a jump, there is a task that only circulation round a cycle solves.
+"""
+
 from functools import partial
 from typing import Any
 
-import torch
-from torch import Tensor
-
-from compnets.protocols import Cell, Claim, Experiment, Findings, Interval, Plot, paired_interval
-from compnets.tasks import SEQUENCE_TASKS, read_cifar10, read_listops
-from falsifiers._classifiers import (
-    BATCH,
-    SCALES,
-    Labelled,
-    Scale,
-    accuracy,
-    build,
-    fit,
-    majority,
-    parameters,
-)
+from compnets.protocols import Claim, Findings, Interval, paired_interval
+from compnets.tasks import SEQUENCE_TASKS
+from falsifiers._classifiers import HINTED
 from falsifiers._data import real_file
-from falsifiers._rows import Results, averaged, by_seed, difference, over_seeds, seed_rows
+from falsifiers._ladders import Ladders, Runs, lead, over_shortcut, scores
+from falsifiers._rows import as_rate, over_seeds
+from falsifiers._rungs import CIFAR_FILES, MORE_LISTOPS, Rung
 
 PROPERTIES = "cformer"
 
-_MODELS = ("v3", "transformer", "token counts")
-_FIFTH = "listops, a fifth of the data"
-_FILES = {
-    "real listops": ("listops_test_d20s.tsv",),
-    "cifar-10": ("cifar-10-batches-bin", "cifar10_gray_subset.npz"),
+LISTOPS_LEAD, PATHFINDER_LEAD, JUMP = 0.034, 0.29, 0.64
+_PAIR = ("v3", "transformer")
+_PLANTED = {"listops": LISTOPS_LEAD, "pathfinder": PATHFINDER_LEAD}
+_ARMS = {
+    "listops": (*_PAIR, HINTED, "v1", "transformer 6x"),
+    "pathfinder": (*_PAIR, HINTED),
+    "circulation": ("v3", "v1"),
 }
 
 
-def _data(task: str, scale: Scale) -> tuple[Labelled, Labelled, int, int]:
-    """The training set, the test set, the vocabulary and the classes."""
-    if task not in _FILES:
-        draw = SEQUENCE_TASKS["listops" if task == _FIFTH else task]
-        test = draw(scale.tested, scale.length)
-        return (
-            draw(scale.examples // (5 if task == _FIFTH else 1), scale.length),
-            test,
-            draw.vocab,
-            draw.classes,
-        )
-    file = real_file(*_FILES[task])
-    assert file is not None
-    if task == "real listops":
-        x, y = read_listops(file, max_len=scale.length)
-        return (x[scale.tested :], y[scale.tested :]), (x[: scale.tested], y[: scale.tested]), 16, 10
-    training, test = ((_coarse(x, scale.length), y) for x, y in read_cifar10(file))
-    return training, test, 17, 10
+def _rungs(task: str, shapes: list[tuple[int, int | None]], *budget: int) -> list[Rung]:
+    """`shapes` are lengths and levels. `budget` is the examples, the epochs and the size of the test set."""
+    return [Rung(task, length, level, *budget) for length, level in shapes]
 
 
-def _coarse(images: Tensor, length: int) -> Tensor:
-    """Pooled to about `length` pixels, in 16 greys."""
-    pooled = torch.nn.functional.adaptive_avg_pool2d(images.view(-1, 32, 32).float(), int(length**0.5))
-    return 1 + pooled.flatten(1).long() // 16
+LADDERS = {
+    "smoke": Ladders(_rungs("listops", [(12, 2)], 128, 1, 32), "tiny", seeds=1, rates=[0.015]),
+    "quick": Ladders(
+        _rungs("listops", [(9, 2)], 6400, 2, 1000) + _rungs("circulation", [(6, None)], 6400, 2, 500),
+        "tiny",
+        seeds=3,
+        rates=[0.015],
+    ),
+    "desk": Ladders(
+        _rungs("listops", [(9, 2), (12, 2), (18, 3)], 20_000, 6, 4000)
+        + _rungs("pathfinder", [(36, 5), (49, 6)], 8000, 8, 1000)
+        + _rungs("circulation", [(6, None)], 20_000, 2, 2000),
+        "tiny",
+        seeds=5,
+    ),
+    "paper": Ladders(
+        _rungs("listops", [(36, None), (128, None), (1024, None)], 20_000, 50, 2000)
+        + _rungs("pathfinder", [(64, 7), (256, 12), (1024, 16)], 20_000, 50, 2000)
+        + _rungs("circulation", [(6, None)], 20_000, 2, 2000),
+        "s",
+        seeds=4,
+        rates=(0.001, 0.003, 0.01),
+    ),
+}
 
 
-def _root_shortcut(test: Labelled) -> float:
-    """The accuracy of the outermost operation on its own digits, with every nested list ignored."""
-    right = 0
-    for row, label in zip(*test, strict=True):
-        depth = (((row > 10) & (row < 15)).long() - (row == 15).long()).cumsum(0)
-        digits = (row[(depth <= 1) & (row > 0) & (row <= 10)] - 1).tolist() or [0]
-        middle = int(torch.tensor(digits).float().quantile(0.5))
-        right += label == {11: max(digits), 12: min(digits), 13: middle}.get(int(row[0]), sum(digits) % 10)
-    return float(right / len(test[1]))
+def runs(scale: str) -> Runs:
+    ladders = LADDERS[scale]
+    found: Runs = {"ladder": ladders.climb(), **ladders.compare("test", "ladder", _ARMS, _PLANTED)}
+    if scale == "paper":
+        tasks = ["text", "retrieval", "image", *(["cifar-10"] if real_file(*CIFAR_FILES) else [])]
+        rungs = [Rung(task, 1024, None, 20_000, 50, 2000) for task in tasks]
+        rungs.append(Rung(MORE_LISTOPS, 1024, None, 100_000, 50, 2000))
+        more = Ladders(rungs, ladders.size, ladders.seeds, ladders.rates)
+        arms = {rung.task: _PAIR for rung in rungs}
+        found |= {"more-ladder": more.climb(), **more.compare("more", "more-ladder", arms, {})}
+    return found
 
 
-def _arm(task: str, name: str, scale: Scale, cell: Cell) -> dict[str, Any]:
-    training, test, vocab, classes = _data(task, scale)
-    model, epoch = (
-        build(name, vocab, classes, scale.size),
-        min(max(len(training[0]) // BATCH, 1), scale.steps),
-    )
-    ((_, early),) = fit(
-        cell,
-        model,
-        training,
-        scale,
-        lambda step: accuracy(model, test, cell.device) if step == epoch else None,
-    )
-    return {
-        "accuracy": accuracy(model, test, cell.device),
-        "after_one_epoch": early,
-        "majority": majority(training, test),
-        "shortcut": _root_shortcut(test) if "listops" in task else None,
-        "parameters": parameters(model),
+def difference(
+    name: str, statement: str, task: str, first: str, second: str, figure: float, **more: Any
+) -> Claim:
+    """That `first` leads `second` on the task. By default the control is the lead that hints give."""
+    defaults = {
+        "needs": ["ladder", "test"],
+        "measure": partial(lead, task, first, second),
+        "competence": partial(over_shortcut, task, (first, second)),
+        "positive_control": partial(lead, task, HINTED, "transformer"),
     }
+    return Claim(name, statement, figure=figure, **defaults | more)
 
 
-def _summary(results: Results) -> Findings:
-    seeds = seed_rows(results, "task", "model")
-    plot = Plot("Test accuracy, with 95% intervals over seeds", "task", "accuracy", by="model")
-    rows = [{"shortcut": None} | dict(row) for row in averaged(seeds, ["task", "model"], "accuracy")]
-    rows = [row | {"shortcut": row.pop("shortcut")} for row in rows]
-    return Findings("passed", "Every model was trained.", rows, tables={"seeds": seeds}, plots=[plot])
+def _leads(task: str, runs: tuple[Findings, ...]) -> list[float] | None:
+    ours, theirs = (scores(task, model, runs) for model in _PAIR)
+    return [a - b for a, b in zip(ours, theirs, strict=True)] if ours and theirs else None
 
 
-def runs(scale: str) -> dict[str, Experiment]:
-    sizes = SCALES[scale]
-    pairs = [(task, model) for task in SEQUENCE_TASKS for model in _MODELS]
-    pairs += [("listops", model) for model in ("v1", "v1.5", "transformer 6x")]
-    pairs += [(_FIFTH, model) for model in _MODELS[:2]]
-    real = [(task, model) for task, names in _FILES.items() if real_file(*names) for model in _MODELS]
-    return {
-        name: Experiment(
-            "C-Former's tasks",
-            {f"{task}/{model}": partial(_arm, task, model, sizes) for task, model in chosen},
-            _summary,
-            seeds=sizes.seeds,
-            config={"scale": asdict(sizes)},
-        )
-        for name, chosen in (("generated", pairs), ("real", [] if scale == "smoke" else real))
-        if chosen
-    }
+def _lead_lost_with_data(*runs: Findings) -> Interval | None:
+    less, more = _leads("listops", runs), _leads(MORE_LISTOPS, runs)
+    return paired_interval(less, more) if less and more else None
 
 
-def _lead(task: str, over: str, run: Findings, column: str = "accuracy") -> Interval:
-    return difference(run, column, {"task": task, "model": "v3"}, {"task": task, "model": over})
-
-
-def _lead_lost_with_data(run: Findings) -> Interval:
-    def leads(task: str) -> list[float]:
-        scores = (by_seed(run, "accuracy", task=task, model=model) for model in _MODELS[:2])
-        return [ours - theirs for ours, theirs in zip(*scores, strict=True)]
-
-    return paired_interval(leads(_FIFTH), leads("listops"))
-
-
-def _wins(run: Findings) -> Interval:
-    """From the tasks that v3 surely wins to those that it may."""
-    leads = [_lead(task, "transformer", run) for task in SEQUENCE_TASKS]
+def _wins(*runs: Findings) -> Interval:
+    """From the tasks that v3 surely wins to those that it may, which include any that nothing learned."""
+    leads = [lead(task, *_PAIR, *runs) or Interval(0, -1, 1) for task in SEQUENCE_TASKS]
     return Interval(*(sum(value > 0 for value in values) for values in zip(*leads, strict=True)))
 
 
-def _over_shortcut(run: Findings) -> Interval:
-    return paired_interval(
-        *(by_seed(run, key, task="listops", model="v3") for key in ("accuracy", "shortcut"))
-    )
+def _least_learned(*runs: Findings) -> Interval | None:
+    return min(filter(None, (over_shortcut(task, _PAIR, *runs) for task in SEQUENCE_TASKS)), default=None)
 
 
-def _claim(name: str, statement: str, measure: Any, figure: float, margin: float = 0.0, **more: Any) -> Claim:
-    return Claim(
-        name, statement, measure=measure, figure=figure, margin=margin, **{"needs": ["generated"], **more}
-    )
+def _planted_wins(*runs: Findings) -> float:
+    hinted = (lead(task, HINTED, "transformer", *runs) for task in _PLANTED)
+    return sum(1 for each in hinted if each and each.low > 0)
 
+
+def _on_circulation(model: str, *runs: Findings) -> Interval | None:
+    found = scores("circulation", model, runs)
+    return as_rate(over_seeds(found)) if found else None
+
+
+_AT_PAPER_SCALE: dict[str, Any] = {
+    "needs": ["ladder", "test", "more-ladder", "more"],
+    "command": "python -m falsifiers cformer-tasks --scale paper --gpu",
+    "positive_control": partial(lead, "listops", HINTED, "transformer"),
+}
 
 CLAIMS = [
-    _claim(
-        "v1-fails",
-        "v1 scores 17.4% on ListOps",
-        lambda run: over_seeds(by_seed(run, "accuracy", task="listops", model="v1")),
-        0.174,
-        0.05,
-        direction="at most",
+    difference(
+        "jump",
+        "v3 is 64 points above v1 on ListOps (81.3% against 17.4%)",
+        *("listops", "v3", "v1", JUMP),
+        margin=0.1,
+        source="Abstract; contribution 2",
+        headline="Repairing a dead channel, with two other changes, gains 64 points on nested arithmetic",
+        positive_control=partial(lead, "circulation", "v3", "v1"),
     ),
-    _claim("jump", "v3 is 64 points above v1 on ListOps", partial(_lead, "listops", "v1"), 0.64, 0.1),
-    _claim("four-wins", "v3 beats the transformer on four of five tasks", _wins, 4),
-    _claim(
-        "listops", "v3 leads by 3.4 points on ListOps", partial(_lead, "listops", "transformer"), 0.034, 0.02
+    difference(
+        "listops",
+        "v3 leads a transformer with 1.7 times its parameters by 3.4 points on ListOps",
+        *("listops", *_PAIR, LISTOPS_LEAD),
+        margin=0.02,
+        source="Contribution 3; the data-scaling result",
+        headline="It beats a larger transformer by 3.4 points on nested arithmetic",
     ),
-    _claim(
+    difference(
         "pathfinder",
-        "v3 leads by 29 points on Pathfinder",
-        partial(_lead, "pathfinder", "transformer"),
-        0.29,
-        0.1,
+        "v3 leads that transformer by 29 points on Pathfinder",
+        *("pathfinder", *_PAIR, PATHFINDER_LEAD),
+        margin=0.1,
+        source="Contribution 3, with the author's figures of 99.97% and about 71%",
+        headline="It beats that transformer by 29 points at telling whether two dots are joined",
     ),
-    _claim(
-        "beyond-shortcut", "v3 does more on ListOps than apply the outermost operation", _over_shortcut, 0.02
-    ),
-    _claim(
-        "one-epoch",
-        "After one epoch of ListOps, v3 leads by 45 points",
-        partial(_lead, "listops", "transformer", column="after_one_epoch"),
-        0.45,
-        0.1,
-    ),
-    _claim(
+    difference(
         "parameter-efficiency",
         "v3 beats a transformer with six times its parameters on ListOps",
-        partial(_lead, "listops", "transformer 6x"),
-        0.0,
+        *("listops", "v3", "transformer 6x", 0.0),
+        source="Contribution 4",
     ),
-    _claim(
+    difference(
+        "one-epoch",
+        "After one epoch of ListOps, v3 leads by 45 points (59.5% against 14.1%)",
+        *("listops", *_PAIR, 0.45),
+        margin=0.1,
+        source="Contribution 5",
+        measure=partial(lead, "listops", *_PAIR, column="after_one_epoch"),
+        competence=partial(over_shortcut, "listops", _PAIR, column="after_one_epoch"),
+        positive_control=partial(lead, "circulation", "v3", "v1", column="after_one_epoch"),
+    ),
+    difference(
+        "four-wins",
+        "v3 beats the transformer on four of five tasks",
+        *("listops", *_PAIR, 4),
+        source="Contribution 3",
+        measure=_wins,
+        competence=_least_learned,
+        **_AT_PAPER_SCALE | {"positive_control": _planted_wins},
+    ),
+    difference(
         "data-efficiency",
-        "v3's lead is 2 points larger on a fifth of the data",
-        _lead_lost_with_data,
-        0.02,
-        0.01,
+        "With five times the data, v3's lead on ListOps narrows by 2 points (3.4 to 1.45)",
+        *(MORE_LISTOPS, *_PAIR, 0.02),
+        margin=0.01,
+        source="The data-scaling result",
+        measure=_lead_lost_with_data,
+        **_AT_PAPER_SCALE,
     ),
-    _claim(
+    difference(
         "cifar-10",
-        "v3 beats the transformer on sequential CIFAR-10",
-        lambda run: (
-            _lead("cifar-10", "transformer", run) if any(r["task"] == "cifar-10" for r in run.rows) else None
-        ),
-        0.0,
-        needs=["real"],
+        "v3 beats the transformer on sequential CIFAR-10, of 1,024 pixels",
+        *("cifar-10", *_PAIR, 0.0),
+        source="The sequential CIFAR-10 result",
+        **_AT_PAPER_SCALE,
+    ),
+    Claim(
+        "beyond-shortcut",
+        "v3 does more on ListOps than the best shortcut, by 2 points or more",
+        kind="question",
+        needs=["test"],
+        measure=partial(over_shortcut, "listops", ["v3"]),
+        figure=0.02,
+    ),
+    Claim(
+        "v1-misses-circulation",
+        "v1 is at chance on a task that only circulation round a cycle solves",
+        kind="question",
+        needs=["test"],
+        measure=partial(_on_circulation, "v1"),
+        figure=0.5,
+        margin=0.05,
+        direction="about",
+    ),
+    Claim(
+        "v3-finds-circulation",
+        "v3 solves that task",
+        kind="question",
+        needs=["test"],
+        measure=partial(_on_circulation, "v3"),
+        figure=0.9,
     ),
 ]

@@ -9,6 +9,7 @@ from compnets.protocols.findings import Findings, Plot
 from compnets.protocols.fitting import fit_curves
 from compnets.protocols.language.leakage import Leakage
 from compnets.protocols.language.phases import PhasedTraining
+from compnets.protocols.language.scoring import unigram_loss
 from compnets.protocols.runner.run import falsify
 from compnets.protocols.statistics import Interval, clopper_pearson, paired_interval
 from compnets.protocols.tracking.protocol import HeldOutPair
@@ -34,4 +35,5 @@ __all__ = [
     "judge_claims",
     "paired_interval",
     "train",
+    "unigram_loss",
 ]

@@ -4,6 +4,7 @@ import math
 import random
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from itertools import product
 from types import MappingProxyType
 
 import torch
@@ -124,9 +125,18 @@ def _pathfinder(length: int) -> Example:
 
 
 def _pathfinder_with(length: int, pixels: int) -> Example | None:
+    """Both answers put the marks equally far apart. Left to chance, that distance all but gives the label."""
     side = math.isqrt(length)
-    paths = _two_paths(side, pixels)
-    return paths and _picture(side, *paths, random.randrange(2))
+    if not (paths := _two_paths(side, pixels)):
+        return None
+    for first, second in product(*([path, path[::-1]] for path in paths)):
+        if _offset(first[0], first[-1]) == _offset(first[0], second[-1]):
+            return _picture(side, first, second, random.randrange(2))
+    return None
+
+
+def _offset(start: Place, end: Place) -> list[int]:
+    return sorted(abs(a - b) for a, b in zip(start, end, strict=True))
 
 
 def _two_paths(side: int, pixels: int) -> tuple[list[Place], list[Place]] | None:

@@ -80,8 +80,9 @@ def test_each_claim_needs_runs_that_exist():
 
     for module in FALSIFIERS.values():
         scales = ("smoke", "quick" if module.PROPERTIES == "cct" else "paper")
-        on_real_data = {"real", "profiles", "headline"}
-        runs = on_real_data.union(*(module.runs(scale) for scale in scales))
+        owners = [module, *([FALSIFIERS[module.BUILDS_ON]] if hasattr(module, "BUILDS_ON") else [])]
+        on_real_data = {"profiles", "headline"}
+        runs = on_real_data.union(*(owner.runs(scale) for owner in owners for scale in scales))
         assert {name for each in module.CLAIMS for name in each.needs} <= runs
 
 

@@ -72,7 +72,11 @@ def with_other_future(model: nn.Module, windows: Tensor, end: int) -> Tensor:
 
 
 def unigram_loss(windows: Tensor) -> float:
-    """The loss of guessing each token from the frequencies of all the others, with Witten-Bell smoothing."""
+    """The loss of guessing each token from the frequencies of all the others, with Witten-Bell smoothing.
+
+    >>> round(unigram_loss(torch.tensor([[0, 1] * 500])), 2)
+    0.69
+    """
     tokens, counts = windows[:, 1:].unique(return_counts=True)
     kinds, total = len(tokens), int(counts.sum())
     chances = (counts.double() - 1 + kinds / (int(tokens.max()) + 1)) / (total - 1 + kinds)
