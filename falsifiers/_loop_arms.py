@@ -1,55 +1,104 @@
-"""Training one loop decoder under one protocol, and all that is measured of it."""
+"""Training one loop decoder under one protocol, from the start that all the others have."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import permutations
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from compnets.models import DECODERS, LoopDecoder
 from compnets.protocols import Cell, Experiment, Findings, Plot, cosine, train
 from compnets.tasks import chamfer, curve_loss, ordered_error
-from falsifiers._loop_targets import POINTS, Targets, Word, resampled, text
-from falsifiers._rows import averaged
+from falsifiers._loop_scores import Decode, coherence, handicapped, scores
+from falsifiers._loop_targets import POINTS, Targets, Word, resampled
+from falsifiers._rows import Results, averaged
 
-Decode = Callable[[Tensor], Tensor]
+TRIVIAL = ("all-zero", "word-blind", "reversed")
+PLANTED = "planted"  # the reference decoder, displaced until its error is the claimed multiple of its own
+FROM_SCRATCH = ", from random points"  # as a suffix: the decoder keeps its own initial weights
+MATCHED = ", matched"  # twice the steps at half the rate, until it has the reference decoder's loss
 
-TRIVIAL = ("all-zero", "reversed")
 _POOL = 1000  # samples of each training word
+_BATCH, _OUTPUT_POINTS = 64, 64
+_PAPER_RATE, _FAIR_RATE, _DECAY, _WARM_UP = 1e-3, 1e-2, 1e-4, 20 / 500  # Appendix B, but for the fair rate
+_START_SIZE = 0.1  # of each mode of the common start, which puts it about half a radian off the plain loops
+_START_STEPS, _START_RATE = 200, 1e-2
+_PROBE_EVERY = 50  # steps
+
+
+class FreeTransport(nn.Module):
+    """Joins one segment a letter, as transport does, but has free points, as its rivals on the wedge do."""
+
+    def __init__(self, space: str, width: int = 128) -> None:
+        super().__init__()
+        self.dim = LoopDecoder(space, cells=False).dim
+        layers = [
+            nn.Embedding(2, width),
+            nn.Linear(width, width),
+            nn.GELU(),
+            nn.Linear(width, POINTS * self.dim),
+        ]
+        self.segments = nn.Sequential(*layers)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        points: Tensor = self.segments(tokens)  # [B, T, points * dim]
+        return points.view(len(tokens), -1, self.dim)
+
+
+_DECODERS: dict[str, Callable[[str], nn.Module]] = {**DECODERS, "free transport": FreeTransport}
 
 
 @dataclass(frozen=True)
 class Protocol:
+    """`reference` is the type-B decoder that the claims divide by, and `gap` is the planted factor."""
+
     space: str
     fair: bool
     steps: int
     lengths: tuple[int, ...]
-    matched: bool = False  # type A gets twice the steps at half the rate, until it matches transport's loss
+    reference: str = "transport"
+    gap: float = 2.0
 
-    def experiment(self, decoders: tuple[str, ...], seeds: int) -> Experiment:
+    @property
+    def score(self) -> str:
+        return "ordered" if self.fair else "chamfer"
+
+    def experiment(self, decoders: Sequence[str], seeds: int) -> Experiment:
         arms = {name: partial(self._arm, name) for name in decoders}
+        arms["trivial"] = self._trivial_arm
         return Experiment("loop decoders", arms, self._summary, seeds=seeds, config=vars(self))
 
+    def _trivial_arm(self, cell: Cell) -> dict[str, Any]:
+        targets = Targets(self.space, self.fair, cell.seed)
+        return {
+            name: {"scores": scores(partial(_trivial, name, targets), targets, self.lengths)}
+            for name in TRIVIAL
+        }
+
     def _arm(self, name: str, cell: Cell) -> dict[str, Any]:
-        targets, result = Targets(self.space, self.fair, cell.seed), dict[str, Any]()
-        if name in TRIVIAL:
-            decode = partial(_trivial, name, targets)
-        else:
-            goal = self._trained("transport", targets, cell)[1]["loss"] if self.matched else 0.0
-            model, result = self._trained(name, targets, cell, goal)
-            cell.save_weights(model)
-            decode = partial(self._output, model.cpu())
-        torch.manual_seed(cell.seed)
+        targets, goal = Targets(self.space, self.fair, cell.seed), 0.0
+        if name.endswith(MATCHED):
+            goal = self._trained(self.reference, targets, cell)[1]["loss"]
+        model, fit = self._trained(name, targets, cell, goal)
+        cell.save_weights(model)
+        decode = partial(self._output, model.cpu())
         with torch.no_grad():
-            shown = decode(torch.tensor([[0, 1, 1, 0]]))[0]
-            coherence = _coherence(decode) | {"order_sensitivity": _order_sensitivity(decode)}
-            return {"scores": self._scores(decode, targets), "fit": result | coherence, "loop": shown}
+            found = {
+                name: {
+                    "scores": scores(decode, targets, self.lengths),
+                    "fit": fit | coherence(decode),
+                    "loop": decode(torch.tensor([[0, 1, 1, 0]]))[0, ::2],
+                }
+            }
+            if name == self.reference:
+                planted = handicapped(decode, targets, self.score, self.gap)
+                found[PLANTED] = {"scores": scores(planted, targets, self.lengths)}
+        return found
 
     def _output(self, model: Decode, tokens: Tensor) -> Tensor:
-        return model(tokens) if self.fair else resampled(model(tokens), 64)
+        return model(tokens) if self.fair else resampled(model(tokens), _OUTPUT_POINTS)
 
     def _trained(
         self, name: str, targets: Targets, cell: Cell, goal: float = 0.0
@@ -57,9 +106,11 @@ class Protocol:
         torch.manual_seed(cell.seed)
         words = targets.training_words()
         pool = [targets.sample(word, _POOL).to(cell.device) for word in words]
-        pool = pool if self.fair else [resampled(samples, 64) for samples in pool]
-        model = DECODERS[name](self.space).to(cell.device)
+        if not self.fair:
+            pool = [resampled(samples, _OUTPUT_POINTS) for samples in pool]
+        model, start = self._at_the_start(name, targets, cell)
         slower = 2 if goal else 1
+        rate = _FAIR_RATE if self.fair else _PAPER_RATE
 
         def loss(model: Decode, picks: Tensor) -> Tensor:
             pairs = [divmod(pick, _POOL) for pick in picks.tolist()]
@@ -70,80 +121,76 @@ class Protocol:
         def probe() -> float:
             return float(loss(model, torch.arange(0, _POOL * len(words), 20)))
 
+        start["first_loss"] = probe()
         history = train(
             cell,
             model,
-            lambda step: torch.randint(_POOL * len(words), (64,)),
+            lambda step: torch.randint(_POOL * len(words), (_BATCH,)),
             loss,
             steps=slower * self.steps,
-            optimizer=torch.optim.AdamW(
-                model.parameters(), (3e-3 if self.fair else 1e-3) / slower, weight_decay=1e-4
-            ),
-            schedule=cosine(slower * self.steps, 0.04),
+            optimizer=torch.optim.AdamW(model.parameters(), rate / slower, weight_decay=_DECAY, fused=True),
+            schedule=cosine(slower * self.steps, _WARM_UP),
             clip=1.0,
-            stop=lambda done: bool(goal) and done % 50 == 0 and probe() <= goal,
+            stop=lambda done: bool(goal) and done % _PROBE_EVERY == 0 and probe() <= goal,
             phase=name,
         )
         size = sum(p.numel() for p in model.parameters())
-        return model, {"loss": probe(), "steps": history.steps, "parameters": size} | (
-            {"goal": goal} if goal else {}
-        )
+        return model, start | {"loss": probe(), "steps": history.steps, "parameters": size}
 
-    def _scores(self, decode: Decode, targets: Targets) -> list[dict[str, Any]]:
-        reader, rows = LoopDecoder(self.space, cells=False), []
-        for length in self.lengths:
-            for order in ("all", "canonical", "non-canonical") if self.space == "klein" else ("all",):
-                words = targets.test_words(length, order)
-                loops = decode(torch.tensor(words))
-                truth = torch.stack([targets.test_target(word) for word in words])
-                segments, wanted = (
-                    resampled(x, length * POINTS).unflatten(1, (-1, POINTS)) for x in (loops, truth)
-                )
-                found = [reader.read(loop, tolerance=0.15) for loop in loops]
-                right = [
-                    f is not None and reader.equal(f, text(w)) for f, w in zip(found, words, strict=True)
-                ]
-                rows.append(
-                    {
-                        "length": length,
-                        "words": order,
-                        "chamfer": chamfer(segments, wanted).mean(),
-                        "ordered": ordered_error(segments, wanted).mean(),
-                        "class_accuracy": sum(map(bool, right)) / len(words),
-                    }
-                    | (
-                        {"circle_accuracy": _circle_accuracy(segments, words)}
-                        if self.space == "wedge"
-                        else {}
-                    )
-                )
-        return rows
+    def _at_the_start(self, name: str, targets: Targets, cell: Cell) -> tuple[nn.Module, dict[str, float]]:
+        """Every decoder begins at one seed's random loops: in the right classes, and of the wrong shape.
 
-    def _summary(self, results: Mapping[str, Mapping[int, Mapping[str, Any]]]) -> Findings:
-        cells = [
-            ({"decoder": arm, "seed": seed}, cell)
-            for arm, each in results.items()
-            for seed, cell in each.items()
-        ]
-        seeds = [key | row for key, cell in cells for row in cell["scores"]]
-        fits = [key | cell["fit"] for key, cell in cells]
-        score = "ordered" if self.fair else "chamfer"
-        loops = [
-            {"decoder": key["decoder"], "x": point[0], "y": point[1] + 0.5 * point[2]}
-            for key, cell in cells
-            if key["seed"] == 0 and key["decoder"] not in TRIVIAL
-            for point in (*cell["loop"], cell["loop"][0])
-        ]
-        rows = averaged(seeds, ("decoder", "length", "words"), score)
-        title = f"Per-segment {score} error, trained on lengths 1 and 2"
+        Left alone, a compiled decoder would begin at the plain loops, which are the paper's targets.
+        """
+        origin = LoopDecoder(self.space, cells=False)
+        nn.init.normal_(origin.shapes, std=_START_SIZE)
+        model = _DECODERS[name.split(",")[0]](self.space).to(cell.device)
+        words = targets.training_words()
+        curves = [origin(torch.tensor([word]))[0].detach().to(cell.device) for word in words]
+        if isinstance(model, LoopDecoder):
+            model.shapes.data.copy_(origin.shapes)
+        elif not name.endswith(FROM_SCRATCH):
+            train(
+                cell,
+                model,
+                lambda step: None,
+                lambda model, _: curve_loss(model, words, curves, ordered_error),
+                steps=_START_STEPS,
+                optimizer=torch.optim.Adam(model.parameters(), _START_RATE, fused=True),
+                schedule=cosine(_START_STEPS),
+                clip=1.0,
+                phase="start",
+            )
+        # On single letters, since some decoders cannot follow a longer word letter by letter.
+        letters: list[Word] = [word for word in words if len(word) == 1]
+        plain = [LoopDecoder(self.space, cells=False).to(cell.device), model]
+        with torch.no_grad():
+            wrong, apart = (
+                curve_loss(each, letters, curves[: len(letters)], ordered_error) for each in plain
+            )
+        return model, {"start_gap": float(apart / wrong)}
+
+    def _summary(self, results: Results) -> Findings:
+        seeds: list[dict[str, Any]] = []
+        fits, loops = [], []
+        for cells in results.values():
+            for seed, cell in cells.items():
+                for decoder, found in cell.items():
+                    key = {"decoder": decoder, "seed": seed}
+                    seeds += [key | row for row in found["scores"]]
+                    fits += [key | found["fit"]] if "fit" in found else []
+                    loops += _seen_obliquely(decoder, found) if seed == 0 and "," not in decoder else []
+        title = f"Per-segment {self.score} error, trained on lengths 1 and 2"
         return Findings(
             "passed",
             f"Every decoder was measured on the {self.space}, "
             f"under the {'fair' if self.fair else 'paper'} protocol.",
-            rows,
+            averaged(seeds, ("decoder", "length", "words"), self.score),
             tables={"seeds": seeds, "fits": fits, "curves": loops},
             plots=[
-                Plot(title, "length", score, by="decoder", where={"words": "all"}, log_x=True, log_y=True),
+                Plot(
+                    title, "length", self.score, by="decoder", where={"words": "all"}, log_x=True, log_y=True
+                ),
                 Plot(
                     "The loop of abba, seen obliquely", "x", "y", by="decoder", tables=["curves"], path=True
                 ),
@@ -151,40 +198,15 @@ class Protocol:
         )
 
 
+def _seen_obliquely(decoder: str, found: Mapping[str, Any]) -> list[dict[str, Any]]:
+    points = found.get("loop", [])
+    return [{"decoder": decoder, "x": x, "y": y + z / 2} for x, y, z, *_ in (*points, *points[:1])]
+
+
 def _trivial(name: str, targets: Targets, tokens: Tensor) -> Tensor:
-    loops = torch.cat([targets.clean(tuple(word)) for word in tokens.tolist()])
-    return 0 * loops if name == "all-zero" else loops.flip(1).roll(1, dims=1)
-
-
-def _circle_accuracy(segments: Tensor, words: list[Word]) -> Tensor:
-    nearer = torch.cdist(segments.mean(2), torch.tensor([[-1.0, 0, 0], [0, 0, -1]])[None]).argmin(-1)
-    return (nearer == torch.tensor(words)).float().mean()
-
-
-def _coherence(decode: Decode) -> dict[str, float]:
-    """Appendix E: the largest distance between two loops, point by point."""
-
-    def gap(*sides: tuple[str, ...]) -> float:
-        joined = [
-            torch.cat([decode(torch.tensor([[*map("ab".index, w)]]))[0] for w in side]) for side in sides
-        ]
-        first, second = (resampled(loop, min(map(len, joined))) for loop in joined)
-        return float((first - second).norm(dim=-1).max())
-
-    return {
-        "composition_gap": gap(("a", "b"), ("ab",)),
-        "unsorted_composition_gap": gap(("b", "a"), ("ba",)),
-        "commutativity_gap": gap(("ab",), ("ba",)),
-        "reordering_gap": gap(("b", "a"), ("ab",)),
-        "non_canonical_gap": gap(("abab",), ("aabb",)),
-    }
-
-
-def _order_sensitivity(decode: Decode) -> float:
-    """The share of reorderings whose loops differ, segment by segment, by a hundred times the noise."""
-    apart = []
-    for word in ((0, 1), (0, 0, 1), (0, 1, 1), (0, 0, 1, 1)):
-        loops = decode(torch.tensor(sorted(set(permutations(word)))))
-        segments = resampled(loops, len(word) * POINTS).unflatten(1, (-1, POINTS))
-        apart += (chamfer(segments[1:], segments[:1].expand_as(segments[1:])).mean(1) > 0.04).tolist()
-    return sum(apart) / len(apart)
+    """`word-blind` is the true loop of the word's length that repeats the first generator."""
+    words = torch.zeros_like(tokens) if name == "word-blind" else tokens
+    loops = torch.cat([targets.clean(tuple(word)) for word in words.tolist()])
+    if name == "all-zero":
+        return torch.zeros_like(loops)
+    return loops.flip(1).roll(1, dims=1) if name == "reversed" else loops

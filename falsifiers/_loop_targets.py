@@ -85,7 +85,3 @@ class Targets:
     def sample(self, word: Word, count: int) -> Tensor:
         loops = self.clean(word, count)
         return loops + NOISE * torch.randn_like(loops)
-
-    def test_target(self, word: Word) -> Tensor:
-        """The paper's protocol scores against the mean of five samples, and the fair one against one."""
-        return self.sample(word, 1 if self.fair else 5).mean(0)

@@ -1,9 +1,11 @@
-"""Trackers that are right in training for the wrong reason. The protocol must expose each."""
+"""Trackers whose answers we planted: two are right in training for the wrong reason, and one is right."""
 
 import torch
 from torch import Tensor, nn
 
 from compnets.algebra import Group
+
+_TRAINING_LENGTH = 8
 
 
 class BigramMemoriser(nn.Module):
@@ -37,12 +39,18 @@ class BigramMemoriser(nn.Module):
         return self.seen[tokens[:, position - 1], tokens[:, position]]
 
 
-class PositionCounter(BigramMemoriser):
+class Exact(BigramMemoriser):
+    """Knows the group and applies every token. Its lead over the memoriser is a planted one of full size."""
+
+    def applies(self, tokens: Tensor, position: int) -> Tensor:
+        return torch.ones_like(tokens[:, 0], dtype=torch.bool)
+
+
+class PositionCounter(Exact):
     """Right after an even number of tokens, and past the training length wrong after an odd number."""
 
     def forward(self, tokens: Tensor) -> Tensor:
         logits, count = super().forward(tokens), torch.arange(1, tokens.shape[1] + 1, device=tokens.device)
-        return torch.where(((count > 8) & (count % 2 == 1))[:, None], logits.roll(1, dims=-1), logits)
-
-    def applies(self, tokens: Tensor, position: int) -> Tensor:
-        return torch.ones_like(tokens[:, 0], dtype=torch.bool)
+        return torch.where(
+            ((count > _TRAINING_LENGTH) & (count % 2 == 1))[:, None], logits.roll(1, dims=-1), logits
+        )

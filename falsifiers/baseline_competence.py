@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from compnets.algebra import Group
 from compnets.models import TRACKERS
 from compnets.protocols import Claim, Extrapolation, Findings, Interval
-from falsifiers._rows import interval, one
+from falsifiers._rows import as_rate, interval, one
 
 PROPERTIES = "tracker"
 
@@ -40,7 +40,7 @@ TASKS: dict[str, Callable[[int, int], tuple[Tensor, Tensor]]] = {"easy": commone
 
 
 def runs(scale: str) -> dict[str, Extrapolation]:
-    models = [model for model in MODELS if scale == "paper" or model != "ssm"]  # it takes most of the time
+    models = [model for model in MODELS if scale != "quick" or model != "ssm"]  # it takes most of the time
     chosen = [("bag", "easy")] if scale == "smoke" else [(model, task) for model in models for task in TASKS]
     return {
         f"{model}-{task}": Extrapolation(
@@ -52,21 +52,23 @@ def runs(scale: str) -> dict[str, Extrapolation]:
             steps=125,
             batch_size=64,
             lr=0.003,
-            test_size=200,
+            test_size=1000,  # the paper's 200 would leave an accuracy near chance unsettled
         )
         for model, task in chosen
     }
 
 
 def _accuracy(findings: Findings) -> Interval | None:
-    return interval(one(findings.rows, length=TEST_LENGTH), "score")
+    found = interval(one(findings.rows, length=TEST_LENGTH), "score")
+    return found and as_rate(found)
 
 
 CLAIMS = [
     *(
         Claim(
             f"{model}-solves-easy",
-            f"The {model} baseline solves the commutative control",
+            f"The {model} baseline solves a commutative control",
+            source="Gate A",
             needs=[f"{model}-easy"],
             measure=_accuracy,
             figure=figure,
@@ -78,6 +80,7 @@ CLAIMS = [
         Claim(
             f"{model}-fails-hard",
             f"The {model} baseline stays near chance on the product in S3",
+            source="Gate A",
             needs=[f"{model}-hard"],
             measure=_accuracy,
             figure=0.19,

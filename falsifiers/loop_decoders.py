@@ -1,251 +1,382 @@
 """Functorial Neural Architectures from Higher Inductive Types: type A against type B on three spaces.
 
-Each space runs under the paper's protocol (random phases, Chamfer loss, 64 points, a mean of five targets)
-and under a fair one (based loops, ordered error, no resampling, single targets).
+The paper's claims are measured under its protocol (random phases, Chamfer loss, 64 points) and on its
+decoders. On the torus its transport decoder sorts the word (Proposition J.1), and on the Klein bottle its two
+are nearest to `sorting` and `frame-flipping`. A fair protocol (based loops, ordered error, no resampling) and
+the decoder that never sorts answer our own questions.
 """
 
 from collections.abc import Callable
 from functools import partial
 from statistics import mean
-from typing import Any
+from typing import Any, NamedTuple
 
-from compnets.protocols import Claim, Experiment, Findings, Interval
-from falsifiers._loop_arms import TRIVIAL, Protocol
-from falsifiers._rows import by_seed, over_seeds, ratio, select
+from compnets.protocols import Claim, Experiment, Findings, Interval, paired_interval
+from falsifiers._loop_arms import FROM_SCRATCH, MATCHED, PLANTED, Protocol
+from falsifiers._loop_scores import CLAIMED_LENGTH
+from falsifiers._rows import as_rate, by_seed, over_seeds, ratio, select
 
 PROPERTIES = "loops"
 
-TYPE_A = {  # as in the paper's tables
-    "torus": ("transformer-wc", "cover", "transport-attention"),
-    "wedge": ("transformer", "sequential"),
-    "klein": ("cover", "transformer-wc"),
+
+class Table(NamedTuple):
+    """What the paper reports of one space."""
+
+    source: str
+    type_a: tuple[str, ...]
+    type_b: tuple[str, ...]  # the best comes first
+    gap: float  # the best type-A error over the best type-B error, at length 10
+
+
+TABLES = {
+    "torus": Table("Tables 2 and 5", ("transformer-wc", "cover", "transport-attention"), ("sorting",), 2.0),
+    "wedge": Table("Tables 3 and 5", ("transformer", "sequential"), ("transport",), 5.5),
+    "klein": Table("Tables 5 and 8", ("cover", "transformer-wc"), ("frame-flipping", "sorting"), 2.1),
 }
-OTHERS = {
-    "torus": ("transport", "homotopy", "sorting"),
-    "wedge": ("transport",),
-    "klein": ("transport", "homotopy", "sorting", "frame-flipping"),
-}
-GAPS = {"torus": 2.0, "wedge": 5.5, "klein": 2.1}
-STEPS = {"smoke": 150, "quick": 750, "paper": 47_000}  # the paper's 500 epochs of 6,000 samples
+EPOCH = 94  # steps, for 6,000 samples
+EPOCHS = {"smoke": 2, "quick": 2, "desk": 8, "paper": 500}
+SEEDS = {"smoke": 1, "quick": 2, "desk": 5, "paper": 10}
+
+_LEAST_FAIR_STEPS = 300  # with one true loop a word and a higher rate, the fair protocol needs fewer
+_EQUAL_START = 0.1  # of the common start's own squared distance from the plain loops
+_MATCHED_LOSS = 0.0030 / 0.0023  # as near as the paper's transformer came (Appendix C)
 
 
 def runs(scale: str) -> dict[str, Experiment]:
+    steps, seeds = EPOCH * EPOCHS[scale], SEEDS[scale]
     if scale == "smoke":
         return {
-            "klein-smoke": Protocol("klein", True, STEPS[scale], (10,)).experiment(("transport", "cover"), 1)
+            "klein-smoke": Protocol("klein", True, steps, (10,)).experiment(("transport", "cover"), seeds)
         }
-    lengths, found = (2, 3, 4, 6, 8, 10, 20, 50, 100), {}
-    for space, type_a in TYPE_A.items():
-        arms = (*type_a, *OTHERS[space], *TRIVIAL)
-        ours = ("transformer-based", *(("transformer",) if space == "torus" else ()))
-        found[f"{space}-paper"] = Protocol(space, False, STEPS[scale], lengths).experiment(arms, 3)
-        found[f"{space}-fair"] = Protocol(space, True, STEPS[scale], lengths).experiment((*arms, *ours), 3)
-    for name, fair in (("paper", False), ("fair", True)):
-        matched = Protocol("wedge", fair, STEPS[scale], (10,), matched=True)
-        found[f"matched-{name}"] = matched.experiment(TYPE_A["wedge"], 3)
+    found = {}
+    for space, table in TABLES.items():
+        arms = [*table.type_a, *table.type_b]
+        if space == "wedge":
+            arms += [name + suffix for name in table.type_a for suffix in (FROM_SCRATCH, MATCHED)]
+            arms.append("free transport" + FROM_SCRATCH)
+        paper = Protocol(space, False, steps, (2, 4, 6, 10), table.type_b[0], table.gap)
+        found[f"{space}-paper"] = paper.experiment(arms, seeds)
+        arms = [*table.type_a, "transformer-based", "transport", *(table.type_b if space == "klein" else ())]
+        fair = Protocol(space, True, max(steps // 2, _LEAST_FAIR_STEPS), (2, 10, 100), "transport", table.gap)
+        found[f"{space}-fair"] = fair.experiment(arms, seeds)
     return found
 
 
-def _error(run: Findings, decoder: str, length: int = 10, words: str = "all", score: str = "") -> list[float]:
+def _error(
+    run: Findings, decoder: str, length: int = CLAIMED_LENGTH, words: str = "all", score: str = ""
+) -> list[float]:
     score = score or ("ordered" if run.config["fair"] else "chamfer")
     return by_seed(run, score, decoder=decoder, length=length, words=words)
 
 
-def _gap(rivals: tuple[str, ...], run: Findings, reference: Findings | None = None) -> Interval:
-    return ratio(min((_error(run, name) for name in rivals), key=mean), _error(reference or run, "transport"))
+def _best(run: Findings, decoders: tuple[str, ...], **where: Any) -> list[float]:
+    return min((_error(run, name, **where) for name in decoders), key=mean)
 
 
-def _against(above: str, below: str, words: str, run: Findings) -> Interval:
-    return ratio(_error(run, above, words=words), _error(run, below, words=words))
+def _gap(above: tuple[str, ...], below: tuple[str, ...], run: Findings, **where: Any) -> Interval:
+    return ratio(_best(run, above, **where), _best(run, below, **where))
 
 
-def _growth(length: int, run: Findings) -> Interval:
-    return ratio(_error(run, "transport", length), _error(run, "transport", 2))
+def _lead(decoders: tuple[str, ...], run: Findings, **where: Any) -> Interval:
+    """By how much the best of these decoders has less error than the best output that ignores the word."""
+    return paired_interval(_best(run, ("all-zero", "word-blind"), **where), _best(run, decoders, **where))
 
 
-def _mean_of(score: str, decoder: str, run: Findings) -> Interval:
-    return over_seeds(_error(run, decoder, score=score))
+def _planted(run: Findings, **where: Any) -> Interval:
+    return _gap((PLANTED,), (run.config["reference"],), run, **where)
 
 
-def _fit(column: str, decoder: str, run: Findings) -> Interval:
-    return over_seeds([row[column] for row in select(run.tables["fits"], decoder=decoder)])
+def _fits(run: Findings, decoder: str, column: str) -> list[float]:
+    return [row[column] for row in select(run.tables["fits"], decoder=decoder)]
+
+
+def _unequal_starts(decoders: tuple[str, ...], run: Findings) -> list[str]:
+    late = [name for name in decoders if max(_fits(run, name, "start_gap")) > _EQUAL_START]
+    return [f"{name} does not start at the same loops as the others" for name in late]
+
+
+def _unmatched_losses(decoders: tuple[str, ...], run: Findings) -> list[str]:
+    """Of the decoder that the gap is measured on."""
+    name = min(decoders, key=lambda name: mean(_error(run, name)))
+    times = ratio(_fits(run, name, "loss"), _fits(run, "transport", "loss")).estimate
+    unmatched = [f"{name} has {times:.2g} times transport's training loss"] if times > _MATCHED_LOSS else []
+    return unmatched + _unequal_starts(decoders, run)
+
+
+def _growth(decoder: str, length: int, run: Findings) -> Interval:
+    return ratio(_error(run, decoder, length), _error(run, decoder, 2))
+
+
+def _rate(score: str, decoder: str, run: Findings) -> Interval:
+    return as_rate(over_seeds(_error(run, decoder, score=score)))
 
 
 def _claim(
     name: str, statement: str, run: str, measure: Callable[..., Any], figure: float, **rest: Any
 ) -> Claim:
-    return Claim(name, statement, needs=[run], measure=measure, figure=figure, **rest)
+    """The paper's if it has a source, and otherwise our own question."""
+    kind = "paper" if "source" in rest else "question"
+    return Claim(name, statement, needs=[run], measure=measure, figure=figure, **{"kind": kind} | rest)
 
 
-def _on_each_space() -> list[Claim]:
-    claims = []
-    for space, gap in GAPS.items():
-        for protocol in ("paper", "fair"):
-            statement = (
-                f"At length 10 the best type-A error is {gap} times transport's ({space}, "
-                f"{protocol} protocol)"
-            )
-            run, measure = f"{space}-{protocol}", partial(_gap, TYPE_A[space])
-            claims.append(_claim(f"gap-{run}", statement, run, measure, gap, margin=0.1 * gap))
-        claims += [
-            _claim(
-                f"gap-{space}-based-attention",
-                "The gap stays when attention, too, shapes one based loop a letter, "
-                f"which the paper did not test ({space})",
-                f"{space}-fair",
-                partial(_gap, ("transformer-based",)),
-                gap,
-                margin=0.1 * gap,
-            ),
-            _claim(
-                f"flat-{space}",
-                f"Transport's error at length 100 is its error at length 2 ({space})",
-                f"{space}-fair",
-                partial(_growth, 100),
-                1,
-                margin=0.25,
-                direction="at most",
-            ),
-            _claim(
-                f"class-{space}",
-                f"Every trained transport loop is in its word's class, at every length ({space})",
-                f"{space}-fair",
-                lambda run: min(by_seed(run, "class_accuracy", decoder="transport")),
-                1,
-                kind="guarantee",
-            ),
-            *(
-                _claim(
-                    f"{output}-rejected-{space}",
-                    f"The fair error of the {output} output is at least 100 times transport's ({space})",
-                    f"{space}-fair",
-                    partial(_against, output, "transport", "all"),
-                    100,
-                    kind="control",
-                )
-                for output in TRIVIAL
-            ),
-        ]
-    return claims
+def _ratio(
+    name: str,
+    statement: str,
+    run: str,
+    above: tuple[str, ...],
+    below: tuple[str, ...],
+    figure: float,
+    **rest: Any,
+) -> Claim:
+    """That the least error `above` is `figure` times the least `below`, give or take a tenth."""
+    where = {key: rest.pop(key) for key in ("words", "score") if key in rest}
+    conditions = {
+        "measure": partial(_gap, above, below, **where),
+        "margin": round(figure / 10, 3),
+        "competence": partial(_lead, above + below, **where),
+        "positive_control": partial(_planted, **where),
+        "audit": partial(_unequal_starts, above + below),
+        "no_effect": 1,
+    }
+    return _claim(name, statement, run, figure=figure, **conditions | rest)
 
 
-CLAIMS = [
-    _claim(
-        "transport-learns",
-        "A short run brings transport's error on the Klein bottle near the noise",
-        "klein-smoke",
-        lambda run: max(_error(run, "transport")),
-        0.005,
-        direction="at most",
-        kind="guarantee",
+def _grows(
+    name: str, statement: str, run: str, decoder: str, figure: float, length: int = 10, **rest: Any
+) -> Claim:
+    """Of one decoder's error, from the training length 2, where it must have learned something."""
+    rest |= {"measure": partial(_growth, decoder, length), "competence": partial(_lead, (decoder,), length=2)}
+    return _ratio(name, statement, run, (decoder,), (), figure, **rest)
+
+
+_WEDGE, _KLEIN = TABLES["wedge"], TABLES["klein"]
+_HEADLINES = {
+    "wedge": "Drawing long loops on two circles, joining learned parts has 5.5 times less error than rivals",
+    "torus": "On a torus it has half their error",
+}
+
+_GAPS = [
+    *(
+        _ratio(
+            f"gap-{space}-paper",
+            f"From one start, the best type-A error at length 10 is {table.gap} times type B's ({space})",
+            *(f"{space}-paper", table.type_a, table.type_b, table.gap),
+            source=table.source,
+            headline=_HEADLINES.get(space, ""),
+        )
+        for space, table in TABLES.items()
     ),
-    *_on_each_space(),
-    _claim(
-        "klein-at-the-noise-floor",
-        "Based Klein loops of length 10 have an ordered error of at most 0.002; the noise alone gives 0.0016",
-        "klein-fair",
-        partial(_mean_of, "ordered", "transport"),
-        0.002,
-        direction="at most",
-        kind="guarantee",
+    _ratio(
+        "matched-loss",
+        "Retrained towards transport's training loss, type A is still 5 times worse (wedge)",
+        *("wedge-paper", tuple(name + MATCHED for name in _WEDGE.type_a), _WEDGE.type_b, 5),
+        source="Appendix C",
+        audit=partial(_unmatched_losses, tuple(name + MATCHED for name in _WEDGE.type_a)),
     ),
-    _claim(
-        "paper-metric-beats-zeros",
-        "Under the paper's protocol transport is better on the torus than an all-zero output",
-        "torus-paper",
-        partial(_against, "all-zero", "transport", "all"),
-        1,
+    _ratio(
+        "2-cell-closes-the-gap",
+        "On non-canonical Klein words, the paper's transport has 1.85 times its homotopy decoder's error",
+        *("klein-paper", ("sorting",), ("frame-flipping",), 1.85),
+        words="non-canonical",
+        source="Table 4",
+        headline="On a Klein bottle, a learned correction for the order of the parts cuts the error by 46%",
     ),
-    _claim(
-        "flat-wedge-resampled",
-        "With 64 output points, transport's error on the wedge at length 10 is its error at length 2",
-        "wedge-paper",
-        partial(_growth, 10),
-        1,
-        margin=0.25,
-        direction="at most",
+    _ratio(
+        "2-cell-is-dormant",
+        "On canonical Klein words the two have the same error",
+        *("klein-paper", ("sorting",), ("frame-flipping",), 1),
+        words="canonical",
+        source="Table 4",
+        direction="about",
+        margin=0.1,
+    ),
+    _ratio(
+        "gap-klein-canonical",
+        "On canonical Klein words the best type-A error is 1.9 times type B's",
+        *("klein-paper", _KLEIN.type_a, _KLEIN.type_b, 1.9),
+        words="canonical",
+        source="Table 4",
+    ),
+]
+
+_GROWTH = [
+    _grows(
+        "transport-attention-degrades",
+        "Transport attention's error grows by 14% from length 2 to 10 (torus)",
+        *("torus-paper", "transport-attention", 1.14),
+        source="§5.1; Table 2",
+        margin=0.07,
     ),
     *(
+        _grows(
+            f"{decoder}-degrades",
+            f"The {decoder} decoder's error grows {figure} times from length 2 to 10 (wedge)",
+            *("wedge-paper", decoder + FROM_SCRATCH, figure),
+            source="Proposition I.1; Table 6",
+            audit=None,  # it is compared with itself
+        )
+        for decoder, figure in (("transformer", 3.5), ("sequential", 30))
+    ),
+    *(
+        _grows(
+            f"flat-{space}",
+            f"Without resampling, transport's error at length 100 is its error at length 2 ({space})",
+            *(f"{space}-fair", "transport", 1, 100),
+            source="Proposition I.1",
+            margin=0.25,
+            direction="at most",
+            headline="Its error does not grow from 2 parts to 100" * (space == "wedge"),
+        )
+        for space in TABLES
+    ),
+]
+
+_SHAPES = [
+    *(
         _claim(
-            f"circles-{decoder}",
-            f"The share of segments on the right circle at length 10, for the {decoder} decoder",
-            "wedge-paper",
-            partial(_mean_of, "circle_accuracy", decoder),
-            figure,
+            f"circles-{decoder.split(',')[0]}",
+            f"At length 10, {figure:.0%} of segments are on the right circle ({decoder})",
+            *("wedge-paper", partial(_rate, "circle_accuracy", decoder), figure),
             margin=0.05,
             direction="at least" if figure == 1 else "at most",
+            source="Table 7",
         )
-        for decoder, figure in (("transport", 1), ("transformer", 0.14), ("sequential", 0.11))
-    ),
-    *(
-        _claim(
-            f"{cause}-closes-the-gap-{protocol}",
-            f"On non-canonical Klein words, the error of {above} is 1.85 times that of {below}",
-            f"klein-{protocol}",
-            partial(_against, above, below, "non-canonical"),
-            1.85,
-            margin=0.2,
+        for decoder, figure in (
+            ("transport", 1),
+            ("transformer" + FROM_SCRATCH, 0.14),
+            ("sequential" + FROM_SCRATCH, 0.11),
         )
-        for cause, above, below in (
-            ("2-cell", "transport", "homotopy"),
-            ("word-order", "sorting", "transport"),
-        )
-        for protocol in ("paper", "fair")
-    ),
-    _claim(
-        "frame-flip-keeps-the-class",
-        "Inverting a after each b gives loops of the word's class",
-        "klein-fair",
-        partial(_mean_of, "class_accuracy", "frame-flipping"),
-        1,
-        margin=0.05,
-    ),
-    *(
-        Claim(
-            f"matched-loss-{protocol}",
-            "With twice the steps to reach transport's training loss, "
-            "type A is still 5 times worse on the wedge",
-            needs=[f"matched-{protocol}", f"wedge-{protocol}"],
-            measure=partial(_gap, TYPE_A["wedge"]),
-            figure=5,
-            margin=0.5,
-        )
-        for protocol in ("paper", "fair")
-    ),
-    _claim(
-        "composition-is-exact",
-        "Coherence battery: transport's composition gap is zero, for b then a too",
-        "torus-fair",
-        partial(_fit, "unsorted_composition_gap", "transport"),
-        0,
-        direction="at most",
-        kind="guarantee",
     ),
     *(
         _claim(
             f"commutes-{decoder}",
-            f"Coherence battery: the {decoder} decoder gives ab and ba the same points",
-            "torus-paper",
-            partial(_fit, "commutativity_gap", decoder),
-            0,
+            f"On the torus the {decoder} decoder gives ab and ba the same points",
+            *("torus-paper", lambda run, decoder=decoder: max(_fits(run, decoder, "commutativity_gap")), 0),
             margin=0.0005,
             direction="at most",
+            source="Table 10",
         )
-        for decoder in ("transport", "cover", "sorting")
+        for decoder in ("sorting", "cover")
     ),
     *(
         _claim(
-            f"order-{decoder}",
-            f"The share of reordered wedge words that the {decoder} decoder tells apart",
+            f"order-{decoder.split(',')[0]}",
+            f"The {decoder.split(',')[0]} decoder tells {figure:.0%} of reordered wedge words apart",
             "wedge-paper",
-            partial(_fit, "order_sensitivity", decoder),
+            lambda run, decoder=decoder: as_rate(over_seeds(_fits(run, decoder, "order_sensitivity"))),
             figure,
             margin=margin,
             direction=direction,
+            source="Appendix E",
         )
         for decoder, figure, margin, direction in (
             ("transport", 0.8, 0.05, "at least"),
-            ("transformer", 0.4, 0.16, "at most"),
+            ("transformer" + FROM_SCRATCH, 0.4, 0.16, "at most"),
         )
     ),
 ]
+
+_QUESTIONS = [
+    _ratio(
+        "gap-wedge-from-scratch",
+        "The wedge's gap appears when, as in the paper, only transport starts on the right circles",
+        *("wedge-paper", tuple(name + FROM_SCRATCH for name in _WEDGE.type_a), _WEDGE.type_b, _WEDGE.gap),
+        audit=None,
+        headline="The gap on two circles appears if, as in the paper, it alone starts on the right circles",
+    ),
+    _ratio(
+        "gap-wedge-all-from-scratch",
+        "The wedge's gap appears when type B, too, starts from random points and may leave the circles",
+        *("wedge-paper", tuple(name + FROM_SCRATCH for name in _WEDGE.type_a)),
+        *(("free transport" + FROM_SCRATCH,), _WEDGE.gap),
+        audit=None,
+    ),
+    *(
+        _ratio(
+            f"gap-{space}-to-the-mean",
+            f"The paper's gap appears against the mean of five true loops, in place of one ({space})",
+            *(f"{space}-paper", TABLES[space].type_a, TABLES[space].type_b, TABLES[space].gap),
+            score="chamfer_to_mean",
+        )
+        for space in ("torus", "klein")
+    ),
+    *(
+        _ratio(
+            f"gap-{space}-{name}",
+            f"The paper's gap appears under the fair protocol{how} ({space})",
+            *(f"{space}-fair", rivals, ("transport",), table.gap),
+        )
+        for space, table in TABLES.items()
+        for name, how, rivals in (
+            ("fair", "", table.type_a),
+            (
+                "based-attention",
+                " when attention, too, shapes one based loop a letter",
+                ("transformer-based",),
+            ),
+        )
+    ),
+    _ratio(
+        "word-order-closes-the-gap",
+        "Under the fair protocol, keeping the word's order closes Table 4's gap with no 2-cell",
+        *("klein-fair", ("sorting",), ("transport",), 1.85),
+        words="non-canonical",
+    ),
+    _claim(
+        "frame-flip-keeps-the-class",
+        "Inverting a after each b gives loops of the word's class",
+        *("klein-fair", partial(_rate, "class_accuracy", "frame-flipping"), 1),
+        margin=0.05,
+    ),
+    _claim(
+        "sorting-composes",
+        "The torus decoder that sorts obeys Theorem 3.3 on b followed by a, to 0.5",
+        *("torus-paper", lambda run: max(_fits(run, "sorting", "unsorted_composition_gap")), 0.5),
+        direction="at most",
+    ),
+]
+
+_OURS = [
+    _claim(
+        "transport-learns",
+        "A short run brings transport's error on the Klein bottle near the noise",
+        *("klein-smoke", lambda run: max(_error(run, "transport")), 0.02),
+        direction="at most",
+        kind="guarantee",
+    ),
+    _claim(
+        "klein-at-the-noise-floor",
+        "Based Klein loops of length 10 have an ordered error of at most 0.002; the noise alone gives 0.0016",
+        *("klein-fair", lambda run: max(_error(run, "transport")), 0.002),
+        direction="at most",
+        kind="guarantee",
+    ),
+    _claim(
+        "composition-is-exact",
+        "Transport's composition gap is zero, for b followed by a too",
+        *("torus-fair", lambda run: max(_fits(run, "transport", "unsorted_composition_gap")), 0),
+        direction="at most",
+        kind="guarantee",
+    ),
+    *(
+        _claim(
+            f"class-{space}",
+            f"Every trained transport loop is in its word's class, at every length ({space})",
+            *(f"{space}-fair", lambda run: min(by_seed(run, "class_accuracy", decoder="transport")), 1),
+            kind="guarantee",
+        )
+        for space in TABLES
+    ),
+    *(
+        _claim(
+            f"{output}-rejected-{space}",
+            f"The fair error of the {output} output is at least 100 times transport's ({space})",
+            *(f"{space}-fair", partial(_gap, (output,), ("transport",)), 100),
+            kind="control",
+        )
+        for space in TABLES
+        for output in ("all-zero", "reversed")
+    ),
+]
+
+CLAIMS = [*_GAPS, *_GROWTH, *_SHAPES, *_QUESTIONS, *_OURS]

@@ -1,11 +1,11 @@
 """Gate C: the tracker's diagnostics as its projection softens.
 
-Temperature has the units of a carrier's distances, and the paper's carrier is withheld. So the claims at
-a named temperature test whether ours happens to behave alike, and those on the trend test the mechanism.
+Temperature has the units of a carrier's distances, and the paper's carrier is withheld. So the claims compare
+the two ends of the sweep, and none names a threshold. Softening a readout alone could never change its
+answer, so this is the tracker whose projection feeds its next step.
 """
 
 from functools import partial
-from typing import Literal
 
 from compnets.models import TRACKERS
 from compnets.protocols import Claim, Findings, HeldOutPair, Interval
@@ -13,83 +13,60 @@ from falsifiers._rows import interval, select
 
 PROPERTIES = "tracker"
 
-LENGTHS = {"smoke": [64], "quick": [2048], "paper": [2048, 8192]}
+LENGTHS = {"smoke": [64], "quick": [512], "desk": [2048], "paper": [2048, 8192]}
+COLD, HOT = 0.25, 3.0
 
 
 def runs(scale: str) -> dict[str, HeldOutPair]:
-    return {
-        "sweep": HeldOutPair(
-            {"projected": TRACKERS["projected"]},
-            horizons=[63],
-            diagnostics=LENGTHS[scale],
-            seeds=2 if scale == "smoke" else 5,
-        )
-    }
+    seeds = {"smoke": 2, "quick": 3}.get(scale, 5)
+    model = {"projected": TRACKERS["projected"]}
+    return {"sweep": HeldOutPair(model, horizons=[63], diagnostics=LENGTHS[scale], seeds=seeds)}
 
 
-def _at(temperature: float, measure: str, findings: Findings) -> Interval | None:
+def _at(temperature: float, measure: str, run: Findings) -> Interval | None:
     """At the longest length of the run."""
-    return interval(
-        select(findings.tables["diagnostics"], temperature=temperature, measure=measure)[-1], "value"
-    )
+    return interval(select(run.tables["diagnostics"], temperature=temperature, measure=measure)[-1], "value")
 
 
-def _claim(
-    name: str,
-    statement: str,
-    temperature: float,
-    measure: str,
-    figure: float,
-    direction: Literal["at least", "at most"],
-) -> Claim:
-    return Claim(
-        name,
-        statement,
-        needs=["sweep"],
-        measure=partial(_at, temperature, measure),
-        figure=figure,
-        margin=0.05,
-        direction=direction,
-    )
+def _degrade_together(run: Findings) -> bool:
+    """Whether the first temperature at which accuracy falls below a half has also spoiled the others."""
+    accuracies = select(run.tables["diagnostics"], measure="accuracy", length=max(run.config["diagnostics"]))
+    collapsed = [row["temperature"] for row in accuracies if row["value"] < 1 / 2]
+    if not collapsed:
+        return False
+    others = (_at(min(collapsed), measure, run) for measure in ("homomorphism error", "state drift"))
+    return all(each is not None and each.low > 1 / 2 for each in others)
 
 
 CLAIMS = [
-    _claim("cold-is-exact", "At T = 0.25 the final token is right", 0.25, "accuracy", 1, "at least"),
-    _claim(
-        "cold-composes",
-        "At T = 0.25 the homomorphism error is near zero",
-        0.25,
-        "homomorphism error",
-        0,
-        "at most",
+    *(
+        Claim(
+            name,
+            f"At the {'lowest' if temperature == COLD else 'highest'} temperature {statement}",
+            source="Gate C; §6.3",
+            needs=["sweep"],
+            measure=partial(_at, temperature, measure),
+            figure=figure,
+            margin=0.05,
+            direction="at least" if is_floor else "at most",
+        )
+        for name, statement, temperature, measure, figure, is_floor in (
+            ("cold-is-exact", "the final token is right", COLD, "accuracy", 1, True),
+            ("cold-composes", "the homomorphism error is near zero", COLD, "homomorphism error", 0, False),
+            ("cold-stays", "the state does not drift", COLD, "state drift", 0, False),
+            ("cold-separates", "commutators are far from the identity", COLD, "commutator gap", 1, True),
+            ("hot-is-chance", "accuracy is near chance", HOT, "accuracy", 0.06, False),
+            ("hot-does-not-compose", "the homomorphism error is large", HOT, "homomorphism error", 0.5, True),
+            ("hot-drifts", "the state has drifted", HOT, "state drift", 0.5, True),
+            ("hot-merges", "the commutator gap has all but closed", HOT, "commutator gap", 0, False),
+        )
     ),
-    _claim("cold-stays", "At T = 0.25 the state does not drift", 0.25, "state drift", 0, "at most"),
-    _claim(
-        "cold-separates",
-        "At T = 0.25 commutators are far from the identity",
-        0.25,
-        "commutator gap",
-        1,
-        "at least",
-    ),
-    _claim("collapse-at-half", "Accuracy has collapsed by T = 0.5", 0.5, "accuracy", 0.04, "at most"),
-    _claim("soft-fails", "At T = 1 the final token is wrong", 1.0, "accuracy", 0.06, "at most"),
-    _claim("hot-is-chance", "At T = 3 accuracy is near chance", 3.0, "accuracy", 0.06, "at most"),
-    _claim(
-        "hot-does-not-compose",
-        "At T = 3 the homomorphism error is large",
-        3.0,
-        "homomorphism error",
-        0.5,
-        "at least",
-    ),
-    _claim("hot-drifts", "At T = 3 the state has drifted", 3.0, "state drift", 0.5, "at least"),
-    _claim(
-        "hot-merges",
-        "At T = 3 the commutator gap has decayed by half or more",
-        3.0,
-        "commutator gap",
-        0.5,
-        "at most",
+    Claim(
+        "degrade-together",
+        "Where accuracy collapses, the homomorphism error and the drift have risen with it",
+        source="Gate C; §6.3",
+        needs=["sweep"],
+        measure=_degrade_together,
+        figure=1,
     ),
 ]

@@ -44,7 +44,7 @@ def _summary(results: Mapping[str, Mapping[int, Mapping[str, Any]]]) -> Findings
 
 def runs(scale: str) -> dict[str, Experiment]:
     return {
-        "noise": Experiment("resampling", {"noise": _measure}, _summary, seeds=1 if scale == "smoke" else 3)
+        "noise": Experiment("resampling", {"noise": _measure}, _summary, seeds=1 if scale == "smoke" else 5)
     }
 
 
@@ -56,6 +56,7 @@ CLAIMS = [
     Claim(
         name,
         statement,
+        source="Appendix K",
         needs=["noise"],
         measure=partial(_growth, metric),
         figure=figure,

@@ -11,7 +11,7 @@ def runs(scale: str) -> dict[str, HeldOutPair]:
     projected = {"projected": TRACKERS["projected"]}
     if scale == "smoke":
         return {"A5": HeldOutPair(projected, "A5", horizons=[4095], seeds=1)}
-    groups = ("A5", "S5") if scale == "paper" else ("S5",)
+    groups = ("A5",) if scale == "quick" else ("A5", "S5")
     return {group: HeldOutPair(projected, group, horizons=[1_048_576]) for group in groups}
 
 

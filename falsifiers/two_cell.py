@@ -99,13 +99,10 @@ def _summary(results: Mapping[str, Mapping[int, Mapping[str, Any]]]) -> Findings
 
 
 def runs(scale: str) -> dict[str, Experiment]:
-    steps = {"smoke": 200, "quick": 600, "paper": 4000}[scale]
+    steps = {"smoke": 200, "quick": 600, "desk": 600, "paper": 4000}[scale]
+    seeds = {"smoke": 1, "quick": 3}.get(scale, 5)
     arms = {space: partial(_arm, space, steps) for space in (["klein"] if scale == "smoke" else RELATIONS)}
-    return {
-        "cells": Experiment(
-            "2-cells", arms, _summary, seeds=1 if scale == "smoke" else 3, config={"steps": steps}
-        )
-    }
+    return {"cells": Experiment("2-cells", arms, _summary, seeds=seeds, config={"steps": steps})}
 
 
 def _least_ratio(run: Findings) -> float:
@@ -138,6 +135,7 @@ CLAIMS = [
     Claim(
         "smooths-the-disc",
         "With no teacher, training lowers the Dirichlet energy of the Klein bottle's disc",
+        kind="question",
         needs=["cells"],
         measure=_energy,
         figure=0.95,

@@ -1,13 +1,18 @@
-"""The projected tracker: a learned rotation for each token, and a learned prototype for each label."""
+"""The projected trackers: a learned rotation for each token, and a learned prototype for each label."""
 
+import math
 from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+# On the unit sphere, 8 h.p is -|h - p|^2 / T up to a constant, with T = 0.25: the paper's soft projection.
 _SHARPNESS = 8.0
-_RATE = 0.05
+_RATE, _BETAS = 0.05, (0.9, 0.99)
+_ROWS_AT_ONCE = 1024  # of the search for nearest prototypes, so that a large group's fits in memory
+_POLAR_FITS = 300  # each cuts the distance from a representation by a constant factor
+_LARGEST_TABLE = 4096  # products of a few tokens; at width 32 they take 16 MB
 
 
 class ProjectedTracker(nn.Module):
@@ -16,6 +21,9 @@ class ProjectedTracker(nn.Module):
     In train mode the state is continuous: h <- h U[token]. In eval mode each step ends in a projection:
     to the nearest prototype at `temperature` 0, which makes the model a finite automaton, and otherwise
     to a softmax mixture of prototypes. `forward` is a parallel scan, and `stream` goes step by step.
+
+    >>> ProjectedTracker(4, 36).eval()(torch.randint(4, (2, 9))).shape
+    torch.Size([2, 9, 36])
     """
 
     default_budget = "small"
@@ -28,29 +36,26 @@ class ProjectedTracker(nn.Module):
         self.prototypes = nn.Parameter(functional.normalize(torch.randn(classes, width), dim=-1))
 
     def forward(self, tokens: Tensor) -> Tensor:
-        if self.training:
-            return self._logits(self.prototypes[self.start] @ _scan(self.rotations[tokens], torch.matmul))
+        if not self._projects:
+            products = _scan(self.rotations[tokens], torch.matmul)  # [B, T, width, width]
+            return self._logits(self.prototypes[self.start] @ products)
         if self.temperature:  # a soft projection is not associative, so it has no parallel form
             return self.stream(tokens)[0]
         maps = _scan(self._nearest().T[tokens], lambda first, then: then.gather(-1, first))  # [B, T, classes]
-        before = functional.pad(maps[:, :-1, self.start], (1, 0), value=self.start)
+        before = functional.pad(maps[:, :-1, self.start], (1, 0), value=self.start)  # [B, T] labels
         return self._logits((self.prototypes @ self.rotations)[tokens, before])
 
     def stream(self, tokens: Tensor, state: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """The logits for more tokens, and the [B, width] state after them."""
-        state = self.prototypes[self.start].expand(len(tokens), -1) if state is None else state
+        state = self._first_state(tokens) if state is None else state
         rotated = []
         for column in tokens.unbind(1):
-            state = torch.bmm(state[:, None], self.rotations.index_select(0, column))[:, 0]
+            state = _rotated(state, self.rotations, column)
             rotated.append(state)
-            if self.training:
-                continue
-            logits = self._logits(state)
-            state = (
-                logits.softmax(-1) @ self.prototypes
-                if self.temperature
-                else self.prototypes[logits.argmax(-1)]
-            )
+            if self._projects and self.temperature:
+                state = self._logits(state).softmax(-1) @ self.prototypes
+            elif self._projects:
+                state = self.prototypes[self._logits(state).argmax(-1)]
         return self._logits(torch.stack(rotated, dim=1)), state
 
     def transitions(self) -> Tensor | None:
@@ -67,10 +72,18 @@ class ProjectedTracker(nn.Module):
 
     def make_optimizer(self) -> torch.optim.Optimizer:
         """Adam that keeps the rotations orthogonal and the prototypes on the unit sphere."""
-        optimizer = torch.optim.Adam(self.parameters(), _RATE, betas=(0.9, 0.99))
+        optimizer = torch.optim.Adam(self.parameters(), _RATE, betas=_BETAS)
         optimizer.register_step_pre_hook(lambda *_: self._keep_tangent_gradients())
         optimizer.register_step_post_hook(lambda *_: self._retract())
         return optimizer
+
+    @property
+    def _projects(self) -> bool:
+        """Whether each step ends in a projection."""
+        return not self.training
+
+    def _first_state(self, tokens: Tensor) -> Tensor:
+        return self.prototypes[self.start].expand(len(tokens), -1)
 
     def _logits(self, states: Tensor) -> Tensor:
         temperature = 1.0 if self.training else self.temperature or 1.0
@@ -84,7 +97,7 @@ class ProjectedTracker(nn.Module):
     @torch.no_grad()
     def _nearest(self) -> Tensor:
         rotated = (self.prototypes @ self.rotations).flatten(0, 1)  # [vocab * classes, width]
-        nearest = torch.cat([(part @ self.prototypes.T).argmax(-1) for part in rotated.split(1024)])
+        nearest = torch.cat([(part @ self.prototypes.T).argmax(-1) for part in rotated.split(_ROWS_AT_ONCE)])
         return nearest.view(len(self.rotations), -1).T
 
     @torch.no_grad()
@@ -98,6 +111,65 @@ class ProjectedTracker(nn.Module):
     def _retract(self) -> None:
         self.rotations.copy_(_nearest_orthogonal(self.rotations))
         self.prototypes.copy_(functional.normalize(self.prototypes, dim=-1))
+
+
+class ReadoutTracker(ProjectedTracker):
+    """The paper's interface: the state stays continuous, and only the readout projects it to a label.
+
+    Nothing corrects the state on the way, so the rotations must represent the group almost exactly.
+    `finish_training` makes them do so. The model is no finite automaton, and so cannot be certified.
+
+    >>> model = ReadoutTracker(4, 36).eval()
+    >>> tokens = torch.randint(4, (2, 50))
+    >>> torch.allclose(model.final_state(tokens), model.stream(tokens)[1], atol=1e-4)
+    True
+    """
+
+    def transitions(self) -> None:
+        return None
+
+    @torch.no_grad()
+    def finish_training(self) -> None:
+        """Fit the rotations and the prototypes, in turn, to the model's own table of next labels.
+
+        It reads no label. If that table is a group's action, the fit ends at a representation of the group.
+        """
+        following = self._nearest().T  # [vocab, classes]
+        prototypes = self.prototypes.double()  # [classes, width]
+        for _ in range(_POLAR_FITS):
+            arrivals = prototypes[following]  # [vocab, classes, width]
+            rotations = _nearest_orthogonal(prototypes.T @ arrivals)  # Procrustes' solution
+            prototypes = functional.normalize(prototypes + (arrivals @ rotations.mT).sum(0), dim=-1)
+        self.rotations.copy_(rotations)
+        self.prototypes.copy_(prototypes)
+
+    def final_state(self, tokens: Tensor, state: Tensor | None = None) -> Tensor:
+        """The state that `stream` ends in, without the logits on the way, and several tokens to a step."""
+        state = self._first_state(tokens) if state is None else state
+        vocab = len(self.rotations)
+        # A table costs a product for each of its entries, so it gets no more of them than there are tokens.
+        span = max(int(math.log(min(_LARGEST_TABLE, max(tokens.shape[1], 1)), max(vocab, 2))), 1)
+        table = single = self.rotations.double()
+        for _ in range(span - 1):
+            table = (table[:, None] @ single).flatten(0, 1)  # [vocab^k, width, width]
+        table = table.to(state.dtype)
+        whole = tokens.shape[1] // span * span
+        places = vocab ** torch.arange(span, device=tokens.device).flip(0)
+        codes = (tokens[:, :whole].reshape(len(tokens), whole // span, span) * places).sum(-1)  # [B, steps]
+        for column in codes.unbind(1):
+            state = _rotated(state, table, column)
+        for column in tokens[:, whole:].unbind(1):
+            state = _rotated(state, self.rotations, column)
+        return state
+
+    @property
+    def _projects(self) -> bool:
+        return False
+
+
+def _rotated(state: Tensor, matrices: Tensor, rows: Tensor) -> Tensor:
+    """Each [B, width] state times the matrix that `rows` [B] names for it."""
+    return torch.bmm(state[:, None], matrices.index_select(0, rows))[:, 0]
 
 
 def _scan(items: Tensor, then: Callable[[Tensor, Tensor], Tensor]) -> Tensor:

@@ -168,11 +168,11 @@ def test_the_papers_scale_runs_around_a_stand_in_for_gpt2(gpt2, monkeypatch):
         Path(f"wikitext/wiki.{part}.raw").write_text(TEXT, encoding="utf-8")
     monkeypatch.setenv("COMPNETS_DATA", ".")
     monkeypatch.setattr(_language, "GPT2", "gpt2")
-    monkeypatch.setitem(_language.SCALES, "paper", _language.Scale(None, 2, RECIPE.updated({"steps": 7})))
+    monkeypatch.setitem(_language.SCALES, "paper", _language.Scale(None, RECIPE.updated({"steps": 7}), 1))
     runs = cct_ablation.runs("paper")
     _language.texts.cache_clear()
     assert [row["arm"] for row in run_here(runs["headline"]).rows] == ["causal", "unmasked"]
-    assert runs["causal"]._experiment().arms["control"](Cell("control", 0, torch.device("cpu")))["score"] < 6
+    assert runs["arms"].arms["plain MLPs"](Cell("plain MLPs", 0, torch.device("cpu")))["score"] < 6
 
 
 class Bigram(nn.Module):

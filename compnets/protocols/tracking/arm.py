@@ -147,6 +147,8 @@ class Arm:
             schedule=lambda step: min(1.0, 2 - 2 * step / steps),
             clip=None if own_optimizer else 1.0,
         )
+        if finish := method(model, "finish_training"):
+            finish()
 
     def _test(self, reader: Reader, horizon: int, rng: np.random.Generator) -> dict[str, int]:
         group = self.split.group

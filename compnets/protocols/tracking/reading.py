@@ -24,6 +24,7 @@ class Reader:
     def __init__(self, model: nn.Module, group: Group, device: torch.device) -> None:
         self._model, self._group, self._device = model.eval(), group, device
         self._stream: Any = method(model, "stream")
+        self._final_state: Any = method(model, "final_state")
         self.transitions = declared_transitions(model, group)
         self._scan = None if self.transitions is None else AutomatonScan(self.transitions)
         self.method = "automaton" if self._scan else "stream" if self._stream else "forward"
@@ -50,7 +51,11 @@ class Reader:
                     np.full(len(chunk), self._group.identity) if state is None else state, chunk
                 )
                 continue
-            for piece in self._tensor(chunk).split(max(1, self._tokens // len(chunk)), dim=1):
+            tokens = self._tensor(chunk)
+            if self._final_state and tokens.shape[1] > 1:  # only the last token's logits are wanted
+                with torch.no_grad():
+                    state, tokens = self._final_state(tokens[:, :-1], state), tokens[:, -1:]
+            for piece in tokens.split(max(1, self._tokens // len(chunk)), dim=1):
                 with torch.no_grad():
                     returned = self._stream(piece, state)
                 if not (isinstance(returned, tuple | list) and len(returned) == 2):
