@@ -53,6 +53,9 @@ def _run(args: argparse.Namespace) -> int:
     names = [name.replace("_", "-") for name in args.names] or list(FALSIFIERS)
     if strangers := [name for name in names if name not in FALSIFIERS]:
         raise CompnetsError(f"unknown experiment {strangers[0]!r}. Known: {', '.join(FALSIFIERS)}.")
+    if args.minutes is not None and not 0 <= args.minutes < float("inf"):
+        print(f"falsifiers: --minutes must be at least 0, not {args.minutes}", file=sys.stderr)
+        return 2
     if args.minutes:
         signal.signal(signal.SIGALRM, signal.default_int_handler)
         signal.alarm(max(round(60 * args.minutes), 1))

@@ -1,11 +1,13 @@
 """Errors that are shown to the user as a message, without a traceback."""
 
 import difflib
+import math
 import os
 import sysconfig
 import traceback
 from collections.abc import Iterable
 from pathlib import Path
+from typing import SupportsFloat
 
 # A user's code may call sys.exit(0), which must not end a check with the status of a pass.
 USER_FAULTS = (Exception, SystemExit)
@@ -47,3 +49,12 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> CompnetsError:
 def require_count(name: str, value: object, least: int, most: int) -> None:
     if isinstance(value, bool) or not isinstance(value, int) or not least <= value <= most:
         raise CompnetsError(f"{name} must be a whole number from {least:,} to {most:,}, not {value!r}")
+
+
+def require_number(name: str, value: object, least: float = -math.inf, *, finite: bool = True) -> None:
+    """NaN passes no comparison, so a range that is checked as `value < least` would let it in."""
+    number = float(value) if isinstance(value, SupportsFloat) else math.nan
+    if number >= least and (math.isfinite(number) or not finite):
+        return
+    bound = f" of at least {least:g}" if least > -math.inf else ""
+    raise CompnetsError(f"{name} must be a {'finite ' * finite}number{bound}, not {value!r}")

@@ -1,16 +1,30 @@
-"""Writing files so that a crash or a full disk leaves the old file whole."""
+"""Writing files so that a crash or a full disk leaves the old file whole, and no input is written over."""
 
 import hashlib
 import json
 import os
 import re
+import sys
 import uuid
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from compnets._support.errors import CompnetsError
+
+
+@dataclass
+class _Command:
+    """The files of the command that is running."""
+
+    inputs: set[Path] = field(default_factory=set)
+    outputs: set[Path] = field(default_factory=set)
+
+
+_command: ContextVar[_Command | None] = ContextVar("command", default=None)
 
 
 def home() -> Path:
@@ -18,18 +32,52 @@ def home() -> Path:
     return Path(os.environ.get("COMPNETS_HOME") or ".compnets")
 
 
+@contextmanager
+def guarding_inputs() -> Iterator[None]:
+    """Within this, a file that was read cannot be written. Every command runs in it."""
+    token = _command.set(_Command())
+    try:
+        yield
+    finally:
+        _command.reset(token)
+
+
+def protect(path: Path) -> None:
+    """Note that the command reads this file. Every reader of a user's file calls this."""
+    if command := _command.get():
+        command.inputs.add(path.absolute())
+        for output in command.outputs:
+            _refuse_overwriting(output, [path])
+
+
+def unprotect(path: Path) -> None:
+    """Allow the command to replace a file of our own that it read in order to update it."""
+    if command := _command.get():
+        command.inputs.discard(path.absolute())
+
+
 def write_atomically(path: Path, content: bytes) -> None:
+    with suppress(OSError):
+        if path.is_file() and path.stat().st_size == len(content) and path.read_bytes() == content:
+            return  # as when a replay finds its own counterexample again
+    with replacing(path) as draft:
+        draft.write_bytes(content)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A file to write, which takes the place of `path` only once it is whole."""
+    _require_no_input(path)
     try:
         if _is_stream(path):
-            path.write_bytes(content)
+            yield path
             return
         target = path.resolve()
         target.parent.mkdir(parents=True, exist_ok=True)
         draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
         try:
-            with draft.open("xb") as file:
-                file.write(content)
-                file.flush()
+            yield draft
+            with draft.open("r+b") as file:
                 os.fsync(file.fileno())
             draft.replace(target)
         finally:
@@ -45,6 +93,7 @@ def write_json(path: Path, data: object) -> None:
 
 def read_versioned(path: Path, newest: int, keys: Iterable[str]) -> dict[str, Any]:
     """One of our JSON files, refused if it is damaged or comes from a later release."""
+    protect(path)
     try:
         data = json.loads(path.read_bytes())
     except OSError as error:
@@ -68,6 +117,9 @@ def require_writable(path: Path) -> None:
         raise CompnetsError(f"cannot write {path}: it is a folder")
     if _is_stream(path):
         return
+    _require_no_input(path)
+    if command := _command.get():
+        command.outputs.add(path)
     folder = next(parent for parent in path.absolute().parents if parent.exists())
     if not folder.is_dir():
         raise CompnetsError(f"cannot write {path}: {folder} is not a folder")
@@ -83,6 +135,27 @@ def file_name(name: str) -> str:
         if name and plain == name
         else f"{plain}-{hashlib.sha256(name.encode()).hexdigest()[:6]}".lstrip("-")
     )
+
+
+def _require_no_input(path: Path) -> None:
+    if (command := _command.get()) is None:
+        return
+    _refuse_overwriting(path, command.inputs)
+    if path.resolve().suffix == ".py":  # Python reads the modules that a model imports
+        files = (getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values()))
+        _refuse_overwriting(path, [Path(file) for file in files if isinstance(file, str)])
+
+
+def _refuse_overwriting(output: Path, inputs: Iterable[Path]) -> None:
+    """Files are compared, not names: there are links, and disks that ignore case."""
+    if not output.is_file():
+        return
+    for each in inputs:
+        with suppress(OSError):
+            if output.samefile(each):
+                raise CompnetsError(
+                    f"writing {output} would overwrite a file that this command reads; choose another place"
+                )
 
 
 def _is_stream(path: Path) -> bool:

@@ -1,6 +1,7 @@
 """Loading from transformers: safetensors weights only, and no remote code."""
 
 import os
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,6 +10,15 @@ from typing import Any
 import torch
 
 from compnets._support.errors import CompnetsError, describe
+from compnets._support.files import protect
+
+# What torch.compile, DataParallel and activation checkpointing put into the names of a state dictionary.
+_WRAPPERS = {r"_orig_mod\.": "", r"_checkpoint_wrapped_module\.": "", r"^module\.": ""}
+# Parts that a checkpoint for another task lacks, and that neither the logits nor the hidden states read.
+_UNUSED = {"pooler", "pooler_activation", "masked_spec_embed", "mask_token", "num_batches_tracked"}
+_CONTEXT_KEYS = ("n_positions", "max_position_embeddings", "max_seq_len", "max_target_positions", "n_ctx")
+_MODEL_FILES = ("config.", "generation_config.", "model.", "tokenizer", "vocab", "merges", "special_tokens")
+_NO_CONVERSION = "DISABLE_SAFETENSORS_CONVERSION"
 
 
 def library() -> Any:
@@ -26,11 +36,47 @@ def configuration(name: str) -> Any:
 
 
 def model(name: str, *, head: bool) -> Any:
-    loader = library().AutoModelForCausalLM if head else library().AutoModel
+    return pretrained(library().AutoModelForCausalLM if head else library().AutoModel, name)
+
+
+def pretrained(loader: Any, name: str) -> Any:
+    """The one way to hub weights. transformers would fill with random numbers whatever a checkpoint lacks."""
     with _loading(name) as place:
-        return loader.from_pretrained(
-            place, trust_remote_code=False, use_safetensors=True, dtype=torch.float32
+        module, report = loader.from_pretrained(
+            place,
+            trust_remote_code=False,
+            use_safetensors=True,
+            dtype=torch.float32,
+            key_mapping=_WRAPPERS,
+            output_loading_info=True,
+            ignore_mismatched_sizes=True,  # they are refused below, by name
         )
+    missing = sorted(key for key in report["missing_keys"] if _UNUSED.isdisjoint(key.split(".")))
+    reshaped, extra = sorted(key for key, *_ in report["mismatched_keys"]), sorted(report["unexpected_keys"])
+    if missing or reshaped:
+        faults = {"it lacks": missing, "it has another shape for": reshaped, "the model has no": extra}
+        raise CompnetsError(
+            f"hf:{name} does not fit {type(module).__name__}, and would leave it partly random: "
+            + "; ".join(f"{fault} {_some(keys)}" for fault, keys in faults.items() if keys)
+        )
+    # Another task's head is expected to be left over. A part of the model's own body is not.
+    body = dict(module.base_model.named_children())
+    prefix = f"{module.base_model_prefix}."
+    dropped = [
+        key for key in extra if key.endswith("weight") and key.removeprefix(prefix).split(".")[0] in body
+    ]
+    if dropped:
+        warnings.warn(
+            f"hf:{name} has weights that its config.json leaves out: {_some(dropped)}", stacklevel=2
+        )
+    return module
+
+
+def longest_context(config: Any) -> int | None:
+    """How many tokens a configuration says that its model takes."""
+    config = config.get_text_config() if hasattr(config, "get_text_config") else config
+    stated = (getattr(config, key, None) for key in _CONTEXT_KEYS)
+    return next((count for count in stated if isinstance(count, int) and count > 0), None)
 
 
 def tokenizer(name: str) -> str | None:
@@ -48,6 +94,12 @@ def tokenizer(name: str) -> str | None:
 def _loading(name: str) -> Iterator[str]:
     if name.startswith((".", "/", "~")) and not Path(name).expanduser().is_dir():
         raise CompnetsError(f"no such folder: {name}")
+    folder = Path(name).expanduser()
+    for file in folder.iterdir() if folder.is_dir() else ():
+        if file.suffix == ".safetensors" or file.name.startswith(_MODEL_FILES):
+            protect(file)
+    # Or transformers would ask the hub's bot to convert a stranger's pickles, and open a pull request there.
+    conversion, os.environ[_NO_CONVERSION] = os.environ.get(_NO_CONVERSION), "1"
     logging = library().utils.logging
     verbosity = logging.get_verbosity()
     logging.set_verbosity_error()
@@ -61,3 +113,10 @@ def _loading(name: str) -> Iterator[str]:
         ) from error
     finally:
         logging.set_verbosity(verbosity)
+        del os.environ[_NO_CONVERSION]
+        if conversion is not None:
+            os.environ[_NO_CONVERSION] = conversion
+
+
+def _some(keys: list[str]) -> str:
+    return ", ".join(keys[:3]) + (f" and {len(keys) - 3} more" if len(keys) > 3 else "")

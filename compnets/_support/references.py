@@ -4,6 +4,7 @@ import hashlib
 import importlib
 import importlib.util
 import inspect
+import re
 import sys
 from collections.abc import Mapping
 from functools import partial
@@ -12,11 +13,15 @@ from types import ModuleType
 from typing import Any
 
 from compnets._support.errors import USER_FAULTS, CompnetsError, describe, unknown
+from compnets._support.files import protect
+from compnets._support.imports import PRIVATE_PREFIX, importing_from, is_free
+
+_DRIVE = re.compile(r"^(\\\\\?\\)?[A-Za-z]:[\\/]")
 
 
 def resolve(reference: str) -> Any:
     where, _, name = reference.rpartition(":")
-    if not where or not name:
+    if not where or not name or not is_reference(reference):
         raise CompnetsError(f"{reference!r} should be file.py:name or package.module:name")
     try:
         found: Any = _import_file(Path(where)) if _is_path(where) else _import_module(where)
@@ -29,6 +34,11 @@ def resolve(reference: str) -> Any:
             raise unknown(f"name in {where}:", part, _own_names(found))
         found = getattr(found, part)
     return found
+
+
+def is_reference(text: str) -> bool:
+    """Whether text has the form `where:name`. The colon after a Windows drive does not count."""
+    return ":" in _DRIVE.sub("", text)
 
 
 def anchored(reference: str) -> str:
@@ -69,10 +79,16 @@ def _own_names(module: Any) -> list[str]:
 
 def _import_module(name: str) -> ModuleType:
     # A saved counterexample names what to call, so it must not be able to name `os:abort`.
-    if name.split(".")[0] in sys.stdlib_module_names:
+    package = name.split(".")[0]
+    if package in sys.stdlib_module_names:
         raise CompnetsError(f"{name} is part of Python's standard library; name your file as file.py:name")
-    _search_first(Path.cwd())
-    return importlib.import_module(name)
+    with importing_from([Path.cwd()], package) as project:
+        module = importlib.import_module(name)
+    # An installed package is the project's too, since a checkout of it may be loaded beside it.
+    project.homes += [
+        home for home in getattr(sys.modules[package], "__path__", ()) if home not in project.homes
+    ]
+    return module
 
 
 def _import_file(typed: Path) -> ModuleType:
@@ -81,17 +97,21 @@ def _import_file(typed: Path) -> ModuleType:
         raise CompnetsError(f"no such file: {typed}")
     if path.suffix != ".py":
         raise CompnetsError(f"{typed} is not a .py file")
-    _search_first(Path.cwd())
+    protect(path)
     root, parts = path.parent, [] if path.stem == "__init__" else [path.stem]
     while (root / "__init__.py").is_file() and root != root.parent:
         root, parts = root.parent, [root.name, *parts]
-    _search_first(root)
-    _search_first(path.parent)
-    # Import it under its real name where that is free, so that relative imports work.
-    name = ".".join(parts)
-    if all(part.isidentifier() for part in parts) and _file_of(name) == path:
-        return importlib.import_module(name)
-    name = f"_compnets_target_{hashlib.sha256(bytes(path)).hexdigest()[:12]}"
+    # A checkout of a package displaces the installed one. A lone file called `tokenizers.py` does not.
+    with importing_from([path.parent, root], parts[0] if root != path.parent else ""):
+        # Import it under its real name where that is free, so that relative imports work.
+        name = ".".join(parts)
+        if all(part.isidentifier() for part in parts) and is_free(name, path):
+            return importlib.import_module(name)
+        return _import_privately(path)
+
+
+def _import_privately(path: Path) -> ModuleType:
+    name = PRIVATE_PREFIX + hashlib.sha256(bytes(path)).hexdigest()[:12]
     if name not in sys.modules:
         spec = importlib.util.spec_from_file_location(name, path)
         assert spec and spec.loader
@@ -102,18 +122,3 @@ def _import_file(typed: Path) -> ModuleType:
             del sys.modules[name]
             raise
     return sys.modules[name]
-
-
-def _file_of(module: str) -> Path | None:
-    importlib.invalidate_caches()
-    try:
-        spec = importlib.util.find_spec(module)
-    except (ImportError, ValueError):
-        return None
-    return Path(spec.origin).resolve() if spec and spec.origin else None
-
-
-def _search_first(folder: Path) -> None:
-    if str(folder) in sys.path:
-        sys.path.remove(str(folder))
-    sys.path.insert(0, str(folder))

@@ -1,10 +1,14 @@
-"""The one reader of delimited text, for files as editors, Windows and spreadsheets save them."""
+"""The one reader of delimited text, for files as editors, Windows and spreadsheets save them.
+
+The caller says what a header or a row looks like, and that decides the delimiter. Whatever could be a row
+of data is returned or refused, never left out.
+"""
 
 import csv
 import io
-import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,95 +16,146 @@ from compnets._support.errors import CompnetsError
 from compnets._support.text_files import read_text
 
 LARGEST_FILE = 512 * 2**20
-_DELIMITERS = ",;\t|"
-# A comment or a Markdown fence. A row that starts with a spreadsheet's #N/A or ##### is neither.
-_ASIDE = re.compile(r'[" ]*(```|#(?![A-Z/0#_]+[!?]?"?[,;\t|]|[,;\t|]))')
-_GROUP_SPACE = re.compile(r"(?<=\d)[ '\u00a0\u202f\u2019](?=\d{3}(?!\d))")
-_NUMBERS = {
-    point: re.compile(
-        rf"[+-]?(([0-9]+|[1-9][0-9]{{0,2}}([{group}][0-9]{{3}})+)([{point}][0-9]*)?|[{point}][0-9]+)([eE][+-]?[0-9]+)?"
-    )
-    for point, group in (".,", ",.")
-}
+SPACES = " "  # as a delimiter: any run of white space
+_DELIMITERS = "|\t;,"  # the first wins a tie, since commas also stand in lists and decimals
+_TOP = 200  # rows that are searched for the header
+_NUMERIC = re.compile(r"[\s\[('+\u2212.-]*[0-9][0-9\s.,;'eE+\])-]*")  # a number, or a list of them
+
+Test = Callable[[list[str]], bool]
 
 
 class Line(NamedTuple):
     number: int
-    cells: list[str]
+    cells: list[str]  # trimmed, without the empty ones at the end
+    width: int = 0  # how many cells the file has there, empty ones included
 
 
-def read_table(path: Path, *, spaces: bool = False) -> list[Line]:
-    """The rows that hold something, trimmed, without comments or empty columns at either side.
+class Table(NamedTuple):
+    path: Path
+    delimiter: str
+    rows: list[Line]
+    header: Line | None = None
 
-    With `spaces`, a file that has no other delimiter is split at white space.
+    def require_aligned(self, columns: Sequence[int], advice: str) -> None:
+        """Refuse a row that is longer than the header if a delimiter may have split one of these columns."""
+        if self.header is None:
+            return
+        usual = max(self.header.width, min((row.width for row in self.rows), default=0))
+        for number, cells, width in self.rows:
+            if len(cells) <= len(self.header.cells) and width <= usual:
+                continue
+            following = [cells[column + 1] for column in columns if column + 1 < len(cells)]
+            if any(_NUMERIC.fullmatch(cell) for cell in following):
+                raise CompnetsError(
+                    f"{self.path}, line {number}: there are more cells than headings; {advice}"
+                )
+
+
+def read_table(path: Path, is_header: Test, *, spaces: bool = False, text: str | None = None) -> Table:
+    """The rows under the first header. Where there is none, `header` is None.
+
+    Titles above the header are left out, and so are its repeats, which joined files have.
     """
-    lines = io.StringIO(read_text(path, LARGEST_FILE)).readlines()
-    declared = re.fullmatch(r'"?sep=(.)"?[,;\t]*\n?', lines[0], re.IGNORECASE) if lines else None
-    lines = ["\n" if _ASIDE.match(line) or (declared and not i) else line for i, line in enumerate(lines)]
-    delimiter = declared[1] if declared else _delimiter(lines)
-    if delimiter is None and spaces:
-        return [Line(number, line.split()) for number, line in enumerate(lines, 1) if line.strip()]
+    table = read_rows(path, is_header, spaces=spaces, text=text, enough=1)
+    start = next((index for index, row in enumerate(table.rows[:_TOP]) if is_header(row.cells)), None)
+    if start is None:
+        return table
+    header = table.rows[start]
+    body = [row for row in table.rows[start + 1 :] if row.cells != header.cells]
+    shapes = {(len(row.cells), _numeric_places(row)) for row in body[:_TOP] if _numeric_places(row)}
+    for title in table.rows[:start]:
+        if (len(title.cells), _numeric_places(title)) in shapes:
+            raise CompnetsError(
+                f"{path}, line {title.number}: this looks like a row of data, but stands above the header "
+                f"on line {header.number}. Move it below the header, or delete it"
+            )
+    return table._replace(header=header, rows=body)
+
+
+def read_rows(
+    path: Path, fits: Test, *, spaces: bool = False, text: str | None = None, enough: int = _TOP
+) -> Table:
+    """Every row but blank ones and comments, parted by the delimiter under which the most rows fit.
+
+    With `spaces`, white space may be that delimiter. `text` stands for the file's, if the caller has read it.
+    Rows that fit are counted up to `enough`.
+    """
+    lines = io.StringIO(read_text(path, LARGEST_FILE) if text is None else text).readlines()
+    declared = lines and re.fullmatch(r'"?sep=(.)"?[,;\t]*\n?', lines[0], re.IGNORECASE)  # Excel's first line
+    if declared:
+        lines[0] = "\n"
     limit = csv.field_size_limit(LARGEST_FILE)
-    reader = csv.reader(lines, delimiter=delimiter or ",", skipinitialspace=True)
     try:
-        rows = [Line(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
-    except csv.Error as error:
-        raise CompnetsError(f"{path}, line {reader.line_num}: {error}") from error
+        delimiter = declared[1] if declared else _delimiter(lines, fits, spaces, enough)
+        rows = list(_split(lines, delimiter))
+    except (csv.Error, ValueError) as error:
+        raise CompnetsError(f"{path} is not a table: {error}") from error
     finally:
         csv.field_size_limit(limit)
-    rows = [row for row in rows if any(row.cells)]
+    _require_closed_quotes(path, rows, delimiter)
+    # A table that starts in a spreadsheet's second column has an empty first one.
     margin = min((next(i for i, cell in enumerate(row.cells) if cell) for row in rows), default=0)
     for row in rows:
         del row.cells[:margin]
-        while not row.cells[-1]:
-            row.cells.pop()
-    return rows
+    return Table(path, delimiter, _without_comments(path, rows, delimiter))
 
 
-def whole_number(text: str) -> int | None:
-    """A count as a spreadsheet may have rewritten it: 7, 7.0, 7,00 or '7."""
-    match = re.fullmatch(r"'?\+?([0-9]{1,18})(?:[.,]0{1,2})?", text)
-    return int(match[1]) if match else None
+def _delimiter(lines: list[str], fits: Test, spaces: bool, enough: int) -> str:
+    def fitting(delimiter: str) -> int:
+        return min(enough, sum(fits(row.cells) for row in islice(_split(lines, delimiter), _TOP)))
+
+    best = max(_DELIMITERS, key=fitting)
+    # White space also parts titles and `a, b, c`, so it must fit far more rows.
+    return SPACES if spaces and fitting(SPACES) > 2 * fitting(best) else best
 
 
-def read_numbers(
-    path: Path, what: str, cells: Sequence[tuple[int, str]], decimal: str | None = None
-) -> list[float]:
-    """One column's (line, text) cells, as a spreadsheet may show them: 1234.5, 1,234.5, 1.234,5 or 1 234,5.
+def _split(lines: list[str], delimiter: str) -> Iterator[Line]:
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    numbered = ((reader.line_num, cells) for cells in reader)
+    for number, raw in enumerate(map(str.split, lines), 1) if delimiter == SPACES else numbered:
+        cells = [cell.strip() for cell in raw]
+        while cells and not cells[-1]:
+            cells.pop()
+        is_fence = len(cells) == 1 and cells[0].startswith("```")
+        if cells and not is_fence:
+            yield Line(number, cells, len(raw))
 
-    The column itself says whether 1,234 has a decimal mark. Where it does not, `decimal` must.
-    """
-    texts = [_GROUP_SPACE.sub("", text.lstrip("'").replace("\u2212", "-")) for _, text in cells]
-    readings = []
-    for point in decimal or (".," if any("," in text for text in texts) else "."):
-        values = [_number(text, point) for text in texts]
-        readings.append((values.index(None) if None in values else len(values), values))
-    reached, best = max(readings, key=lambda reading: reading[0])
-    if reached < len(cells):
-        line, text = cells[reached]
-        raise CompnetsError(f"{path}, line {line}: the {what} {text[:40]!r} is not a finite number")
-    for count, values in readings:
-        if count == reached and values != best:
-            line, text = next(cell for cell, a, b in zip(cells, values, best, strict=True) if a != b)
+
+def _require_closed_quotes(path: Path, rows: list[Line], delimiter: str) -> None:
+    """A quote that is left open makes one cell of the rows after it."""
+    widths = {row.width for row in rows[:_TOP]} - {1}
+    for row in rows:
+        for later in (line for cell in row.cells if "\n" in cell for line in cell.split("\n")[1:]):
+            cells = later.split(delimiter)
+            if len(cells) in widths and any(map(_NUMERIC.fullmatch, cells)):
+                first = row.number - sum(cell.count("\n") for cell in row.cells)
+                raise CompnetsError(
+                    f"{path}, line {first}: a quote is not closed, and takes in the next rows"
+                )
+
+
+def _without_comments(path: Path, rows: list[Line], delimiter: str) -> list[Line]:
+    """A comment starts with #, and so may a name, an id or a spreadsheet's #N/A."""
+    shapes = {_numeric_places(row) for row in rows[:_TOP] if not row.cells[0].startswith("#")} - {()}
+    kept: list[Line] = []
+    for row in rows:
+        if not row.cells[0].startswith("#"):
+            kept.append(row)
+            continue
+        like_data = _numeric_places(row) in shapes
+        if delimiter == SPACES:
+            like_comment = not like_data and (not row.cells[0].strip("#") or not _numeric_places(row))
+        else:
+            like_comment = len(row.cells) == 1 or bool(re.match(r"#+\s", row.cells[0]))
+        if like_comment and like_data and kept:  # at the top of a file it is a comment
             raise CompnetsError(
-                f"{path}, line {line}: the comma in {text!r} could mark decimals or thousands. "
-                "Say which mark is the decimal one with --decimal"
+                f"{path}, line {row.number}: this could be a comment or a row of data. Delete it, or its #"
             )
-    return [value for value in best if value is not None]
+        if not like_comment:
+            kept.append(row)
+    return kept
 
 
-def _number(text: str, point: str) -> float | None:
-    if not _NUMBERS[point].fullmatch(text):
-        return None
-    value = float(text.replace(",", "") if point == "." else text.replace(".", "").replace(",", "."))
-    return value if math.isfinite(value) else None
-
-
-def _delimiter(lines: list[str]) -> str | None:
-    """The one that parts the most lines. Commas lose a tie: they also stand in lists and decimals."""
-    sample = [re.sub(r'"[^"]*"', "_", line).strip(" \n") for line in lines[:200] if line.strip()]
-    counts = {
-        mark: sum(mark in line.strip() or line.count(mark) > 1 for line in sample) for mark in _DELIMITERS
-    }
-    best = max(reversed(_DELIMITERS), key=counts.__getitem__)
-    return best if 2 * counts[best] > len(sample) or counts[best] > 1 else None
+def _numeric_places(row: Line) -> tuple[int, ...]:
+    """The columns after the first that hold numbers."""
+    return tuple(place for place, cell in enumerate(row.cells) if place and _NUMERIC.fullmatch(cell))

@@ -6,14 +6,27 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+# safetensors has no complex128, so such a tensor is stored as pairs of float64, with this after its name.
+COMPLEX128 = "::complex128"
+
 
 def serialise(tensors: Mapping[str, Tensor], metadata: dict[str, str]) -> bytes:
-    # safetensors refuses tensors that share memory, as tied weights do, so each is copied.
-    copies = {
-        name: t.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
-        for name, t in tensors.items()
-    }
-    return safetensors.torch.save(copies, metadata)
+    return safetensors.torch.save(storable(tensors), metadata)
+
+
+def storable(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """The tensors as safetensors takes them. Only those that it would refuse are copied."""
+    stored, seen = {}, set()
+    for name, given in tensors.items():
+        tensor = given.detach().resolve_conj().resolve_neg().cpu().contiguous()
+        if tensor.untyped_storage().data_ptr() in seen:  # as tied weights are
+            tensor = tensor.clone()
+        seen.add(tensor.untyped_storage().data_ptr())
+        if tensor.dtype == torch.complex128:
+            stored[name + COMPLEX128] = torch.view_as_real(tensor)
+        else:
+            stored[name] = tensor
+    return stored
 
 
 def typical(tensor: Tensor) -> float:

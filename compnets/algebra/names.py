@@ -5,7 +5,8 @@ from pathlib import Path
 
 import compnets.algebra.factors as _factors
 from compnets._support.errors import CompnetsError
-from compnets._support.table_files import Line, read_table, whole_number
+from compnets._support.number_cells import whole_number
+from compnets._support.table_files import Line, read_rows
 from compnets.algebra.factors import LARGEST_FACTOR, Factor, too_large
 
 _LONGEST_NAME = 10_000
@@ -78,7 +79,11 @@ def _permutations(text: str) -> Factor:
 
 def _read_cayley_table(path: Path) -> Factor:
     """A bare square of the numbers 0 to n-1, or a table with names along its top and down its side."""
-    lines = [line for line in read_table(path, spaces=True) if sum(map(bool, line.cells)) > 1]
+
+    def is_row(cells: list[str]) -> bool:
+        return sum(map(bool, cells)) > 1
+
+    lines = [line for line in read_rows(path, is_row, spaces=True).rows if is_row(line.cells)]
     if len(lines) > LARGEST_FACTOR + 1:
         raise too_large(str(path))
     if not lines:

@@ -4,6 +4,7 @@ from argparse import ArgumentParser
 from typing import Any
 
 from compnets import __version__
+from compnets._support.files import guarding_inputs
 from compnets.cli import (
     audit,
     certify,
@@ -61,7 +62,7 @@ def make_parser() -> ArgumentParser:
 def _add(group: Any, name: str, command: Any, summary: str, **options: str) -> None:
     parser = _subparser(group, name, summary)
     command.add_arguments(parser, **options)
-    parser.set_defaults(run=command.run)
+    parser.set_defaults(run=guarding_inputs()(command.run))
 
 
 def _subparser(group: Any, name: str, summary: str) -> Any:

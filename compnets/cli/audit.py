@@ -7,7 +7,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from compnets._support.errors import CompnetsError
 from compnets._support.files import require_writable, write_json
 from compnets._support.outcome import EXIT_STATUS, Outcome
 from compnets.cli import flags
@@ -40,8 +39,6 @@ def run(args: Namespace) -> int:
     patterns = parse_patterns(group, args.forbid)
     if args.json:
         require_writable(args.json)
-        if args.json.resolve() in [path.resolve() for path in (args.file, args.against) if path]:
-            raise CompnetsError(f"--json {args.json} would overwrite the file that is being audited")
     data = read_words(args.file, group)
     result = audit_labels(group, data)
     result["overlap"] = args.against and overlap(group, _words(data), _words(read_words(args.against, group)))

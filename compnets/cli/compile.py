@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from compnets._support.errors import CompnetsError
-from compnets._support.files import require_writable
+from compnets._support.files import require_writable, unprotect
 from compnets.cli import flags
 
 
@@ -39,8 +39,10 @@ def run(args: Namespace) -> int:
 
     if not (args.out or (args.agda and not args.curves)):
         raise CompnetsError("give --out DIR for the decoder")
-    if args.out:
-        require_writable(args.out / DECODER_FILE)
+    if args.out and not args.force:
+        _require_untrained(args.out)
+    for path in filter(None, (args.agda, args.out and args.out / DECODER_FILE)):
+        require_writable(path)
     if args.agda and args.agda.exists() and not args.force:
         raise CompnetsError(f"{args.agda} exists; give another file, or --force to replace it")
     with seeded(0):
@@ -50,10 +52,6 @@ def run(args: Namespace) -> int:
         print(f"wrote {args.agda}")
     if not args.out:
         return 0
-    if (args.out / DECODER_FILE).exists() and not args.force and LoopDecoder.load(args.out).shapes.any():
-        raise CompnetsError(
-            f"{args.out} holds a trained decoder; give another folder, or --force to replace it"
-        )
     space = decoder._space
     lines = [
         f"{space.title} {space.presentation}: "
@@ -67,3 +65,14 @@ def run(args: Namespace) -> int:
     decoder.save(args.out)
     print(*lines, f"saved in {args.out}", sep="\n")
     return 0
+
+
+def _require_untrained(folder: Path) -> None:
+    from compnets.models import LoopDecoder
+    from compnets.models.loop_files import DECODER_FILE
+
+    if (folder / DECODER_FILE).exists() and LoopDecoder.load(folder).shapes.any():
+        raise CompnetsError(
+            f"{folder} holds a trained decoder; give another folder, or --force to replace it"
+        )
+    unprotect(folder / DECODER_FILE)

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from compnets.tasks.flow_files import Flows
 
 HODGE_FORMAT = 1
+_DETAILS = ("hodge.json", "potentials.csv", "edges.csv", "hodge.png")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -48,8 +49,10 @@ def run(args: Namespace) -> int:
     from compnets.report.tables import render_table
     from compnets.tasks.flow_files import read_flows
 
-    for path in filter(None, (args.json, args.out and args.out / "hodge.json")):
-        require_writable(path)
+    if args.json:
+        require_writable(args.json)
+    for name in _DETAILS if args.out else ():
+        require_writable(args.out / name)
     links = read_flows(args.file, flow=args.flow, weight=args.weight, decimal=args.decimal)
     flows = links if args.separate else links.netted()
     if not flows.flow.any():

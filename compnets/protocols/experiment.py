@@ -10,8 +10,8 @@ import torch
 from torch import nn
 
 from compnets._support.errors import CompnetsError, require_count
+from compnets._support.tensor_files import save_tensors
 from compnets.protocols.findings import Findings
-from compnets.protocols.runner.tensors import save_tensors
 
 MOST_CELLS = 100_000
 

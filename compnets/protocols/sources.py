@@ -1,20 +1,20 @@
 """The user's own code behind an experiment, so that a folder is not resumed after that code changed."""
 
 import hashlib
-import sys
 from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from types import FunctionType, MethodType, ModuleType
 
 from compnets._support.errors import is_users_file
+from compnets._support.imports import module_of
 
 
 def users_modules(values: Iterable[object]) -> list[ModuleType]:
     """The user's modules that define these functions and classes, or those that they hold."""
-    names = {getattr(found, "__module__", None) for value in values for found in _reachable(value, 5)}
-    modules = (sys.modules.get(name) for name in sorted(filter(None, names)))
-    return [m for m in modules if m and (file := getattr(m, "__file__", None)) and is_users_file(file)]
+    modules = {module_of(found) for value in values for found in _reachable(value, 5)}
+    own = [m for m in modules if m and (file := getattr(m, "__file__", None)) and is_users_file(file)]
+    return sorted(own, key=lambda module: (module.__name__, str(module.__file__)))
 
 
 def source_digests(values: Iterable[object]) -> dict[str, str]:

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
-from compnets._support.errors import USER_FAULTS, CompnetsError, describe, require_count
+from compnets._support.errors import USER_FAULTS, CompnetsError, describe, require_count, require_number
 from compnets._support.randomness import derive, seeded
 from compnets.protocols.experiment import Cell
 from compnets.protocols.sources import source_digests
@@ -68,6 +68,8 @@ class Supervised:
         require_count("steps", self.steps, 1, 10**9)
         require_count("batch_size", self.batch_size, 1, 10**7)
         require_count("test_size", self.test_size, 1, 10**7)
+        require_number("lr", self.lr, 0)
+        require_number("clip", self.clip or 0, 0, finite=False)
 
     @property
     def _sign(self) -> int:

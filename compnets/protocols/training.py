@@ -15,8 +15,8 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from compnets._support.files import file_name
 from compnets._support.randomness import derive, seed_everything
+from compnets.protocols.checkpoints import load_state, save_state
 from compnets.protocols.experiment import Cell, Diverged
-from compnets.protocols.runner.tensors import load_state, save_state
 
 _CURVE_POINTS = 100
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from compnets._support import hub
 from compnets._support.errors import CompnetsError, unknown
-from compnets._support.references import resolve
+from compnets._support.references import is_reference, resolve
 from compnets._support.tensor_files import load_weights, read_weights
 from compnets.models import CCT
 from compnets.models.cct.files import checkpoint_in
@@ -32,7 +32,7 @@ class Loaded(NamedTuple):
 
 def factory(name: str, weights: Path | None = None) -> Callable[[], nn.Module]:
     """It holds the user's own object, so that a run records the code behind it."""
-    users = ":" in name and not name.startswith(("hf:", "cct:")) and not Path(name).exists()
+    users = is_reference(name) and not name.startswith(("hf:", "cct:")) and not Path(name).exists()
     return partial(
         _with_weights, partial(_users, name, resolve(name)) if users else partial(_build, name), weights
     )
@@ -78,9 +78,7 @@ def load(name: str, tokenizer: str | None = None, weights: Path | None = None) -
     vocab = model.vocab if isinstance(model, CCT) else getattr(config, "vocab_size", 256)
     if text is None and (tokenizer or (vocab != 256 and name.startswith(("hf:", "cct:")))):
         raise CompnetsError(f"{tokenizer or name} has no tokenizer; save one in its folder")
-    return Loaded(
-        model, text, model.window if isinstance(model, CCT) else getattr(config, "n_positions", None)
-    )
+    return Loaded(model, text, model.window if isinstance(model, CCT) else hub.longest_context(config))
 
 
 class _Adapted(nn.Module):

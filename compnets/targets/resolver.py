@@ -8,7 +8,7 @@ from torch import nn
 
 from compnets._support.errors import USER_FAULTS, CompnetsError, describe, unknown
 from compnets._support.randomness import seeded
-from compnets._support.references import anchored, resolve
+from compnets._support.references import anchored, is_reference, resolve
 from compnets._support.tensor_files import load_weights, read_weights
 from compnets.engine import storage
 from compnets.engine.law import Law
@@ -36,7 +36,7 @@ def load(target: str, inputs: Inputs | None = None) -> Subject:
             name = target.removeprefix("cct:")
             found = cct_subject(CCT.pretrained(name))
             stable = f"cct:{Path(name).resolve()}" if Path(name).is_dir() else target
-        elif ":" in target:
+        elif is_reference(target):
             found, stable = _as_subject(target, resolve(target), inputs), anchored(target)
         elif target in BUILT_INS:
             found, stable = BUILT_INS[target], target

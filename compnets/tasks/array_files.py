@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from compnets._support.errors import CompnetsError
+from compnets._support.files import protect
 
 Labelled = tuple[Tensor, Tensor]
 
@@ -59,6 +60,7 @@ def read_hapt(file: str | os.PathLike[str]) -> tuple[Labelled, Labelled]:
 
 
 def _arrays(path: Path, names: Sequence[str]) -> list[NDArray[Any]]:
+    protect(path)
     try:
         with zipfile.ZipFile(path) as archive:
             if sum(entry.file_size for entry in archive.infolist()) > _LARGEST:
@@ -81,6 +83,7 @@ def _binary(folder: Path, pattern: str) -> Labelled:
     if not files:
         raise CompnetsError(f"{folder} has no {pattern}. Use CIFAR-10's binary version: Python's is a pickle")
     for file in files:
+        protect(file)
         if (size := file.stat().st_size) % _RECORD or size > _LARGEST:
             raise CompnetsError(f"{file} is not whole records of {_RECORD:,} bytes, within 2 GB")
     records = np.concatenate([np.fromfile(file, np.uint8) for file in files]).reshape(-1, _RECORD)

@@ -8,7 +8,8 @@ from torch import Tensor
 
 from compnets._support.errors import CompnetsError
 from compnets._support.files import write_atomically
-from compnets._support.table_files import read_numbers, read_table
+from compnets._support.number_cells import read_numbers
+from compnets._support.table_files import read_table
 
 _IDS = ("curve", "id", "sample")
 
@@ -27,22 +28,20 @@ def write_curves(path: Path, curves: Sequence[Tensor], *, numbered: bool) -> Non
 
 def read_curves(path: Path, dim: int, decimal: str | None = None) -> list[tuple[str, Tensor]]:
     """The columns are `word`, the axes, and `curve` to part two curves of one word."""
-    rows, axes = read_table(path), axis_names(dim)
-    start = next((i for i, row in enumerate(rows) if "word" in map(str.lower, row.cells)), None)
-    header = [] if start is None else [cell.lower() for cell in rows[start].cells]
-    if start is None or not set(axes) <= set(header):
+    table = read_table(path, lambda cells: len(cells) > 1 and "word" in map(str.lower, cells))
+    axes, header = axis_names(dim), [cell.lower() for cell in table.header.cells] if table.header else []
+    if not set(axes) <= set(header):
         raise CompnetsError(f"{path} needs a header with the columns word, {', '.join(axes)}")
     if extra := set(header) & {*"xyzw", f"x{dim + 1}"} - set(axes):
         raise CompnetsError(
             f"{path} has a column {min(extra)}, but points of this space are {', '.join(axes)}"
         )
-    body = [
-        (row.number, dict(zip(header, row.cells, strict=False)))
-        for row in rows[start + 1 :]
-        if row.cells != rows[start].cells
-    ]
+    if twice := [name for name in ("word", *axes) if header.count(name) > 1]:
+        raise CompnetsError(f"{path} has two columns called {twice[0]}")
+    table.require_aligned([header.index(axis) for axis in axes], "put a number with a comma in quotes")
+    body = [(row.number, dict(zip(header, row.cells, strict=False))) for row in table.rows]
     texts = [(line, cells.get(axis, "")) for line, cells in body for axis in axes]
-    numbers = iter(read_numbers(path, "coordinate", texts, decimal))
+    numbers = iter(read_numbers(table, "coordinate", texts, decimal))
     curves: dict[tuple[object, ...], list[list[float]]] = {}
     numbered, run, last = any(name in header for name in _IDS), 0, None
     for line, cells in body:

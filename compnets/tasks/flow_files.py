@@ -9,7 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from compnets._support.errors import CompnetsError
-from compnets._support.table_files import Line, read_numbers, read_table
+from compnets._support.number_cells import read_numbers
+from compnets._support.table_files import LARGEST_FILE, SPACES, Line, read_rows, read_table
+from compnets._support.text_files import read_text
 
 _HEADINGS = {
     "source": ("source", "from", "tail", "origin", "src", "init", "start", "u", "node1", "a"),
@@ -18,6 +20,11 @@ _HEADINGS = {
 }
 _UNIT = re.compile(r"\s*[(\[].*[)\]]$")
 _FILLER = re.compile(r"(?<=.)(node|nodeid|id|name)$|^(node|link|edge)(?=[a-z])")
+# A file under another name is TNTP if it has TNTP's tags, its header, or a row that ends as its rows do.
+_TNTP_SIGNS = re.compile(
+    r'^"?<(NUMBER OF [A-Z]+|END OF METADATA)>|\A\s*~\s|^[ \t]*\d+[ \t]+\d+[ \t][\d \t.:eE+-]+;[ \t]*$',
+    re.MULTILINE,
+)
 _WHOLE = re.compile(r"'?(0|[1-9][0-9]*)[.,]0{1,2}")
 
 
@@ -48,22 +55,49 @@ class Flows(NamedTuple):
 def read_flows(
     path: Path, *, flow: str | None = None, weight: str | None = None, decimal: str | None = None
 ) -> Flows:
-    rows = [row for row in read_table(path, spaces=True) if not re.fullmatch(r"<[A-Z ]+>.*", row.cells[0])]
-    for row in rows:  # TNTP's own marks: ~ before the header, : before the numbers and ; after them
-        if row.cells[0].startswith("~") or row.cells[-1].endswith(";") or ":" in row.cells:
-            cells = [row.cells[0].lstrip("~ "), *row.cells[1:]]
-            row.cells[:] = [cell for each in cells if (cell := each.rstrip("; ")) not in ("", ":")]
-    columns, body = _columns(path, [row for row in rows if row.cells], flow, weight)
+    text = read_text(path, LARGEST_FILE)
+    is_tntp = path.suffix.lower() == ".tntp" or bool(_TNTP_SIGNS.search(text))
+    if is_tntp:
+        text = "\n".join(map(_without_tntp_marks, text.split("\n")))
+    table = read_table(path, _is_header, spaces=True, text=text)
+    if table.header:
+        columns = _columns(path, table.header, flow, weight)
+    else:
+        table, columns = (
+            read_rows(path, _is_edge, spaces=True, text=text),
+            {"source": 0, "target": 1, "flow": 2},
+        )
+        if (
+            flow
+            or weight
+            or not table.rows
+            or not _is_edge(table.rows[0].cells)
+            or any(len(row.cells) != 3 for row in table.rows)
+        ):
+            raise CompnetsError(
+                f"{path} needs a header with the columns source, target, flow, or from, to, volume"
+            )
+    body = table.rows
+    while body and _is_footer(body[-1], columns):
+        body.pop()
+    if not body:
+        raise CompnetsError(f"{path} has a header but no edges")
+    if not is_tntp:  # whose headings often miss a column
+        table.require_aligned(
+            list(columns.values())[2:], "put a name or a number that holds the delimiter in quotes"
+        )
+    if is_tntp and table.delimiter == "\t":
+        table = table._replace(delimiter=SPACES)  # programs write it, so its point is a decimal one
     index: dict[str, int] = {}
     ends = []
-    for line, cells in body:
+    for line, cells, _ in body:
         for name, column in columns.items():
             if column >= len(cells) or not cells[column]:
                 raise CompnetsError(f"{path}, line {line}: the {name} is missing")
         names = (cells[columns["source"]], cells[columns["target"]])
         ends.append([index.setdefault(m[1] if (m := _WHOLE.fullmatch(n)) else n, len(index)) for n in names])
     numbers = {
-        name: np.array(read_numbers(path, name, [(line, cells[column]) for line, cells in body], decimal))
+        name: np.array(read_numbers(table, name, [(line, cells[column]) for line, cells, _ in body], decimal))
         for name, column in list(columns.items())[2:]
     }
     weights = numbers.get("weight", np.ones(len(body)))
@@ -74,49 +108,42 @@ def read_flows(
     return Flows(list(index), np.array(ends, dtype=np.intp), numbers["flow"], weights)
 
 
-def _columns(
-    path: Path, rows: list[Line], flow: str | None, weight: str | None
-) -> tuple[dict[str, int], list[Line]]:
-    wanted = _HEADINGS | {
-        name: (_plain(given),) for name, given in (("flow", flow), ("weight", weight)) if given
-    }
-    for start, row in enumerate(rows[:100]):
-        headings = [_plain(cell) for cell in row.cells]
-        found = {name: _place(headings, names) for name, names in wanted.items()}
-        if found["source"] is None or found["target"] is None or _is_edge(row):
-            continue
-        if found["flow"] is None and not flow and len(headings) == 3:
-            found["flow"] = 3 - found["source"] - found["target"]
-        for name, column in found.items():
-            if column is None:
-                raise CompnetsError(
-                    f"{path}, line {row.number}: no {name} column is among {', '.join(row.cells)}. "
-                    f"Name it with --{name} COLUMN"
-                )
-            if headings.count(headings[column]) > 1:
-                raise CompnetsError(
-                    f"{path}, line {row.number}: two columns are called {row.cells[column]!r}"
-                )
-        columns = {name: column for name, column in found.items() if column is not None}
-        body = [each for each in rows[start + 1 :] if each.cells != row.cells]
-        break
-    else:
-        if (
-            flow
-            or weight
-            or not rows
-            or not all(len(row.cells) == 3 for row in rows)
-            or not _is_edge(rows[0])
-        ):
+def _without_tntp_marks(line: str) -> str:
+    """TNTP has <TAGS> for metadata, ~ before a comment or the header, : before numbers and ; after them."""
+    if re.match(r'[\s"]*<[A-Z ]+>', line):
+        return ""
+    if line.lstrip().startswith("~"):
+        line = line.lstrip().removeprefix("~").lstrip()
+        if not _is_header(re.split(r"[\t,;]", line)) and not _is_header(line.split()):
+            return ""
+    return re.sub(r"(?<=\s):\s+", "", line).strip().removesuffix(";")
+
+
+def _is_header(cells: list[str]) -> bool:
+    headings = [_plain(cell) for cell in cells]
+    has_ends = all(_place(headings, _HEADINGS[end]) is not None for end in ("source", "target"))
+    return has_ends and not _is_edge(cells)
+
+
+def _columns(path: Path, header: Line, flow: str | None, weight: str | None) -> dict[str, int]:
+    chosen = {name: (_plain(given),) for name, given in (("flow", flow), ("weight", weight)) if given}
+    headings = [_plain(cell) for cell in header.cells]
+    columns: dict[str, int] = {}
+    for name, known in (_HEADINGS | chosen).items():
+        column = _place(headings, known)
+        if column is None and name == "flow" and not flow and len(headings) == 3:
+            (column,) = {0, 1, 2} - set(columns.values())
+        if column is None:
             raise CompnetsError(
-                f"{path} needs a header with the columns source, target, flow, or from, to, volume"
+                f"{path}, line {header.number}: no {name} column is among {', '.join(header.cells)}. "
+                f"Name it with --{name} COLUMN"
             )
-        columns, body = {"source": 0, "target": 1, "flow": 2}, rows
-    while body and _is_footer(body[-1], columns):
-        body.pop()
-    if not body:
-        raise CompnetsError(f"{path} has a header but no edges")
-    return columns, body
+        if headings.count(headings[column]) > 1:
+            raise CompnetsError(
+                f"{path}, line {header.number}: two columns are called {header.cells[column]!r}"
+            )
+        columns[name] = column
+    return columns
 
 
 def _plain(heading: str) -> str:
@@ -127,9 +154,9 @@ def _place(headings: Sequence[str], names: Sequence[str]) -> int | None:
     return next((headings.index(name) for name in names if name in headings), None)
 
 
-def _is_edge(row: Line) -> bool:
+def _is_edge(cells: list[str]) -> bool:
     """As in `a,b,3`, where a and b are nodes and not headings."""
-    return len(row.cells) == 3 and bool(re.fullmatch(r"[-+]?[0-9.,]+([eE][-+]?[0-9]+)?", row.cells[2]))
+    return len(cells) == 3 and bool(re.fullmatch(r"[-+]?[0-9.,]+([eE][-+]?[0-9]+)?", cells[2].strip('"')))
 
 
 def _is_footer(row: Line, columns: dict[str, int]) -> bool:

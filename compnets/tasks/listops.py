@@ -12,7 +12,8 @@ import torch
 from torch import Tensor
 
 from compnets._support.errors import CompnetsError
-from compnets._support.table_files import read_table, whole_number
+from compnets._support.number_cells import whole_number
+from compnets._support.table_files import read_rows
 
 # Token 0 is padding, 1 to 10 are the digits, 11 to 14 open an operation, and 15 closes one.
 SYMBOLS = ("", *"0123456789", "[MAX", "[MIN", "[MED", "[SM", "]")
@@ -90,14 +91,15 @@ def read_listops(file: str | os.PathLike[str], *, max_len: int | None = None) ->
 
 
 def _labelled(path: Path) -> Iterator[tuple[int, int, str]]:
-    lines = read_table(path)
-    nested = next((i for i, line in enumerate(lines) if any("]" in cell for cell in line.cells[-2:])), None)
+    lines = read_rows(path, lambda cells: len(cells) > 1 and any("]" in cell for cell in cells)).rows
+    nested = next((i for i, line in enumerate(lines) if any("]" in cell for cell in line.cells[-3:])), None)
     if nested is None:
         return
     cells = lines[nested].cells
     column = max(i for i, cell in enumerate(cells) if "]" in cell)
-    beside = column + 1 if column + 1 < len(cells) else column - 1
-    for index, (number, cells) in enumerate(lines):
+    label_follows = column + 1 < len(cells) and whole_number(cells[column + 1]) is not None
+    beside = column + 1 if label_follows else column - 1
+    for index, (number, cells, _) in enumerate(lines):
         label = whole_number(cells[beside]) if len(cells) > max(column, beside) and beside >= 0 else None
         if label is None and index < nested:
             continue  # a header or a title

@@ -9,7 +9,8 @@ import numpy as np
 
 from compnets._support.errors import CompnetsError
 from compnets._support.files import write_atomically
-from compnets._support.table_files import Line, read_table, whole_number
+from compnets._support.number_cells import whole_number
+from compnets._support.table_files import Line, Table, read_table
 from compnets.algebra.factors import Ints
 from compnets.algebra.groups import Group
 
@@ -28,21 +29,15 @@ class Rows(NamedTuple):
 
 def read_words(path: Path, group: Group) -> list[Rows]:
     """A target is the product after each token, or one label for the whole word."""
-    lines = read_table(path)
-    start, columns = _header(path, lines)
+    table = read_table(path, lambda cells: all(_places(cells)))
+    columns = _columns(table)
+    table.require_aligned([max(columns)], "part tokens by spaces")
     by_length: dict[int, list[tuple[int, int, list[int], list[int]]]] = {}
-    body = [
-        line for line in lines[start:] if not start or line.cells != lines[start - 1].cells
-    ]  # joined files
-    for number, line in enumerate(body, 1):
+    for number, line in enumerate(table.rows, 1):
         if len(line.cells) <= max(columns):
             raise CompnetsError(
                 f"{path}, line {line.number}: the "
                 f"{'input' if len(line.cells) <= columns[0] else 'target'} is missing"
-            )
-        if start and len(line.cells) > len(lines[start - 1].cells) and re.match(r"[\[(]?\d", line.cells[-1]):
-            raise CompnetsError(
-                f"{path}, line {line.number}: there are more cells than headings; part tokens by spaces"
             )
         word = _numbers(path, line, columns[0], "input", len(group.letters), f"tokens of {group.name}")
         labels = _numbers(path, line, columns[1], "target", len(group), f"elements of {group.name}")
@@ -67,22 +62,24 @@ def write_words(path: Path, group: Group, words: Ints, seed: int) -> None:
     write_atomically(path, text.encode())
 
 
-def _header(path: Path, lines: list[Line]) -> tuple[int, tuple[int, int]]:
-    """Where the rows start, and the columns of the input and the target."""
-    for index, line in enumerate(lines[:50]):
-        names = [cell.strip("'\" :*").casefold() for cell in line.cells]
-        inputs, targets = (
-            [i for name in known for i, n in enumerate(names) if n == name] for known in (_INPUT, _TARGET)
+def _places(cells: list[str]) -> list[list[int]]:
+    """Where the input's heading stands, and the target's: each the first of its names that occurs."""
+    names = [cell.strip("'\" :*#").casefold() for cell in cells]
+    found = [next((name for name in known if name in names), None) for known in (_INPUT, _TARGET)]
+    return [[place for place, name in enumerate(names) if name == heading] for heading in found]
+
+
+def _columns(table: Table) -> tuple[int, int]:
+    if not table.header and not table.rows:
+        raise CompnetsError(f"{table.path} is empty")
+    if not table.header:
+        raise CompnetsError(
+            f"{table.path} has no header with the columns input and target; add the line seed,input,target"
         )
-        if inputs and targets:
-            if names.count(names[inputs[0]]) > 1 or names.count(names[targets[0]]) > 1:
-                raise CompnetsError(f"{path}, line {line.number}: a heading stands twice")
-            return index + 1, (inputs[0], targets[0])
-    if not lines:
-        raise CompnetsError(f"{path} is empty")
-    raise CompnetsError(
-        f"{path} has no header with the columns input and target; add the line seed,input,target"
-    )
+    inputs, targets = _places(table.header.cells)
+    if len(inputs) > 1 or len(targets) > 1:
+        raise CompnetsError(f"{table.path}, line {table.header.number}: a heading stands twice")
+    return inputs[0], targets[0]
 
 
 def _numbers(path: Path, line: Line, column: int, name: str, limit: int, kind: str) -> list[int]:

@@ -52,10 +52,45 @@ def test_a_file_as_people_save_it(cli, text, encoding):
         ("source;target;flow\nA;B;1,200\n", "--decimal"),
         ("source,target,flow\nA,B,3\nB,A,3\n", "--separate"),
         ("", "needs a header"),
+        (CLEAN + "D,E,1,200\n", "line 7: there are more cells than headings"),
+        ("source,target,flow,note\nA,B,3,\nB,C,1,200,\n", "line 3: there are more cells than headings"),
+        ("source;target;flow\nA;B;1.200\nB;C;300\n", "line 2: the point in '1.200'"),
+        ("source\ttarget\tflow\nA\tB\t1.200\nB\tC\t300\n", "--decimal"),
+        (CLEAN + "# D,E,4\n", "line 7: this could be a comment or a row"),
+        ("D,E,4\n" + CLEAN, "line 1: this looks like a row of data"),
+        ('source,target,flow,note\nA,B,3,"open\nB,C,4,x\n', "line 2: a quote is not closed"),
     ],
 )
 def test_a_bad_file_names_its_cause(cli, text, cause):
     assert cause in energy(cli, text)
+
+
+@pytest.mark.parametrize("name", ["#1", "#", "<BOS>", "<END OF TEXT>", "~x", ":", "A;", "```"])
+@pytest.mark.parametrize("delimiter", ",\t")
+def test_no_name_makes_a_row_a_comment(cli, name, delimiter):
+    text = CLEAN.replace("A", name).replace(",", delimiter)
+    assert energy(cli, text) == energy(cli, CLEAN)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "# counts, by road, 2024\n" + CLEAN.replace("B,C", "# the ring road, both ways\n#\nB,C"),
+        CLEAN.partition("\n")[2],
+        "# 4 nodes\n" + CLEAN.replace(",", "  "),
+        CLEAN.replace("300", "300,checked"),
+        "<NUMBER OF NODES> 4\n<END OF METADATA>\n\n~ a comment\n~ \tTail \tHead \t: \tVolume \t;\n"
+        + "".join("\t{} \t{} \t: \t{} \t;\n".format(*line.split(",")) for line in CLEAN.splitlines()[1:]),
+    ],
+)
+def test_comments_notes_and_tntp_marks_are_not_data(cli, text):
+    assert energy(cli, text) == energy(cli, CLEAN)
+
+
+def test_the_decimal_flag_settles_a_point(cli):
+    text = CLEAN.replace(",", ";").replace("1200.5", "1.200")
+    assert energy(cli, text, "--decimal", ",") == energy(cli, CLEAN.replace("1200.5", "1200"))
+    assert energy(cli, text, "--decimal", ".") == energy(cli, CLEAN.replace("1200.5", "1.200"))
 
 
 def test_the_details_add_up_and_names_stay_text(cli):

@@ -64,6 +64,12 @@ def test_wrong_rows_are_named(cli):
     assert "row 4 (line 6)" in run.out
 
 
+@pytest.mark.parametrize("name", ["#2", "#", "#a b", "#####"])
+def test_a_row_whose_id_starts_with_a_hash_is_audited(cli, name):
+    run, result = audit(cli, f"id,input,target\n1,1 2,1 4\n{name},1 1,1 5\n")
+    assert (run.status, result["rows"], result["wrong_labels"]) == (1, 2, 1)
+
+
 def test_the_opposite_order_is_recognised(cli):
     run, result = audit(cli, "input,target\n1 2,1 3\n")
     assert (run.status, result["opposite_order"], "opposite order" in run.out) == (1, True, True)

@@ -16,7 +16,7 @@ from torch.utils._pytree import tree_leaves
 from torch.utils.flop_counter import FlopCounterMode
 
 from compnets._support.components import Component, bypassed, find
-from compnets._support.errors import CompnetsError
+from compnets._support.errors import CompnetsError, require_number
 from compnets._support.randomness import derive, seeded
 from compnets._support.tensors import typical
 from compnets.protocols.ablation.effects import CONTROL, FULL, Design, arm_name, summarise
@@ -81,6 +81,8 @@ class Ablation(Supervised):
             raise CompnetsError(f'match must be "steps", "compute" or "loss", not {self.match!r}')
         if (self.match == "loss") != (self.target_loss is not None):
             raise CompnetsError('match="loss" and target_loss= go together')
+        require_number("target_loss", self.target_loss or 0)
+        require_number("trivial_score", self.trivial_score or 0)
         if self.fit and self.match != "steps":
             raise CompnetsError('with fit=, which sets its own length, only match="steps" can be kept')
 

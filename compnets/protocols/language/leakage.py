@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from compnets._support.errors import CompnetsError, require_count
+from compnets._support.errors import CompnetsError, require_count, require_number
 from compnets._support.outcome import Outcome, worst
 from compnets._support.randomness import derive, seeded
 from compnets.protocols.experiment import Cell, Experiment, Results
@@ -55,6 +55,7 @@ class Leakage:
     def _experiment(self) -> Experiment:
         require_count("steps", self.steps, 0, 10**9)
         require_count("batch_size", self.batch_size, 1, 10**6)
+        require_number("lr", self.lr, 0)
         if not isinstance(self.models, Mapping) or any(
             isinstance(each, nn.Module) for each in self.models.values()
         ):

@@ -19,13 +19,14 @@ import torch
 from filelock import FileLock
 
 from compnets import __version__
+from compnets._support import imports
 from compnets._support.devices import require_cuda
 from compnets._support.errors import USER_FAULTS, CompnetsError, describe
 from compnets._support.files import write_json
 from compnets._support.randomness import derive, seed_everything
 from compnets.protocols.experiment import Cell, Diverged, Experiment
 from compnets.protocols.runner.folder import CELL_FORMAT, Key, cell_folder, is_settled, read_cell
-from compnets.protocols.sources import users_modules
+from compnets.protocols.runner.pickling import dumps
 
 Record = dict[str, Any]
 
@@ -39,6 +40,7 @@ class Job:
     gpu: bool
     checkpoint_seconds: float
     search_path: list[str]
+    projects: list[imports.Project]
     pickled_arms: bytes  # made by this run for its own workers, and never read from a results folder
 
     def __call__(self, key: Key) -> Record:
@@ -74,6 +76,7 @@ class Job:
     @cached_property
     def _arms(self) -> Mapping[str, Callable[[Cell], Mapping[str, Any]]]:
         sys.path[:0] = [entry for entry in self.search_path if entry not in sys.path]
+        imports.adopt(self.projects)
         seed_everything(0)  # for modules that draw numbers as they are imported
         arms: Mapping[str, Callable[[Cell], Mapping[str, Any]]] = cloudpickle.loads(self.pickled_arms)
         return arms
@@ -110,23 +113,9 @@ class Job:
 def make_job(
     experiment: Experiment, folder: Path, config: Mapping[str, Any], gpu: bool, checkpoint_seconds: float
 ) -> Job:
-    # By value, so that a worker sees the user's globals as they are here, and never imports their script.
-    registered = cloudpickle.list_registry_pickle_by_value()
-    modules = [m for m in users_modules(experiment.arms.values()) if m.__name__ not in registered]
-    try:
-        for module in modules:
-            cloudpickle.register_pickle_by_value(module)
-        pickled = cloudpickle.dumps(dict(experiment.arms))
-    except Exception as error:
-        raise CompnetsError(
-            f"the experiment cannot be sent to a worker ({describe(error)}). "
-            "Open files and make locks or iterators inside the function that uses them"
-        ) from error
-    finally:
-        for module in modules:
-            cloudpickle.unregister_pickle_by_value(module)
+    pickled = dumps(dict(experiment.arms))
     search_path = [str(Path(entry).resolve()) for entry in sys.path]
-    return Job(folder.resolve(), config, gpu, checkpoint_seconds, search_path, pickled)
+    return Job(folder.resolve(), config, gpu, checkpoint_seconds, search_path, imports.projects(), pickled)
 
 
 def _plain(result: object) -> Any:

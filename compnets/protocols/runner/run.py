@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from compnets._support.devices import require_cuda
-from compnets._support.errors import USER_FAULTS, CompnetsError, describe, require_count
+from compnets._support.errors import USER_FAULTS, CompnetsError, describe, require_count, require_number
 from compnets._support.outcome import worst
 from compnets._support.randomness import seeded
 from compnets.protocols.experiment import Experiment
@@ -46,6 +46,7 @@ def falsify(
         raise CompnetsError(f"{type(study).__name__} is not a protocol or an Experiment")
     if jobs is not None:
         require_count("jobs", jobs, 1, 10_000)
+    require_number("checkpoint_seconds", checkpoint_seconds, 0, finite=False)
     options = dict(slurm) if isinstance(slurm, Mapping) else {} if slurm else None
     if options is not None:
         require_slurm()
