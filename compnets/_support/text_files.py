@@ -13,9 +13,7 @@ from compnets._support.errors import CompnetsError
 from compnets._support.files import protect
 
 _NOT_ASCII = bytes(range(128, 256))
-_CONTROL = re.compile(
-    "[\0-\6]"
-)  # any spreadsheet or archive starts with several; text has at most a stray one
+_CONTROL = re.compile("[\0-\6]")  # a spreadsheet or an archive starts with several, and text with one at most
 _GLANCE = 4096
 _SAMPLE = 64 * 2**20  # bytes that decide the encoding: all of any file but a large corpus
 _PIECE = 2**18  # characters
