@@ -5,6 +5,8 @@ from itertools import combinations
 
 import pytest
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from torch.nn import functional as F
 
 import compnets
@@ -13,7 +15,6 @@ from compnets.models import CCT, SmallGPT
 pytestmark = pytest.mark.cct
 
 INPUTS = compnets.tokens(12, max_len=40)
-GATED = ("self-model", "dashboard")  # they reach the logits only through the concordance gate
 
 
 def small(*active, causal=True, layers=1):
@@ -35,17 +36,78 @@ def backbone(model, x):
     return torch.cat([model.backbone(piece) for piece in x.split(model.window, dim=1)], dim=1)
 
 
-ALONE = [
-    compnets.Subject(partial(small, name, *["concordance"] * (name in GATED)), INPUTS, name=name)
-    for name in CCT.components
-    if name != "concordance"
-]
 WHOLE = compnets.Subject(partial(small, layers=2), INPUTS, name="cct")
 
 
-@compnets.parametrize_with_laws(ALONE, ["causal", "batch-independent"], effort=0.1)
-def test_each_component(case):
-    case.run()
+few = settings(max_examples=25)
+seeds = st.integers(0, 2**32)
+
+
+@st.composite
+def models(draw, including=(), causal=True, woken=True):
+    """Any width, depth, window and subset of the components, by default far from passthrough."""
+    torch.manual_seed(draw(seeds))
+    width, layers = draw(st.sampled_from([16, 32])), draw(st.integers(1, 2))
+    gpt = SmallGPT(12, width=width, layers=layers, positions=16)
+    model = CCT(gpt, causal=causal, window=draw(st.sampled_from([16, 9, 3, 1])))
+    left_out = draw(st.sets(st.sampled_from(list(CCT.components))))
+    model.activate({*CCT.components} - left_out | {*including})
+    return (awake(model) if woken else model).double().train(draw(st.booleans())).requires_grad_(False)
+
+
+@st.composite
+def inputs(draw, rows=None):
+    shape = (rows or draw(st.integers(1, 4)), draw(st.integers(2, 24)))
+    return torch.randint(12, shape, generator=torch.Generator().manual_seed(draw(seeds)))
+
+
+def reads_no_later_token(model, x, share):
+    cut = 1 + int(share * (x.shape[1] - 1))
+    other = torch.cat([x[:, :cut], (x[:, cut:] + 1 + torch.arange(x.shape[1] - cut) % 11) % 12], dim=1)
+    torch.testing.assert_close(model(other)[:, :cut], model(x)[:, :cut])
+
+
+def reads_no_other_row(model, x, share):
+    row = int(share * len(x))
+    torch.testing.assert_close(model(x)[row], model(x[row : row + 1])[0])
+
+
+shares = st.integers(0, 9).map(lambda tenths: tenths / 10)
+
+
+@settings(max_examples=60)
+@given(models(), inputs(), shares)
+def test_any_subset_of_the_components_is_causal_and_keeps_rows_apart(model, x, share):
+    reads_no_later_token(model, x, share)
+    reads_no_other_row(model, x, share)
+
+
+@few
+@given(st.booleans().flatmap(lambda causal: models(causal=causal, woken=False)), inputs())
+def test_any_subset_starts_at_passthrough(model, x):
+    assert torch.equal(model(x), backbone(model, x))
+
+
+@few
+@given(models(), inputs())
+def test_the_master_bypass_is_the_backbone(model, x):
+    with model.bypassing():
+        assert torch.equal(model(x), backbone(model, x))
+
+
+@few
+@given(models(), inputs(), shares)
+def test_a_text_goes_on_from_its_state_after_any_window(model, x, share):
+    x = torch.cat([x] * model.window, dim=1)[:, : model.window + x.shape[1]]
+    cut = model.window * (1 + int(share * ((x.shape[1] - 1) // model.window)))
+    torch.testing.assert_close(model.run(x[:, cut:], model.run(x[:, :cut]).state).logits, model(x)[:, cut:])
+
+
+@settings(max_examples=10)
+@given(models(), inputs())
+def test_a_checkpoint_gives_the_same_model(tmp_path_factory, model, x):
+    model.save(folder := tmp_path_factory.mktemp("cct"))
+    torch.testing.assert_close(CCT.load(folder)(x), model(x))
 
 
 @compnets.parametrize_with_laws(
@@ -64,20 +126,16 @@ def test_the_whole(case):
     case.run()
 
 
-def test_the_master_bypass_is_the_backbone_and_each_bypass_matters():
+def test_each_bypass_matters():
     model, x = awake(small(layers=2)), torch.randint(12, (3, 16))
-    with model.bypassing():
-        assert torch.equal(model(x), model.backbone(x))
     whole = model(x)
     for name in CCT.components:
         with model.bypassing(name):
             assert not torch.allclose(model(x), whole), name
 
 
-def test_state_is_explicit_and_carries_between_windows():
+def test_the_state_matters():
     model, x = awake(small()), torch.randint(12, (3, 48))
-    first = model.run(x[:, :32])
-    torch.testing.assert_close(model.run(x[:, 32:], first.state).logits, model(x)[:, 32:])
     assert not torch.allclose(model.run(x[:, 32:]).logits, model(x)[:, 32:])
 
 
@@ -100,24 +158,27 @@ def test_each_loss_is_off_unless_asked_for_and_trains_its_part(loss):
     assert any(part in name and p.grad is not None and p.grad.any() for name, p in model.named_parameters())
 
 
-@pytest.mark.parametrize("causal", [True, False])
-def test_the_fast_messages_are_the_plain_ones(causal):
-    part, points = small(causal=causal).layers[0].geometry.double(), torch.randn(1, 12, 8).double()
+@few
+@given(st.booleans(), st.integers(1, 12), seeds)
+def test_the_fast_messages_are_the_plain_ones(causal, length, seed):
+    torch.manual_seed(seed)
+    part, points = small(causal=causal).layers[0].geometry.double(), torch.randn(1, length, 8).double()
     x = points[0]
     near = [
-        sorted((j for j in range(t if causal else 12) if j != t), key=lambda j: float((x[t] - x[j]).norm()))[
-            :6
-        ]
-        for t in range(12)
+        sorted(
+            (j for j in range(t if causal else length) if j != t), key=lambda j: float((x[t] - x[j]).norm())
+        )[:6]
+        for t in range(length)
     ]
 
     def mean(first, second, simplices):
         messages = [second(first(x[list(simplex)].flatten()).relu()) for simplex in simplices]
-        return sum(messages, torch.zeros(8)) / max(len(messages), 1)
+        return sum(messages, torch.zeros(8).double()) / max(len(messages), 1)
 
-    edges = [mean(part.edge_in, part.edge_out, [(t, j) for j in near[t]]) for t in range(12)]
+    edges = [mean(part.edge_in, part.edge_out, [(t, j) for j in near[t]]) for t in range(length)]
     closed = [
-        [(t, i, j) for i, j in combinations(near[t], 2) if i in near[j] or j in near[i]] for t in range(12)
+        [(t, i, j) for i, j in combinations(near[t], 2) if i in near[j] or j in near[i]]
+        for t in range(length)
     ]
     triangles = [mean(part.triangle_in, part.triangle_out, each).double() for each in closed]
     found = part.neighbours(points)
@@ -176,7 +237,7 @@ def unmasked(layer):
     layer.geometry.causal = False
 
 
-@pytest.mark.parametrize(
+FAULTS = pytest.mark.parametrize(
     ("fault", "law", "part"),
     [
         (unmasked, "causal", "geometry"),
@@ -186,6 +247,18 @@ def unmasked(layer):
         (memory_writes_first, "causal", "memory"),
     ],
 )
+
+
+@FAULTS
+def test_each_leak_fails_the_property(refuted, fault, law, part):
+    def of_the_twin(model, x, share):
+        fault(model.layers[0])
+        (reads_no_later_token if law == "causal" else reads_no_other_row)(model, x, share)
+
+    refuted(of_the_twin, models(including=[part]), inputs(rows=8), shares)
+
+
+@FAULTS
 def test_each_leak_hides_at_passthrough_and_is_caught(fault, law, part):
     model, x = small(part), torch.randint(12, (8, 16))
     fault(model.layers[0])

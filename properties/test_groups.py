@@ -10,6 +10,7 @@ from sympy.combinatorics.group_constructs import DirectProduct
 
 from compnets import CompnetsError
 from compnets.algebra import Group
+from compnets.strategies import groups, words
 
 pytestmark = pytest.mark.tracker
 
@@ -47,13 +48,30 @@ def test_a_named_group_has_sympys_element_orders_and_centre(name):
     assert (table == table.T).all(1).sum() == oracle.center().order()
 
 
-@given(st.sampled_from(list(GROUPS)), st.integers(0, 2**32))
-def test_the_axioms_hold(name, seed):
-    group = GROUPS[name]
+@given(groups(max_order=14_400), st.integers(0, 2**32))
+def test_the_axioms_hold(group, seed):
     a, b, c = np.random.default_rng(seed).integers(len(group), size=(3, 200))
     assert np.array_equal(group.multiply(group.multiply(a, b), c), group.multiply(a, group.multiply(b, c)))
     assert np.array_equal(group.multiply(group.identity, a), a)
     assert (group.multiply(a, group.inverse(a)) == group.identity).all()
+
+
+two_words = groups().flatmap(lambda group: st.tuples(st.just(group), words(group), words(group)))
+
+
+def is_a_homomorphism(product, case):
+    group, first, second = case
+    assert product(group, first + second) == group.multiply(product(group, first), product(group, second))
+
+
+@given(two_words)
+def test_the_product_of_a_joined_word_is_the_product_of_its_parts(case):
+    is_a_homomorphism(lambda group, word: group.prefix_products([word])[0, -1], case)
+
+
+def test_multiplying_in_the_opposite_order_fails_that(refuted):
+    backwards = st.just(lambda group, word: group.prefix_products([word[::-1]])[0, -1])
+    refuted(is_a_homomorphism, backwards, two_words)
 
 
 @pytest.mark.parametrize("name", GROUPS)

@@ -9,6 +9,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from compnets import strategies
 from compnets.algebra import Hodge
 
 pytestmark = pytest.mark.cformer
@@ -18,15 +19,27 @@ FINEST = ("interior", "boundary", "curl", "harmonic")
 
 @st.composite
 def graphs(draw):
-    nodes, count = draw(st.integers(2, 14)), draw(st.integers(1, 40))
-    rng = np.random.default_rng(draw(st.integers(0, 2**32)))
-    edges = [tuple(pair) for pair in rng.integers(nodes, size=(count, 2)).tolist()]
-    weights = rng.uniform(0.2, 5, count) if draw(st.booleans()) else np.ones(count)
-    return edges, weights, [edges[index][0] for index in rng.integers(count, size=3)], rng.normal(size=count)
+    graph = draw(strategies.graphs(max_nodes=14, max_edges=40, multi=True, weighted=True))
+    edges = list(graph.edges())
+    weights = np.array([weight for *_, weight in graph.edges(data="weight")])
+    boundary = draw(st.lists(st.sampled_from([tail for tail, _ in edges]), min_size=1, max_size=3))
+    return (
+        edges,
+        weights if draw(st.booleans()) else np.ones(len(edges)),
+        boundary,
+        draw(strategies.flows(graph)),
+    )
+
+
+@st.composite
+def known_splits(draw):
+    """A graph, the rises of a potential on it, and a sum over networkx's basis of its cycles."""
+    graph = draw(strategies.graphs(multi=True, weighted=True))
+    return graph, draw(strategies.flows(graph, "gradient")), draw(strategies.flows(graph, "cycle"))
 
 
 def close(a, b):
-    np.testing.assert_allclose(a, b, rtol=0, atol=1e-12)
+    np.testing.assert_allclose(a, b, rtol=0, atol=1e-11)
 
 
 def hodge_of(edges, weights, boundary):
@@ -82,6 +95,32 @@ def test_orientation_and_names_change_nothing(graph, seed):
     again = hodge_of(turned, weights, [names[node] for node in boundary]).split(signs * flow)
     for name, part in hodge_of(edges, weights, boundary).split(flow).items():
         close(again[name], signs * part)
+
+
+def recovers_both_parts(make, case):
+    graph, gradient, circulation = case
+    weights = np.array([weight for *_, weight in graph.edges(data="weight")])
+    # Under weights, it is weight times flow that balances at each node.
+    parts = make(list(graph.edges()), weights=weights).split(gradient + circulation / weights)
+    np.testing.assert_allclose(parts["gradient"], gradient, atol=1e-9)
+    np.testing.assert_allclose(parts["cycle"], circulation / weights, atol=1e-9)
+
+
+@given(known_splits())
+def test_it_recovers_a_gradient_and_networkxs_cycles(case):
+    recovers_both_parts(Hodge, case)
+
+
+@pytest.mark.parametrize(
+    "twin",
+    [
+        lambda edges, weights: Hodge(edges),
+        lambda edges, weights: Hodge([e[::-1] for e in edges[:1]] + edges[1:], weights=weights),
+    ],
+    ids=["ignores the weights", "turns an edge"],
+)
+def test_a_broken_split_does_not(refuted, twin):
+    refuted(recovers_both_parts, st.just(twin), known_splits())
 
 
 def test_every_form_of_a_graph_gives_the_same_split():

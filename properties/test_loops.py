@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 import compnets
 from compnets.models import DECODERS, LoopDecoder, TransportAttention
 from compnets.protocols import fit_curves
+from compnets.strategies import loop_words
 
 pytestmark = pytest.mark.loops
 
@@ -102,6 +103,14 @@ def test_the_guarantees_hold_at_any_weights(space, seed, scale, length):
     assert_guarantees(decoder, random_word(decoder, seed, length))
 
 
+@pytest.mark.parametrize("name", ["sorting", "frame-flipping", "transformer-based"])
+def test_a_decoder_that_reads_its_neighbours_loses_them(refuted, name):
+    torch.manual_seed(0)
+    refuted(
+        assert_guarantees, st.just(DECODERS[name]("klein").requires_grad_(False)), loop_words("ab", min_len=3)
+    )
+
+
 @pytest.mark.functoriality
 @pytest.mark.parametrize("space", SPECS)
 def test_the_guarantees_survive_training(space):
@@ -149,7 +158,7 @@ def affine(word):
     return np.linalg.multi_dot([np.eye(3), np.eye(3), *map(matrices.get, word)]).tolist()
 
 
-@given(st.text("abAB", max_size=6), st.text("abAB", max_size=6))
+@given(loop_words("ab", max_len=6), loop_words("ab", max_len=6))
 def test_klein_words_are_equal_as_motions_are(first, second):
     decoder = compiled("klein")
     assert decoder.equal(first, second) == (affine(first) == affine(second))
@@ -198,7 +207,7 @@ def test_declared_laws(case):
 
 @pytest.mark.parametrize("name", ["cover", "transformer-wc", "transformer-based", "transport-attention"])
 @few
-@given(seed=seeds, word=st.text("abAB", min_size=1, max_size=12))
+@given(seed=seeds, word=loop_words("ab", min_len=1, max_len=12))
 def test_the_winding_constraint_holds_without_composition(name, seed, word):
     torch.manual_seed(seed)
     decoder = DECODERS[name]("klein").requires_grad_(False)

@@ -23,11 +23,22 @@ def test_the_papers_bounds():
     assert clopper_pearson(5, 5).low == pytest.approx(0.478, abs=5e-4)
 
 
-@given(st.integers(0, 2**32), st.integers(2, 12), st.integers(1, 20))
-def test_the_paired_interval_is_students(seed, seeds, comparisons):
+samples = (st.integers(0, 2**32), st.integers(2, 12), st.integers(1, 20))
+
+
+def is_students(interval, seed, seeds, comparisons):
     first, second = np.random.default_rng(seed).normal(size=(2, seeds))
     expected = stats.ttest_rel(first, second).confidence_interval(1 - 0.05 / comparisons)
-    assert paired_interval(first, second, comparisons=comparisons)[1:] == pytest.approx(expected)
+    assert interval(first, second, comparisons=comparisons)[1:] == pytest.approx(expected)
+
+
+@given(*samples)
+def test_the_paired_interval_is_students(seed, seeds, comparisons):
+    is_students(paired_interval, seed, seeds, comparisons)
+
+
+def test_one_that_forgets_the_other_comparisons_is_not(refuted):
+    refuted(is_students, st.just(lambda first, second, comparisons: paired_interval(first, second)), *samples)
 
 
 def test_one_seed_sets_no_limits():
