@@ -6,7 +6,8 @@ from compnets._support.errors import CheckFailure, CompnetsError
 from compnets._support.lazy import on_first_use
 
 if TYPE_CHECKING:
-    from compnets.engine.equation import law
+    from compnets.engine.law import Law
+    from compnets.engine.result import Counterexample, Report, Result
     from compnets.laws import (
         BatchIndependent,
         Causal,
@@ -21,12 +22,19 @@ if TYPE_CHECKING:
         Functorial,
         Homomorphism,
         Live,
+        Local,
         PaddingInvariant,
         Passthrough,
+        PermutationEquivariant,
+        PrefixStable,
         Relations,
+        RotationEquivariant,
+        SegmentIndependent,
         Streaming,
+        TranslationInvariant,
     )
     from compnets.laws.check import check
+    from compnets.laws.stated import Example, law
     from compnets.subjects.inputs import features, tokens
     from compnets.subjects.subject import Subject
     from compnets.targets.resolver import load, replay
@@ -44,17 +52,28 @@ __all__ = [
     "CheckFailure",
     "Commutators",
     "CompnetsError",
+    "Counterexample",
     "Deterministic",
     "DeviceAgnostic",
     "Equivariant",
+    "Example",
     "Functorial",
     "Homomorphism",
+    "Law",
     "Live",
+    "Local",
     "PaddingInvariant",
     "Passthrough",
+    "PermutationEquivariant",
+    "PrefixStable",
     "Relations",
+    "Report",
+    "Result",
+    "RotationEquivariant",
+    "SegmentIndependent",
     "Streaming",
     "Subject",
+    "TranslationInvariant",
     "check",
     "features",
     "law",
@@ -71,7 +90,9 @@ _HOMES = {
     **dict.fromkeys(("load", "replay"), "targets.resolver"),
     "Subject": "subjects.subject",
     "check": "laws.check",
-    "law": "engine.equation",
+    **dict.fromkeys(("Counterexample", "Report", "Result"), "engine.result"),
+    **dict.fromkeys(("Example", "law"), "laws.stated"),
+    "Law": "engine.law",
     "parametrize_with_laws": "testing.parametrize",
 }
 

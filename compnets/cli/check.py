@@ -17,15 +17,11 @@ from compnets.cli import flags
 
 if TYPE_CHECKING:
     from compnets.algebra import Group
-    from compnets.engine.law import Law, Search
+    from compnets.engine.law import Law
+    from compnets.engine.options import Options
     from compnets.engine.result import Report, Result
     from compnets.subjects.inputs import Inputs
-
-_NEEDS = {
-    "causal": "the output does not grow with the input",
-    "padding-invariant": "no mask, lengths or --pad",
-    "streaming": "no stream method",
-}
+    from compnets.subjects.subject import Subject
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -33,17 +29,19 @@ def add_arguments(parser: ArgumentParser) -> None:
         "targets",
         nargs="+",
         metavar="TARGET",
-        help="file.py:name, package.module:name, hf:ID_OR_FOLDER, or a built-in such as torus-transport",
+        help="file.py:name, package.module:name, hf:ID_OR_FOLDER, timm:NAME or a built-in such as cct-tiny",
     )
     parser.add_argument(
         "--law",
         action="append",
         default=[],
         metavar="NAME",
-        help="causal, functorial, batch-independent, padding-invariant, deterministic, streaming, live, "
-        "device-agnostic, passthrough, equivariant, channels-alive, channels-orthogonal, channels-separate; "
-        "with --group, homomorphism, relations or commutators; or your own as file.py:name; may be repeated "
-        "(default: the laws that the subject declares, or else those that apply to it)",
+        help="causal, prefix-stable, local=RADIUS, batch-independent, segment-independent, "
+        "padding-invariant, permutation-equivariant, rotation-equivariant, translation-invariant=INPUT, "
+        "equivariant, deterministic, streaming, functorial, passthrough, live, device-agnostic, "
+        "channels-alive, channels-orthogonal, channels-separate; with --group, homomorphism, relations or "
+        "commutators; or your own as file.py:name. NAME=VALUE gives a law its first argument. May be "
+        "repeated (default: the laws that the subject declares, or else those that apply to it)",
     )
     parser.add_argument(
         "--channel",
@@ -82,14 +80,16 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--seed", type=int, metavar="N", help="seed of the search (default: COMPNETS_SEED, or 0)"
     )
     parser.add_argument("--effort", type=float, default=1.0, metavar="X", help="scales the number of cases")
+    add("--timeout", type=float, metavar="SECONDS", help="for one forward pass (default: 300)")
+    add("--gpu", action="store_true", help="run on CUDA, or fail")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
 
 
 def run(args: Namespace) -> int:
     from compnets.algebra import Group
+    from compnets.engine.options import DEFAULT_TIMEOUT, checked_options
     from compnets.engine.result import Report
     from compnets.laws import Passthrough
-    from compnets.laws.check import make_search
     from compnets.subjects.inputs import LENGTH_LIMIT, features, tokens
     from compnets.testing.written_tests import require_test_file
 
@@ -102,7 +102,8 @@ def run(args: Namespace) -> int:
         laws.append("channels-alive")
     if args.write_test:
         require_test_file(args.write_test)
-    search = make_search(args.seed, args.effort)
+    timeout = DEFAULT_TIMEOUT if args.timeout is None else args.timeout
+    options = checked_options(args.seed, args.effort, timeout, "cuda" if args.gpu else None)
     if args.max_len is not None:
         require_count("--max-len", args.max_len, 1, LENGTH_LIMIT)
     inputs = tokens(max(len(group.letters), 2)) if group else None
@@ -112,7 +113,7 @@ def run(args: Namespace) -> int:
         require_writable(args.json)
     results: list[Result] = []
     for target in args.targets:
-        for result in _check_target(target, inputs, args, laws, search):
+        for result in _check_target(target, inputs, args, laws, options):
             repeated = results and (results[-1].subject, results[-1].message) == (target, result.message)
             if result.outcome == "error":
                 print(
@@ -135,68 +136,89 @@ def _pair(text: str, default: str) -> tuple[str, Any]:
 
 def _law(name: str, group: Group | None) -> Law | str:
     """A name stays a name, so that each subject can supply the law or the options that it declares."""
-    from compnets.laws.choice import LAWS, as_law
+    from compnets.laws.catalogue import LAWS
+    from compnets.laws.choice import as_law
     from compnets.laws.tracking import TrackingLaw
 
-    made = ":" in name or (group and name in LAWS and issubclass(LAWS[name], TrackingLaw))
+    made = ":" in name or "=" in name or (group and name in LAWS and issubclass(LAWS[name], TrackingLaw))
     return as_law(name, group) if made else name
 
 
 def _check_target(
-    target: str, inputs: Inputs | None, args: Namespace, laws: list[Law | str], search: Search
+    target: str, inputs: Inputs | None, args: Namespace, laws: list[Law | str], options: Options
 ) -> Iterator[Result]:
     from compnets.engine.result import Result
-    from compnets.laws.check import check
-    from compnets.laws.choice import BASIC_LAWS, laws_for
-    from compnets.targets.resolver import load, with_weights
+    from compnets.laws.check import check_one
+    from compnets.laws.choice import laws_for
+    from compnets.laws.defaults import BASIC_LAWS, default_laws
 
     def errors(error: BaseException, failed: Sequence[Law | str]) -> Iterator[Result]:
-        for law in failed:
-            yield Result(
-                target, law if isinstance(law, str) else law.name, "error", describe(error), seed=search.seed
-            )
+        return (Result(target, _name(law), "error", describe(error), seed=options.seed) for law in failed)
 
     try:
-        subject = load(target, inputs)
-        subject = replace(
-            with_weights(subject, args.weights) if args.weights else subject,
-            channels=args.channel or subject.channels,
-            pad=subject.pad if args.pad is None else args.pad,
-            expected_failures={
-                **subject.expected_failures,
-                **dict(_pair(text, "") for text in args.expect_failure),
-            },
-        )
-        if args.max_len:
-            subject = replace(subject, inputs=replace(subject.inputs, max_len=args.max_len))
-        chosen = laws or laws_for(subject, None)
-        names = [law if isinstance(law, str) else law.name for law in chosen]
-        if untested := [name for text in args.expect_failure if (name := _pair(text, "")[0]) not in names]:
-            raise CompnetsError(
-                f"{untested[0]} is expected to fail, but is not checked; add --law {untested[0]}"
-            )
+        subject = _subject(target, inputs, args)
+        chosen: Sequence[Law | str] = laws or (subject.laws and laws_for(subject, None))
+        if not chosen:
+            defaults = default_laws(subject, options)
+            chosen = defaults.names
+            if skipped := [f"{name} ({why})" for name, why in defaults.skipped.items()]:
+                print(f"not run on {target}: {', '.join(skipped)}")
+        for name, _ in (_pair(text, "") for text in args.expect_failure):
+            if name not in map(_name, chosen):
+                raise CompnetsError(f"{name} is expected to fail, but is not checked; add --law {name}")
     except USER_FAULTS as error:
         yield from errors(error, laws or BASIC_LAWS)
         return
-    if not (laws or subject.laws or names == list(BASIC_LAWS)) and (
-        skipped := [f"{n} ({why})" for n, why in _NEEDS.items() if n not in names]
-    ):
-        print(f"not run on {target}: {', '.join(skipped)}")
     for law in chosen:
         try:
-            yield from check(subject, [law], seed=search.seed, effort=search.effort).results
+            yield from (check_one(subject, each, options) for each in laws_for(subject, [law]))
         except CompnetsError as error:
             yield from errors(error, [law])
 
 
+def _subject(target: str, inputs: Inputs | None, args: Namespace) -> Subject:
+    from compnets.targets.resolver import load, with_longest, with_weights
+
+    subject = load(target, inputs)
+    if args.weights:
+        subject = with_weights(subject, args.weights)
+    if args.max_len:
+        subject = with_longest(subject, args.max_len)
+    return replace(
+        subject,
+        channels=args.channel or subject.channels,
+        pad=subject.pad if args.pad is None else args.pad,
+        expected_failures={
+            **subject.expected_failures,
+            **dict(_pair(text, "") for text in args.expect_failure),
+        },
+    )
+
+
+def _name(law: Law | str) -> str:
+    return law if isinstance(law, str) else law.name
+
+
 def finish(report: Report, args: Namespace) -> int:
+    if args.json:
+        write_json(args.json, report.to_dict())
+    if args.write_test:
+        _write_test(report, args.write_test)
+    return EXIT_STATUS[report.outcome]
+
+
+def _write_test(report: Report, path: Path) -> None:
     from compnets.engine import storage
     from compnets.testing.written_tests import write_test
 
-    if args.json:
-        write_json(args.json, report.to_dict())
     failures = [result.counterexample for result in report.results if result.counterexample]
-    if args.write_test and failures and (file := failures[0].file):
-        write_test(args.write_test, Path(file), storage.read(Path(file)), failures[0])
-        print(f"wrote the first failure as a test to {args.write_test}")
-    return EXIT_STATUS[report.outcome]
+    saved = [(found, Path(found.file)) for found in failures if found.file]
+    try:
+        if not saved:
+            raise CompnetsError("no counterexample could be saved" if failures else "no law was falsified")
+        found, file = saved[0]
+        write_test(path, file, storage.read(file), found)
+    except CompnetsError as error:  # the verdicts stand, and so does their status
+        print(f"compnets: {path} was not written: {error}", file=sys.stderr)
+    else:
+        print(f"wrote the first failure as a test to {path}")

@@ -15,8 +15,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         return int(args.run(args))
-    except KeyboardInterrupt:
-        print("compnets: interrupted", file=sys.stderr)
+    except KeyboardInterrupt as interruption:
+        during = reversed(getattr(interruption, "__notes__", []))  # the law, then the input
+        print("compnets: interrupted", *during, file=sys.stderr)
         return 130
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,7 +1,6 @@
 """`compnets replay`."""
 
 from argparse import ArgumentParser, Namespace
-from dataclasses import replace
 from pathlib import Path
 
 from compnets.cli import flags
@@ -19,15 +18,12 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> int:
     from compnets.engine import storage
-    from compnets.targets.resolver import load, replay
+    from compnets.targets.resolver import load_as_saved, replay
     from compnets.testing.written_tests import require_test_file
 
     if args.write_test:
         require_test_file(args.write_test)
-    subject = None
-    if args.target:
-        inputs = storage.read(args.file).inputs
-        subject = replace(load(args.target, inputs), inputs=inputs)
+    subject = load_as_saved(args.target, storage.read(args.file)) if args.target else None
     report = replay(args.file, subject)
     print(report)
     return finish(report, args)

@@ -1,1 +1,1 @@
-"""The search engine under every law. docs/architecture.md walks through it."""
+"""How a law is judged: sandbox, search, compare, shrink, locate, prove. docs/architecture.md is the map."""

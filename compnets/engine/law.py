@@ -1,54 +1,73 @@
-"""What the engine asks of a law."""
+"""A law is a list of clauses. The engine searches, shrinks, locates and replays each of them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import replace
+from itertools import islice
 from typing import Any
 
-from torch import Tensor
+from compnets._support.errors import CompnetsError
+from compnets.engine.accusation import accusation
+from compnets.engine.clause import Clause
+from compnets.engine.coverage import CONSTANT, REASONS, responds
+from compnets.engine.judge import Judge
+from compnets.engine.options import Options
+from compnets.engine.plan import plan_for
+from compnets.engine.profile import Profile
+from compnets.engine.sandbox import MODES, Mode
+from compnets.engine.search import search
+from compnets.engine.shapes import Shapes
+from compnets.engine.verdict import HOLDS_NOW, Verdict, Witness
+from compnets.engine.witness import saved_trial
+from compnets.subjects.roles import Hints
 
-from compnets._support.outcome import Outcome
-from compnets.engine.result import Counterexample
-from compnets.engine.survey import Survey
-
-HOLDS_NOW = "the saved case no longer fails; run `compnets check` to search for others"
-
-
-@dataclass(frozen=True)
-class Search:
-    seed: int
-    effort: float
-
-
-@dataclass(frozen=True)
-class Evidence:
-    """All that is needed to run a failing case again."""
-
-    tensors: Mapping[str, Tensor]
-    details: Mapping[str, Any]
-
-
-@dataclass(frozen=True)
-class Verdict:
-    outcome: Outcome
-    message: str = ""
-    counterexample: Counterexample | None = None
-    evidence: Evidence | None = None
-    parts: Mapping[str, str] = field(default_factory=dict)
-    searched: Mapping[str, Any] = field(default_factory=dict)
-    notes: tuple[str, ...] = ()
+FRESH_CASES = 3  # on which a replayed model must respond to its input
 
 
 class Law(ABC):
+    """What must hold of a model. State one of your own with `compnets.law`, not by subclassing.
+
+    >>> import compnets
+    >>> isinstance(compnets.Causal(), compnets.Law), compnets.Causal().name
+    (True, 'causal')
+    """
+
     name: str
 
     @abstractmethod
-    def _search(self, survey: Survey, search: Search) -> Verdict:
-        """Look for a counterexample."""
+    def _clauses(self, profile: Profile) -> list[Clause]:
+        """What must hold of this model. The first to fail decides."""
 
-    @abstractmethod
-    def _replay(self, survey: Survey, search: Search, evidence: Evidence) -> Verdict:
+    def _hints(self) -> Hints:
+        return Hints()
+
+    def _search(self, profile: Profile, options: Options) -> Verdict:
+        clauses, parts, notes = self._clauses(profile), {}, []
+        for clause in clauses:
+            verdict = search(profile, self.name, clause, options)
+            parts[clause.name] = verdict.outcome
+            notes += verdict.notes
+            if verdict.outcome != "passed":
+                break
+        return replace(verdict, parts=parts if len(clauses) > 1 else {}, notes=tuple(dict.fromkeys(notes)))
+
+    def _replay(self, profile: Profile, options: Options, witness: Witness) -> Verdict:
         """Run a saved counterexample on the model as it is now."""
+        clauses = self._clauses(profile)
+        clause = next((each for each in clauses if each.name == witness.details["part"]), clauses[0])
+        trial, notes = saved_trial(profile, clause, witness)
+        judgement = Judge(profile, clause)(trial)
+        if judgement.status == "violated":
+            return replace(accusation(profile, clause, trial, judgement), notes=notes)
+        if judgement.status != "held":
+            return Verdict("inconclusive", judgement.message or REASONS[judgement.status], notes=notes)
+        # Shrinking may have made the saved inputs alike, so constancy is judged on fresh ones.
+        shapes = Shapes(profile, clause)
+        draws = () if shapes.is_empty else plan_for(shapes, clause, options).varied(trial.mode, 0.0)
+        fresh = (replace(trial, case=shapes.trial(draw).case) for draw in islice(draws, FRESH_CASES))
+        if not any(responds(profile.sandbox, each) for each in fresh):
+            return Verdict("inconclusive", CONSTANT, notes=notes)
+        return Verdict("passed", HOLDS_NOW, notes=notes)
 
     def _options(self) -> dict[str, Any]:
         """The arguments that make this law again."""
@@ -61,3 +80,16 @@ class Law(ABC):
     def _reference(self) -> str | None:
         """The name by which another process finds this law."""
         return self.name
+
+
+def checked_modes(modes: Iterable[Mode]) -> tuple[Mode, ...]:
+    wanted = {modes} if isinstance(modes, str) else set(modes)
+    if not wanted or not wanted <= set(MODES):
+        raise CompnetsError(f"modes must be among {MODES}, not {modes!r}")
+    return tuple(mode for mode in MODES if mode in wanted)
+
+
+def checked_name(what: str, name: object) -> str:
+    if not isinstance(name, str) or not name:
+        raise CompnetsError(f"{what} must be a name, not {name!r}")
+    return name

@@ -1,4 +1,4 @@
-"""Finding how a model is told which positions are padding."""
+"""Finding how a model that takes `tokens` or `features` is told which positions are padding."""
 
 import inspect
 from functools import partial
@@ -8,8 +8,14 @@ import torch
 from torch import Tensor, nn
 
 from compnets._support.errors import CompnetsError
-from compnets.engine.bench import Bench, Masked, Setting
-from compnets.engine.comparison import Comparison, is_finite
+from compnets.engine.calling import Masked
+from compnets.engine.comparison import Pair, is_finite
+from compnets.engine.sandbox import Sandbox, Setting
+from compnets.subjects.inputs import INPUT, Inputs
+from compnets.subjects.modules import forward_of, parameters_of
+
+PROBE_LENGTH = 8
+DIGITS = 4  # of a leak's share that are more than rounding
 
 _LENGTHS = ("lengths", "length", "lens", "seq_lens", "seq_lengths", "input_lengths")
 # Whether True marks a real position. People use the names with two entries in both ways.
@@ -23,66 +29,71 @@ _MASKS = {
 }
 
 
-def mask_argument(module: nn.Module) -> inspect.Parameter | None:
-    try:
-        later = list(inspect.signature(module.forward).parameters.values())[1:]
-    except (TypeError, ValueError):  # a scripted forward has no signature
-        return None
-    known = [each for name in (*_LENGTHS, *_MASKS) for each in later if each.name == name]
-    return next(iter(known + [each for each in later if "mask" in each.name]), None)
-
-
-def needs_mask(bench: Bench) -> bool:
+def needs_mask(sandbox: Sandbox) -> bool:
     """Whether even an input without padding must come with a mask."""
-    argument = mask_argument(bench.module)
+    argument = _mask_argument(sandbox.module)
     required = argument is not None and argument.default is argument.empty
-    return not bench.subject.call and (required or bench.subject.masked is not None)
+    return not sandbox.subject.call and (required or sandbox.subject.masked is not None)
 
 
-def masked_call(bench: Bench) -> Masked | None:
+def masked_call(sandbox: Sandbox) -> Masked | None:
     """The subject's `masked`, or else a call through the forward's own mask or lengths argument."""
-    if bench.subject.masked:
-        return bench.subject.masked
-    if bench.subject.call or (argument := mask_argument(bench.module)) is None:
+    subject, argument = sandbox.subject, _mask_argument(sandbox.module)
+    if known := sandbox.caller.masked or subject.masked:
+        return known
+    if subject.call or argument is None or subject.inputs is None:
         return None
     senses = (True,) if argument.name in _LENGTHS else _MASKS.get(argument.name, (True, False))
-    for dtype in (torch.long,) if argument.name == "attention_mask" else (torch.bool, torch.long):
+    dtypes = (torch.long,) if argument.name == "attention_mask" else (torch.bool, torch.long)
+    for dtype in dtypes:
         ways = [partial(_call, argument.name, real, dtype) for real in senses]
-        leaks = [_leak(bench, way) for way in ways]
+        leaks = [_leak(sandbox, subject.inputs, way) for way in ways]
         if any(leak is not None for leak in leaks):
             break
     else:  # it takes some other kind of mask; if it must have one, the search reports what it raises
         return ways[0] if argument.default is argument.empty else None
     # The usual sense of the name stands, unless the other works where it does not.
     usual, other = (torch.inf if leak is None else leak for leak in (leaks[0], leaks[-1]))
-    return ways[-1] if other < usual and (other == 0 or usual == torch.inf) else ways[0]
+    only_other_works = other < usual and (other == 0 or usual == torch.inf)
+    return ways[-1] if only_other_works else ways[0]
+
+
+def _mask_argument(module: nn.Module) -> inspect.Parameter | None:
+    later = list(parameters_of(forward_of(module)).values())[1:]
+    known = [each for name in (*_LENGTHS, *_MASKS) for each in later if each.name == name]
+    return next(iter(known + [each for each in later if "mask" in each.name]), None)
 
 
 def _call(name: str, real: bool, dtype: torch.dtype, module: nn.Module, x: Tensor, mask: Tensor) -> Any:
     return module(x, **{name: mask.sum(1).cpu() if name in _LENGTHS else (mask == real).to(dtype)})
 
 
-def _leak(bench: Bench, way: Masked) -> float | None:
-    """How much the first output changes with one padded position, as a share of its change with all."""
-    inputs = bench.subject.inputs
-    length = min(inputs.shortest * -(-8 // inputs.shortest), inputs.max_len or 2**31)
-    bench.load(Setting())
-    x, other = map(bench.prepare, inputs.draw(3, length, seed=0))
-    mask = (torch.arange(length, device=x.device) < max(length - 1, 1)).repeat(3, 1)
+def _leak(sandbox: Sandbox, inputs: Inputs, way: Masked) -> float | None:
+    """How much the first row's output changes with one padded position, as a share of its change with all."""
+    length = inputs.shortest * -(-PROBE_LENGTH // inputs.shortest)
+    length = min(length, inputs.max_len or length)
+    x, other = inputs.draw(3, length, seed=0)
+    mask = (torch.arange(length, device=sandbox.device) < max(length - 1, 1)).repeat(3, 1)
     mask[1] = True
+
+    def first_output(values: dict[str, Tensor]) -> Tensor:
+        returned = sandbox.caller.adapted(way(sandbox.module, values[INPUT], mask))
+        return next(iter(sandbox.caller.outputs(returned).values()))
+
+    sandbox.load(Setting())
+    last_changed = torch.cat([x[:, :-1], other[:, -1:]], dim=1)
     try:
-        base, padded, changed = (
-            bench.forward(each, via=lambda x: bench.call_masked(way, x, mask))
-            for each in (x, torch.cat([x[:, :-1], other[:, -1:]], dim=1), other)
-        )
+        outputs = [
+            sandbox.run(first_output, sandbox.prepare({INPUT: each})) for each in (x, last_changed, other)
+        ]
     except CompnetsError:
         return None
-    if not all(map(is_finite, (base, padded, changed))):
+    if not all(map(is_finite, outputs)):
         return torch.inf
-    base, padded, changed = (y[:1] for y in (base, padded, changed))
-    if base.ndim > 2:
-        base, padded, changed = (y[:, :-1] if y.shape[1] > 1 else y for y in (base, padded, changed))
-    response = Comparison(base, changed, [])
-    if not response.error:
-        return torch.inf
-    return round(Comparison(base, padded, []).error / response.error, 4)
+    base, padded, changed = map(_first_row_without_padding, outputs)
+    response = Pair(base, changed).error
+    return round(Pair(base, padded).error / response, DIGITS) if response else torch.inf
+
+
+def _first_row_without_padding(y: Tensor) -> Tensor:
+    return y[:1, :-1] if y.ndim > 2 and y.shape[1] > 1 else torch.atleast_1d(y)[:1]

@@ -7,10 +7,10 @@ from dataclasses import asdict
 from hypothesis.database import DirectoryBasedExampleDatabase
 
 from compnets._support.files import home
-from compnets.engine.plan import Draw
+from compnets.engine.shapes import Draw
 from compnets.subjects.subject import Subject, target_of
 
-_KEPT = 4
+KEPT = 4  # for each clause of each subject, so that old failures never slow a search much
 
 
 class Memory:
@@ -28,6 +28,6 @@ class Memory:
 
     def add(self, draw: Draw) -> None:
         with suppress(OSError):
-            for old in sorted(self._database.fetch(self._key))[_KEPT - 1 :]:
+            for old in sorted(self._database.fetch(self._key))[KEPT - 1 :]:
                 self._database.delete(self._key, old)
             self._database.save(self._key, json.dumps(asdict(draw)).encode())

@@ -7,170 +7,183 @@ A core of cases always runs. The other lists share a budget, counted in estimate
 import random
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
-from itertools import cycle
+from dataclasses import replace
+from itertools import cycle, islice
 
 from hypothesis import strategies as st
 
-from compnets.engine.bench import Mode
-from compnets.engine.clause import Clause, Example, Trial
-from compnets.engine.survey import Survey
-from compnets.engine.weights import Weights
-from compnets.subjects.inputs import Inputs, Style
+from compnets.engine.clause import Clause
+from compnets.engine.options import Options
+from compnets.engine.sandbox import Mode
+from compnets.engine.shapes import SMALL_BATCH, Draw, Shapes
+from compnets.subjects.domains import Style
+from compnets.subjects.examples import drawn
 
-STRENGTHS = (0.3, 1.0, 0.1)
-_CORE_SHAPES = ((1, 2), (2, 2), (3, 3), (4, 5), (8, 9), (3, 19), (2, 41), (2, 75), (1, 150))
-_SEEDS = 2**31
-_SHARING = 6  # listed cases in a row that use one perturbation, which costs as much as a small forward
+# (batch, length), each about twice the last, with odd lengths that end inside any block.
+CORE_SHAPES = ((1, 2), (2, 2), (3, 3), (4, 5), (8, 9), (3, 19), (2, 41), (2, 75), (1, 150))
+AT_INITIAL_WEIGHTS = ((1, 2), (3, 19))
+SKEWED_SHAPES = ((8, 9), (2, 41))
+WIDE_SHAPES = ((16, 17), (32, 8))  # many tokens at little cost, so that every expert gets some
+BLOCK_SIZES = (16, 32, 64, 128, 256, 512, 24, 48, 96, 100, 192, 200, 384)  # the most usual first
+BLOCK_BATCHES = (16, 17, 32, 33, 64, 65, 128)
+SHORT_CUTS = range(1, 13)
 
-
-@dataclass(frozen=True)
-class Draw:
-    """A case as a few numbers. Its tensors come from the seed."""
-
-    batch: int
-    length: int
-    cut: int
-    mode: Mode
-    strength: float
-    seed: int
-    style: Style = "plain"
-    start: int = 0  # of a sweep
-    weights_seed: int | None = None  # where it is not the next after `seed`
-
-    def trial(self, inputs: Inputs) -> Trial:
-        x, other = inputs.draw(
-            self.batch, self.length, self.start if self.style == "sweep" else self.seed, self.style
-        )
-        seed = self.seed + 1 if self.weights_seed is None else self.weights_seed
-        weights = Weights(self.strength, seed) if self.strength else Weights()
-        return Trial(Example(x, other, self.cut), self.mode, weights, self.seed + 2)
+# A cheap model gets the least budget, and a dear one twice what its core costs, up to the most. In seconds.
+LEAST_BUDGET, MOST_BUDGET = 1.2, 10.0
+TOKENS_SHARE, EQUAL_AXES_SHARE, BATCHES_SHARE, CUTS_SHARE, RANDOM_SHARE = 0.15, 0.25, 0.1, 0.35, 0.15
+RESHAPED_COST = 1.5  # forwards of different shapes round differently, so those trials run again in float64
+SHARING = 6  # listed cases in a row that use one perturbation, which costs as much as a small forward
+LEAST_RANDOM = 4
+SEEDS = 2**31
 
 
 class Plan:
-    def __init__(self, survey: Survey, clause: Clause, seed: int, effort: float) -> None:
-        self._survey = survey
-        self._clause = clause
-        self._rng = random.Random(seed)
-        # Forwards of different shapes round differently, so those trials run again in float64.
-        self._repeats = 1.0 if clause.uses_cut and not clause.splits else 1.5
-        self._strengths = (0.0,) if clause.initial_only else STRENGTHS
-        self._next_strength = cycle(self._strengths)
-        self.lengths = [n for n in survey.lengths if clause.cuts(n, survey.lengths)]
-        self._core = list(self._core_draws()) if self.lengths else []
-        # Cheap models get a fixed budget, and dear ones a multiple of what their core costs.
-        self._budget = effort * min(max(2 * sum(map(self._seconds, self._core)), 1.2), 10.0)
+    def __init__(self, shapes: Shapes, clause: Clause, options: Options) -> None:
+        self._shapes, self._clause, self._seed = shapes, clause, options.seed
+        self._rng = random.Random(options.seed)
+        self._repeats = 1.0 if clause.cut == "anywhere" else RESHAPED_COST
+        self._next_strength = cycle(clause.strengths or (0.0,))
+        self._core = list(self._core_draws())
+        usual = min(max(2 * sum(map(self._seconds, self._core)), LEAST_BUDGET), MOST_BUDGET)
+        self._budget = options.effort * clause.effort * usual
 
-    def listed(self, work_per_trial: Callable[[], float]) -> Iterator[Draw]:
+    def draws(self, work_per_trial: Callable[[], float]) -> Iterator[Draw]:
         yield from self._core
         # A model whose rounding takes much work to explain gets fewer of the optional cases.
         self._repeats = max(self._repeats, work_per_trial() / 2)
-        left, taken, leader = 0.0, 0, self._core[-1]
-        lists = (
-            (0.15, self._token_sweep()),
-            (0.25, self._equal_axes()),
-            (0.1, self._batches()),
-            (0.35, self._cuts()),
-        )
-        for share, draws in lists:
-            left += share * self._budget
-            for draw in draws:
-                if self._seconds(draw) <= left:
-                    left -= self._seconds(draw)
-                    leader, taken = leader if taken % _SHARING else draw, taken + 1
-                    yield replace(draw, strength=leader.strength, weights_seed=leader.seed + 1)
-                elif left < self._survey.seconds(1, 1):
-                    break
+        yield from self._listed()
+        yield from self._random()
 
-    def random(self) -> tuple[st.SearchStrategy[Draw], int]:
-        """A strategy for further cases, and how many of them to draw."""
-        budget, survey = 0.15 * self._budget / self._repeats, self._survey
-        octaves = [self._nearest(2**power) for power in range(1, self.lengths[-1].bit_length() + 1)]
-        usual = sum(survey.seconds(4, n // 2) for n in octaves) / len(octaves)
-
-        @st.composite
-        def draws(draw: st.DrawFn) -> Draw:
-            top = draw(st.sampled_from(octaves))
-            length = self._nearest(draw(st.integers(top // 2, top)))
-            batch = draw(st.integers(1, 8))
-            while batch > 1 and survey.seconds(batch, length) > budget / 4:
-                batch //= 2
-            cuts = self._clause.cuts(length, survey.lengths)
-            return Draw(
-                max(batch, self._clause.least_batch),
-                length,
-                draw(st.integers(0, len(cuts) - 1).map(cuts.__getitem__)),
-                draw(st.sampled_from(self._clause.modes)),
-                draw(st.sampled_from((*self._strengths, 0.0))),
-                draw(st.integers(0, _SEEDS)) ^ salt,
-                draw(st.sampled_from(("plain", "skewed"))),
-            )
-
-        salt = self._rng.randrange(_SEEDS)
-        return draws(), max(4, int(budget / usual))
-
-    def smaller_than(self, example: Example, mode: Mode) -> Iterator[Draw]:
+    def smaller_than(self, batch: int, length: int, mode: Mode) -> Iterator[Draw]:
         """Fresh small cases for the shrinker, which cannot reach them all by deleting."""
-        for length in self.lengths[:8]:
-            for batch in (1, 2, 3, 4):
-                if (length, batch) < (example.length, example.batch) and batch >= self._clause.least_batch:
-                    for cut in self._clause.cuts(length, self._survey.lengths)[:8]:
-                        yield self._draw(batch, length, mode, cut=cut)
+        few = SMALL_BATCH
+        for shorter in self._shapes.lengths[:few]:
+            for rows in _unique(map(self._shapes.batch_near, range(1, few // 2 + 1))):
+                if (shorter, rows) < (length, batch):
+                    yield from (
+                        self._draw(rows, shorter, mode, cut=cut) for cut in self._shapes.cuts(shorter)[:few]
+                    )
+
+    def varied(self, mode: Mode, strength: float) -> Iterator[Draw]:
+        """Without end, for a law that looks for one case in which something happens."""
+        longest = (1, self._shapes.lengths[-1])
+        for batch, length in cycle(
+            (*CORE_SHAPES[4:6], longest, *WIDE_SHAPES, *CORE_SHAPES[6:], *CORE_SHAPES[:4])
+        ):
+            yield self._draw(batch, length, mode, strength=strength)
+
+    def token_sweep(self, modes: Iterable[Mode], seconds: float) -> Iterator[Draw]:
+        """Every token id on each side of a cut, where a fault that only it triggers shows."""
+        shapes = self._shapes
+        length, batch = shapes.nearest(2), shapes.batch_near(shapes.vocabulary)
+        while batch > SMALL_BATCH and shapes.seconds(batch, length) > seconds / 3:
+            batch //= 2
+        for start in range(0, shapes.vocabulary, batch):
+            yield from (self._draw(batch, length, mode, style="sweep", start=start) for mode in modes)
 
     def _core_draws(self) -> Iterator[Draw]:
-        modes, longest = self._clause.modes, self.lengths[-1]
-        for batch, length in (_CORE_SHAPES[0], (3, 19)):
+        modes, longest = self._clause.modes, self._shapes.lengths[-1]
+        for batch, length in AT_INITIAL_WEIGHTS:
             yield from (self._draw(batch, length, mode, strength=0.0) for mode in modes)
-        for index, (batch, length) in enumerate(_CORE_SHAPES):
-            style: Style = "skewed" if index in (4, 6) else "plain"
-            yield from (self._draw(batch, length, mode, style=style) for mode in modes)
+        for shape in CORE_SHAPES:
+            style: Style = "skewed" if shape in SKEWED_SHAPES else "plain"
+            yield from (self._draw(*shape, mode, style=style) for mode in modes)
+        for example in self._shapes.examples:
+            yield from (self._of_example(example, mode, strength=0.0) for mode in modes)
         # A late cut finds faults that start far in; an early one finds those that reach far back.
         yield self._draw(1, longest, modes[0], strength=0.0)
         for mode in modes:
             yield self._draw(1, longest, mode, cut=longest - self._rng.randint(1, 5))
             yield self._draw(1, longest, mode, cut=self._rng.randint(longest // 8, longest // 3))
 
-    def _token_sweep(self) -> Iterator[Draw]:
-        """Every token id on each side of a cut, where a fault that only it triggers shows."""
-        inputs = self._survey.bench.subject.inputs
-        if inputs.kind != "tokens":
-            return
-        length, batch = self._nearest(2), min(inputs.size, self._survey.largest_batch)
-        while batch > 8 and self._survey.seconds(batch, length) > 0.05 * self._budget:
-            batch //= 2
-        for start in range(0, inputs.size, batch):
-            yield from (
-                self._draw(batch, length, mode, style="sweep", start=start) for mode in self._clause.modes
-            )
+    def _listed(self) -> Iterator[Draw]:
+        """What one list leaves of its share passes to the next."""
+        lists = (
+            (TOKENS_SHARE, self.token_sweep(self._clause.modes, TOKENS_SHARE * self._budget)),
+            (EQUAL_AXES_SHARE, self._equal_axes()),
+            (BATCHES_SHARE, self._batches()),
+            (CUTS_SHARE, self._cuts()),
+        )
+        left, taken, leader = 0.0, 0, self._core[-1]
+        for share, draws in lists:
+            left += share * self._budget
+            for draw in draws:
+                if self._seconds(draw) > left:
+                    if left < self._shapes.seconds(1, 1):
+                        break
+                    continue
+                left -= self._seconds(draw)
+                if taken % SHARING == 0:
+                    leader = draw
+                taken += 1
+                yield replace(draw, strength=leader.strength, weights_seed=self._weights_seed(leader.seed))
 
     def _equal_axes(self) -> Iterator[Draw]:
         """Batch and length equal to each other, and to each axis inside the model."""
-        shapes = {(n, n) for n in range(2, 9)}
-        for size in self._survey.axes:
-            shapes |= {(2, size), (size, 5), (size, size)}
-        usable = (s for s in shapes if s[0] <= self._survey.largest_batch and s[1] <= self.lengths[-1])
+        shapes = self._shapes
+        wanted = {(size, size) for size in range(2, SMALL_BATCH + 1)}
+        for size in shapes.inner_sizes:
+            wanted |= {(2, size), (size, 5), (size, size)}
+        usable = {
+            (shapes.batch_near(batch), shapes.nearest(length))
+            for batch, length in wanted
+            if (batch <= shapes.batches[-1] or len(shapes.batches) == 1)
+            and (length <= shapes.lengths[-1] or len(shapes.lengths) == 1)
+        }
         for batch, length in sorted(usable, key=lambda shape: (shape[0] * shape[1], shape)):
             yield from (self._draw(batch, length, mode) for mode in self._clause.modes)
 
     def _batches(self) -> Iterator[Draw]:
-        largest = self._survey.largest_batch
-        sizes = _unique((*range(1, 9), largest, 16, 17, 32, 33, 64, 65, 128, *range(9, 64)))
+        accepted = self._shapes.batches
+        sizes = _unique((*range(1, SMALL_BATCH + 1), accepted[-1], *BLOCK_BATCHES, *range(SMALL_BATCH, 64)))
         for batch, mode in zip(sizes, cycle(self._clause.modes)):
-            if batch <= largest:
+            if batch in accepted:
                 yield self._draw(batch, self._rng.randint(2, 6), mode)
 
     def _cuts(self) -> Iterator[Draw]:
         """Every cut, starting with the short ones and those at the edges of likely blocks."""
-        top = self.lengths[-1]
-        edges = (*self._survey.axes, 16, 32, 64, 128, 256, 512, 24, 48, 96, 100, 192, 200, 384)
-        first = _unique((*range(1, 13), *edges, *(edge + step for edge in edges for step in (1, -1))))
+        top, modes = self._shapes.lengths[-1], self._clause.modes
+        edges = (*self._shapes.inner_sizes, *BLOCK_SIZES)
+        beside_edges = [edge + step for edge in edges for step in (1, -1)]
+        first = _unique((*SHORT_CUTS, *edges, *beside_edges))
+        # Roughly from short to long, so that a small budget still reaches some far cuts.
         rest = sorted(set(range(1, top)) - set(first), key=lambda cut: cut * self._rng.uniform(0.2, 1))
-        modes = self._clause.modes
-        cases = [(cut, mode) for cut in first for mode in modes] + list(zip(rest, cycle(modes)))
-        for cut, mode in cases:
+        in_every_mode = [(cut, mode) for cut in first for mode in modes]
+        for cut, mode in (*in_every_mode, *zip(rest, cycle(modes))):
             if cut < top:
-                length = cut + self._rng.randint(1, 4) if self._clause.uses_cut else cut
-                yield self._draw(2 if cut < 32 else 1, length, mode, cut=cut)
+                length = cut
+                if self._clause.cut:  # just enough beyond it for something to be compared
+                    length += self._clause.least_length - 2 + self._rng.randint(1, 4)
+                yield self._draw(2 if cut < BLOCK_SIZES[1] else 1, length, mode, cut=cut)
+
+    def _random(self) -> Iterator[Draw]:
+        shapes, clause = self._shapes, self._clause
+        budget = RANDOM_SHARE * self._budget / self._repeats
+        # Lengths are spread evenly over the powers of two, since faults are, and long cases are dear.
+        octaves = [shapes.nearest(2**power) for power in range(1, shapes.lengths[-1].bit_length() + 1)]
+        usual = sum(shapes.seconds(SMALL_BATCH // 2, top // 2) for top in octaves) / len(octaves)
+        salt = self._rng.randrange(SEEDS)  # Hypothesis favours small numbers, which would repeat seeds
+
+        @st.composite
+        def draws(draw: st.DrawFn) -> Draw:
+            top = draw(st.sampled_from(octaves))
+            length = shapes.nearest(draw(st.integers(top // 2, top)))
+            batch = draw(st.integers(1, SMALL_BATCH))
+            while batch > 1 and shapes.seconds(batch, length) > budget / LEAST_RANDOM:
+                batch //= 2
+            seed = draw(st.integers(0, SEEDS)) ^ salt
+            return Draw(
+                shapes.batch_near(batch),
+                length,
+                draw(st.sampled_from(shapes.cuts(length))),
+                draw(st.sampled_from(clause.modes)),
+                draw(st.sampled_from((*clause.strengths, 0.0))),
+                seed,
+                draw(st.sampled_from(("plain", "skewed"))),
+                weights_seed=self._weights_seed(seed),
+            )
+
+        yield from drawn(draws(), max(LEAST_RANDOM, int(budget / usual)), self._seed)
 
     def _draw(
         self,
@@ -183,26 +196,73 @@ class Plan:
         style: Style = "plain",
         start: int = 0,
     ) -> Draw:
-        length = self._nearest(length)
-        cuts = self._clause.cuts(length, self._survey.lengths)
+        """The nearest to these wishes that the model and the clause allow."""
+        length = self._shapes.nearest(length)
+        cuts = self._shapes.cuts(length)
         cut = self._rng.choice(cuts) if cut is None else cuts[min(bisect_left(cuts, cut), len(cuts) - 1)]
-        strength = next(self._next_strength) if strength is None else strength
+        if strength is None:
+            strength = next(self._next_strength)
+        seed = self._rng.randrange(SEEDS)
+        batch = self._shapes.batch_near(batch)
+        return Draw(batch, length, cut, mode, strength, seed, style, start, self._weights_seed(seed))
+
+    def _of_example(self, example: tuple[int, int, int], mode: Mode, strength: float) -> Draw:
+        number, batch, length = example
+        cut, seed = self._rng.choice(self._shapes.cuts_of_example(length)), self._rng.randrange(SEEDS)
         return Draw(
-            max(batch, self._clause.least_batch),
-            length,
-            cut,
-            mode,
-            strength,
-            self._rng.randrange(_SEEDS),
-            style,
-            start,
+            batch, length, cut, mode, strength, seed, weights_seed=self._weights_seed(seed), example=number
         )
 
-    def _nearest(self, length: int) -> int:
-        return self.lengths[min(bisect_left(self.lengths, length), len(self.lengths) - 1)]
+    def _weights_seed(self, seed: int) -> int:
+        return self._seed if self._clause.few_weights else seed + 1
 
     def _seconds(self, draw: Draw) -> float:
-        return self._repeats * self._survey.seconds(draw.batch, draw.length)
+        return self._repeats * self._shapes.seconds(draw.batch, draw.length)
+
+
+class GivenPlan(Plan):
+    """For a subject whose user supplies every input: each example in turn, at other cuts and weights."""
+
+    def smaller_than(self, batch: int, length: int, mode: Mode) -> Iterator[Draw]:
+        for example in self._smallest_first():
+            if (example[2], example[1]) < (length, batch):
+                yield self._of_example(example, mode, next(self._next_strength))
+
+    def varied(self, mode: Mode, strength: float) -> Iterator[Draw]:
+        return (self._of_example(example, mode, strength) for example in cycle(self._shapes.examples))
+
+    def token_sweep(self, modes: Iterable[Mode], seconds: float) -> Iterator[Draw]:
+        return iter(())
+
+    def _core_draws(self) -> Iterator[Draw]:
+        examples = self._smallest_first()
+        for example in examples:
+            yield from (self._of_example(example, mode, 0.0) for mode in self._clause.modes)
+        yield from islice(self._perturbed(), max(len(CORE_SHAPES), len(examples)) * len(self._clause.modes))
+
+    def _listed(self) -> Iterator[Draw]:
+        left = self._budget
+        for draw in self._perturbed():
+            left -= self._seconds(draw)
+            if left < 0:
+                return
+            yield draw
+
+    def _random(self) -> Iterator[Draw]:
+        return iter(())
+
+    def _perturbed(self) -> Iterator[Draw]:
+        for example in cycle(self._smallest_first()):
+            yield from (
+                self._of_example(example, mode, next(self._next_strength)) for mode in self._clause.modes
+            )
+
+    def _smallest_first(self) -> list[tuple[int, int, int]]:
+        return self._shapes.examples[::-1]
+
+
+def plan_for(shapes: Shapes, clause: Clause, options: Options) -> Plan:
+    return (GivenPlan if shapes.is_given else Plan)(shapes, clause, options)
 
 
 def _unique(values: Iterable[int]) -> list[int]:

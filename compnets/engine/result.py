@@ -4,18 +4,27 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from compnets._support.errors import CheckFailure
 from compnets._support.outcome import Outcome, worst
-from compnets.report.laws import render_result
+from compnets.engine.text import render_result
 
 RESULTS_FORMAT = 1
+
+Evidence = Literal["proved", "searched", "counterexample"]
 
 
 @dataclass(frozen=True)
 class Counterexample:
-    """The smallest failing case found. docs/formats.md describes each field."""
+    """The smallest failing case found. docs/formats.md describes each field.
+
+    >>> import compnets, torch
+    >>> subject = compnets.Subject(torch.nn.Softmax(dim=1), compnets.features(4))
+    >>> found = compnets.check(subject, "causal").results[0].counterexample
+    >>> found.length, found.batch, found.submodule_class
+    (2, 1, 'Softmax')
+    """
 
     part: str
     equation: str
@@ -39,11 +48,25 @@ class Counterexample:
     before: str | None = None
     file: str | None = None
     replay: str | None = None
+    sizes: dict[str, int] = field(default_factory=dict)
+    output: str | None = None
+    element: str | None = None
+    submodule_class: str | None = None
+    source: str | None = None
+    line: int | None = None
+    picture: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True)
 class Result:
-    """One law's outcome on one subject."""
+    """One law's outcome on one subject.
+
+    >>> import compnets, torch
+    >>> subject = compnets.Subject(torch.nn.Softmax(dim=1), compnets.features(4))
+    >>> (result,) = compnets.check(subject, "causal").results
+    >>> result.law, result.outcome, result.evidence
+    ('causal', 'falsified', 'counterexample')
+    """
 
     subject: str
     law: str
@@ -55,6 +78,7 @@ class Result:
     notes: tuple[str, ...] = ()
     seed: int = 0
     expected_failure: str | None = None  # the reason that the subject gives
+    evidence: Evidence | None = None
 
     @property
     def _standing(self) -> Outcome:
@@ -68,7 +92,14 @@ class Result:
 
 @dataclass(frozen=True)
 class Report:
-    """The results of a check, in the order of its laws."""
+    """The results of a check, in the order of its laws. It is true only if all passed.
+
+    >>> import compnets, torch
+    >>> subject = compnets.Subject(torch.nn.Linear(4, 4), compnets.features(4, max_len=8))
+    >>> report = compnets.check(subject, ["deterministic", "live"], effort=0.1)
+    >>> report.outcome, len(report.results), bool(report)
+    ('passed', 2, True)
+    """
 
     results: tuple[Result, ...]
 

@@ -1,68 +1,102 @@
 """Computing the two sides of an equation for one trial, in a chosen arithmetic."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 import torch
-from torch import Tensor
 
 from compnets._support.errors import USER_FAULTS, CompnetsError, describe
 from compnets._support.randomness import seed_everything, stream_positions
-from compnets.engine.bench import Bench, Inapplicable, Setting
-from compnets.engine.clause import Clause, Example, Trial
-from compnets.engine.comparison import Comparison
-from compnets.engine.interceptors import Rewriter
+from compnets.engine.cases import VARIANT, Case, Trial, Via
+from compnets.engine.clause import Clause
+from compnets.engine.comparison import Call, Comparison, Pair
+from compnets.engine.frozen_draws import DROPOUTS
+from compnets.engine.judgement import Arithmetic
+from compnets.engine.profile import Profile
+from compnets.engine.rewriter import Rewriter
+from compnets.engine.sandbox import Inapplicable, Setting, Watcher
+from compnets.subjects.axes import Axes
+from compnets.subjects.display import show_shapes
+from compnets.subjects.leaves import Tensors
 
 
-@dataclass(frozen=True)
-class Arithmetic:
-    wide: bool = False  # float64
-    quantile: float | None = None  # with one, draws are frozen there and, if wide, casts are overridden
-    jitter: float = 0.0
-    jitter_seed: int = 0
+class Recorded:
+    """The model in the loaded setting. It keeps each call, and where that left the random streams."""
+
+    def __init__(
+        self, profile: Profile, clause: Clause, seed: int, watcher: Callable[[], Watcher | None]
+    ) -> None:
+        self._sandbox, self._clause, self._seed, self._watcher = profile.sandbox, clause, seed, watcher
+        self.signature = profile.signature
+        self.outputs: Mapping[str, Axes] = profile.outputs
+        self.elements: dict[str, str] = {}
+        self.calls: list[Call] = []
+        self.streams: list[object] = []
+
+    def __call__(self, values: Tensors, via: Via | None = None) -> Tensors:
+        found = self._sandbox.run(via or self._sandbox.call, values, self._seed, self._watcher())
+        wanted = self._clause.outputs
+        outputs = {name: y.detach() for name, y in found.items() if wanted is None or name in wanted}
+        self.calls.append(Call(values, outputs))
+        self.streams.append(stream_positions())
+        return outputs
 
 
-def compare(bench: Bench, clause: Clause, trial: Trial, arithmetic: Arithmetic) -> Comparison:
+def load_trial(profile: Profile, clause: Clause, trial: Trial, arithmetic: Arithmetic) -> Case:
+    """Put the model in the trial's setting. Returns the case in the law's terms, ready for the model."""
+    sandbox, case = profile.sandbox, clause.prepared(trial.case)
     precision = torch.float64 if arithmetic.wide else None
-    bench.load(
+    sandbox.load(
         Setting(
             trial.weights, trial.mode, precision, arithmetic.jitter, arithmetic.jitter_seed, trial.warm_up
         )
     )
-    rewriter = Rewriter(precision, arithmetic.quantile) if arithmetic.quantile else None
-    calls: list[tuple[Tensor, Tensor]] = []
-    streams: list[object] = []
+    return replace(case, x=sandbox.prepare(case.x), other=sandbox.prepare(case.other))
 
-    def model(x: Tensor, via: Callable[[Tensor], Tensor] | None = None) -> Tensor:
-        y = bench.forward(x, trial.seed, rewriter, via).detach()
-        calls.append((x, y))
-        streams.append(stream_positions())
-        return y
 
-    x, other = (bench.prepare(t).clone() for t in (trial.example.x, trial.example.other))
-    seed_everything(trial.seed)
+def compare(
+    profile: Profile,
+    clause: Clause,
+    trial: Trial,
+    arithmetic: Arithmetic,
+    watcher: Callable[[], Watcher] | None = None,
+) -> Comparison:
+    """`watcher` makes one for each call of the model, in the place of the arithmetic's own."""
+    case = load_trial(profile, clause, trial, arithmetic)
+    rewriter = None
+    if arithmetic.rewritten:
+        rewriter = Rewriter(profile.sandbox.setting.precision, arithmetic.quantile, clause.no_dropout)
+    model = Recorded(profile, clause, case.seed, watcher or (lambda: rewriter))
+    seed_everything(case.seed)
     untouched = stream_positions()
     try:
-        sides = clause.sides(model, Example(x, other, trial.example.cut))
+        left, right = clause.equation_sides(model, case)
     except (CompnetsError, Inapplicable):
         raise
     except USER_FAULTS as error:
-        raise CompnetsError(
-            f"the law raised on an input of shape {list(x.shape)}: {describe(error)}"
-        ) from error
-    if not (
-        isinstance(sides, tuple | list) and len(sides) == 2 and all(isinstance(s, Tensor) for s in sides)
-    ):
-        raise CompnetsError("a law must return two tensors, the sides of its equation")
-    if not calls:
+        raise CompnetsError(f"the law raised on {show_shapes(case.x)}: {describe(error)}") from error
+    if not model.calls:
         raise Inapplicable("the law never ran the model")
-    left, right = (torch.view_as_real(s.resolve_conj()) if s.is_complex() else s for s in sides)
+    if left.keys() != right.keys():
+        raise CompnetsError(f"one side has the outputs {', '.join(left)}, and the other {', '.join(right)}")
+    frozen = rewriter.frozen if rewriter else set()
     return Comparison(
-        left,
-        right,
-        calls,
-        drew_noise=any(stream != untouched for stream in streams) or bool(rewriter and rewriter.frozen),
-        noise_aligned=all(stream == streams[0] for stream in streams),
+        {name: _pair(profile, clause, name, left, right, model.calls[0].outputs) for name in left},
+        model.calls,
+        model.elements,
+        drew_noise=bool(frozen) or any(stream != untouched for stream in model.streams),
+        noise_aligned=all(stream == model.streams[0] for stream in model.streams),
         coarsest_eps=rewriter.coarsest_eps if rewriter else 0.0,
-        used_quantile=bool(rewriter and rewriter.frozen - {"bernoulli", "native_dropout"}),
+        used_quantile=bool(frozen - DROPOUTS),
+        drew_in_backward=bool(rewriter and rewriter.drew_in_backward),
+    )
+
+
+def _pair(profile: Profile, clause: Clause, name: str, left: Tensors, right: Tensors, first: Tensors) -> Pair:
+    output = name.partition(VARIANT)[0]
+    axes = profile.outputs.get(output)
+    time_dims = axes.dims(clause.axis or profile.main_axis) if axes else []
+    has_layout = axes is not None and len(axes.names) == left[name].ndim
+    return Pair(
+        left[name], right[name], first.get(output), time_dims[0] if time_dims and has_layout else None
     )

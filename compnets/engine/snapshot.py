@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 # Every module has a dozen hook tables, which a forward does not write to.
 _HOOK_TABLES = frozenset(vars(nn.Module())) - {"_parameters", "_buffers", "_modules"}
-_DEPTH = 3
+_DEPTH = 3  # of containers inside an attribute: enough for a cache's list of layers with a tensor each
 _CONTAINERS = (dict, list, set, deque)
 
 

@@ -12,37 +12,41 @@ import safetensors
 from compnets._support.errors import CompnetsError
 from compnets._support.files import home, write_atomically
 from compnets._support.tensors import serialise
-from compnets.engine.law import Evidence, Search
+from compnets.engine.options import Options
+from compnets.engine.verdict import Witness
 from compnets.subjects.inputs import Inputs
 
-COUNTEREXAMPLE_FORMAT = 1
+SHORTHAND_FORMAT, EXAMPLE_FORMAT = 1, 2  # a subject with an example has leaves by name, and no `inputs`
+NAME_PARTS = 60, 40  # letters of the subject and of the law that a file's name keeps
 
 
 @dataclass(frozen=True)
 class Saved:
     subject: str
     target: str | None
-    inputs: Inputs
+    inputs: Inputs | None
     law: str
     law_reference: str | None
     law_options: dict[str, Any]
-    search: Search
-    evidence: Evidence
+    search: Options
+    evidence: Witness
     channels: dict[str, str] | list[str]
     pad: int | None
     weights: str | None
+    limits: dict[str, int]
 
 
 def save(saved: Saved) -> Path:
     header = vars(saved) | {
-        "inputs": vars(saved.inputs),
-        "search": vars(saved.search),
+        "inputs": saved.inputs and vars(saved.inputs),
+        "search": {"seed": saved.search.seed, "effort": saved.search.effort},
         "evidence": saved.evidence.details,
     }
-    text = json.dumps({"format": COUNTEREXAMPLE_FORMAT, **header})
+    text = json.dumps({"format": SHORTHAND_FORMAT if saved.inputs else EXAMPLE_FORMAT, **header})
     content = serialise(saved.evidence.tensors, {"compnets": text})
     # Named by content: the same failure is stored once, and no failure replaces another.
-    stem = re.sub(r"[^A-Za-z0-9]+", "-", f"{Path(saved.subject).name[-60:]}-{saved.law[:40]}").strip("-")
+    title = f"{Path(saved.subject).name[-NAME_PARTS[0] :]}-{saved.law[: NAME_PARTS[1]]}"
+    stem = re.sub(r"[^A-Za-z0-9]+", "-", title).strip("-")
     path = home() / "counterexamples" / f"{stem}-{hashlib.sha256(content).hexdigest()[:8]}.safetensors"
     write_atomically(path, content)
     return path
@@ -56,24 +60,25 @@ def read(path: Path) -> Saved:
     try:
         with safetensors.safe_open(path, framework="pt") as file:
             header = json.loads(file.metadata()["compnets"])
-            if header["format"] != COUNTEREXAMPLE_FORMAT:
+            if header["format"] not in (SHORTHAND_FORMAT, EXAMPLE_FORMAT):
                 raise CompnetsError(
-                    f"{path} has format {header['format']}; this compnets reads format "
-                    f"{COUNTEREXAMPLE_FORMAT}"
+                    f"{path} has format {header['format']}; upgrade compnets, which reads up to "
+                    f"{EXAMPLE_FORMAT}"
                 )
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not a dict)
         return Saved(
             str(header["subject"]),
             header["target"] and str(header["target"]),
-            Inputs(**header["inputs"]),
+            header["inputs"] and Inputs(**header["inputs"]),
             str(header["law"]),
             header["law_reference"] and str(header["law_reference"]),
             dict(header["law_options"]),
-            Search(int(header["search"]["seed"]), float(header["search"]["effort"])),
-            Evidence(tensors, dict(header["evidence"])),
+            Options(int(header["search"]["seed"]), float(header["search"]["effort"])),
+            Witness(tensors, dict(header["evidence"])),
             header.get("channels", []),
             header.get("pad"),
             header.get("weights"),
+            dict(header.get("limits", {})),
         )
     except (safetensors.SafetensorError, OSError, KeyError, TypeError, ValueError) as error:
         raise CompnetsError(

@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 
 _POOL = 65_537  # a prime, so that the rows of a tensor tiled from the pool all differ
+_POOLS = 8  # so many times that are drawn, so that tensors start at different places
+_VARIANCE = "running_var"  # of a norm layer, which must stay positive
 
 
 @dataclass(frozen=True)
@@ -25,20 +27,21 @@ class Weights:
     def kind(self) -> str:
         return "perturbed" if self.strength else "initial"
 
-    def values(
-        self, initial: Mapping[str, Tensor], units: Mapping[str, float] | None = None
-    ) -> dict[str, Tensor]:
+    def values(self, initial: Mapping[str, Tensor], units: Mapping[str, float]) -> dict[str, Tensor]:
         if self.saved or not self.strength:
             return {**initial, **{name: value.to(initial[name]) for name, value in self.saved}}
-        rng, units = random.Random(self.seed), units or {name: unit(value) for name, value in initial.items()}
+        rng = random.Random(self.seed)
         return {
-            name: self._perturb(value, _noise(value, rng), units[name]) for name, value in initial.items()
+            name: self._perturb(name, value, _noise(value, rng), units[name])
+            for name, value in initial.items()
         }
 
-    def _perturb(self, value: Tensor, noise: Tensor, size: float) -> Tensor:
-        if (
-            self.keep_signs
-        ):  # for models that take roots and logarithms of weights, or whose decays are near 1
+    def same_as(self, other: "Weights") -> bool:
+        return self is other or (not self.saved and not other.saved and self == other)
+
+    def _perturb(self, name: str, value: Tensor, noise: Tensor, size: float) -> Tensor:
+        # Signs are kept for models that take roots and logarithms of weights, or whose decays are near 1.
+        if self.keep_signs or name.endswith(_VARIANCE):
             shrunk = value * torch.exp(-self.strength * noise.abs())
             return torch.where(value == 0, self.strength * size * noise.abs(), shrunk)
         return torch.add(value, noise, alpha=self.strength * size)
@@ -46,12 +49,12 @@ class Weights:
 
 @cache
 def _pool(dtype: torch.dtype) -> Tensor:
-    return torch.randn(8 * _POOL, generator=torch.Generator().manual_seed(0), dtype=dtype, device="cpu")
+    return torch.randn(_POOLS * _POOL, generator=torch.Generator().manual_seed(0), dtype=dtype, device="cpu")
 
 
 def _noise(value: Tensor, rng: random.Random) -> Tensor:
     """A stretch of numbers that were drawn once: drawing anew costs more than a small model's forward."""
-    start, count = rng.randrange(7 * _POOL), value.numel()
+    start, count = rng.randrange((_POOLS - 1) * _POOL), value.numel()
     pool = _pool(value.dtype if value.is_complex() else torch.float32)
     if count <= _POOL and value.is_contiguous():
         return pool.as_strided(value.shape, value.stride(), start).to(value)

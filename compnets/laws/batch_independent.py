@@ -1,35 +1,66 @@
 """A row's output does not depend on the rest of its batch."""
 
+from typing import Any
+
 import torch
-from torch import Tensor
 
-from compnets.engine.clause import Clause, Example, Model
-from compnets.engine.equation import EquationLaw
-from compnets.engine.survey import Survey
+from compnets.engine.cases import Case, Model
+from compnets.engine.clause import Clause
+from compnets.engine.law import Law, checked_name
+from compnets.engine.profile import Profile
+from compnets.engine.reads import Reads, by_position
+from compnets.subjects.axes import BATCH
+from compnets.subjects.leaves import Tensors
 
 
-class BatchIndependent(EquationLaw):
+class BatchIndependent(Law):
     """In eval mode, a batch gives the outputs that its even and its odd rows give apart.
 
     Halving again and again ends at single rows, so this holds for every batch only if each row's output
     is what it would be alone. One split tests all rows at once.
+
+    >>> import compnets, torch
+    >>> norm = torch.nn.BatchNorm1d(4, track_running_stats=False)
+    >>> subject = compnets.Subject(norm, example=torch.randn(8, 4), axes={"input": "batch _"})
+    >>> compnets.check(subject, [compnets.BatchIndependent()]).outcome
+    'falsified'
     """
 
     name = "batch-independent"
 
-    def _clauses(self, survey: Survey) -> list[Clause]:
-        equation = "f(x)[0::2] = f(x[0::2]) and f(x)[1::2] = f(x[1::2])"
-        return [
-            Clause(self.name, equation, _sides, modes=("eval",), least_batch=2, inner=_sides, pooled=_sides)
-        ]
+    def __init__(self, axis: str = BATCH) -> None:
+        self._axis = checked_name("axis", axis)
 
+    def _options(self) -> dict[str, Any]:
+        return {} if self._axis == BATCH else {"axis": self._axis}
 
-def _sides(model: Model, example: Example) -> tuple[Tensor, Tensor]:
-    whole = model(example.x)
-    even, odd = model(example.x[0::2].contiguous()), model(example.x[1::2].contiguous())
-    for rows, apart in ((whole[0::2], even), (whole[1::2], odd)):
-        if rows.shape != apart.shape:
-            return rows, apart
-    joined = torch.empty_like(whole)
-    joined[0::2], joined[1::2] = even, odd
-    return whole, joined
+    def _clauses(self, profile: Profile) -> list[Clause]:
+        clause = Clause(
+            self.name,
+            "f(x)[0::2] = f(x[0::2]) and f(x)[1::2] = f(x[1::2])",
+            self._sides,
+            reads=Reads(by_position(self._axis)),
+            outputs=tuple(profile.require_output_axis(self._axis)),
+            batch_axis=self._axis,
+            modes=("eval",),
+            least_batch=2,
+        )
+        return [clause]
+
+    def _sides(self, model: Model, case: Case) -> tuple[Tensors, Tensors]:
+        signature = model.signature
+        rows, padded = torch.arange(signature.sizes(case.x)[self._axis]), signature.real_positions(case.x)
+        whole = {name: y for name, y in model(case.x).items() if self._axis in model.outputs[name]}
+        joined = {name: y.clone() for name, y in whole.items()}
+        for first in (0, 1):
+            apart = model(signature.take(case.x, self._axis, rows[first::2]))
+            for name, y in joined.items():
+                # A model may drop the columns that are padding in every row that it is given.
+                window = tuple(
+                    slice(first, None, 2) if axis == self._axis else slice(size if axis in padded else None)
+                    for axis, size in zip(model.outputs[name].names, apart[name].shape, strict=False)
+                )
+                if y[window].shape != apart[name].shape:
+                    return {name: whole[name][window]}, {name: apart[name]}
+                y[window] = apart[name]
+        return whole, joined

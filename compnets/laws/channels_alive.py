@@ -2,21 +2,31 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from compnets._support.errors import CompnetsError
 from compnets._support.randomness import seeded
-from compnets.engine.bench import Bench, Inapplicable, ModelRaised, Setting
-from compnets.engine.law import Verdict
-from compnets.engine.taps import Channel, Heard, Probe, Taps, flat
-from compnets.engine.weights import Weights, normal_like, unit
-from compnets.laws.channels import ChannelLaw
+from compnets.engine.cases import Trial
+from compnets.engine.existence import ExistenceLaw, Trials
+from compnets.engine.gradient import gradients_of, linear_loss
+from compnets.engine.options import Options
+from compnets.engine.profile import Profile
+from compnets.engine.sandbox import Inapplicable, ModelRaised, Sandbox, Setting
+from compnets.engine.verdict import Verdict
+from compnets.engine.weights import Weights, unit
+from compnets.laws.taps import STRENGTHS, Channel, Heard, Taps, flat
+from compnets.subjects.modules import build, is_factory_of
 
-_REACH = 30  # a channel reaches the output if swapping it moves that by this many times the rounding
+REACH = 30  # a channel reaches the output if swapping it moves that by this many times the rounding
+FAINT = 1e-300  # a signal that counts as one, and is never the larger of two
+WAKING_STEPS, WAKING_RATE = 4, 0.1
+ANOTHER_SEED = 2**40 + 1
+MOST_NAMED = 3
 _STORIES = {
     "dead": "is dead: it is zero or constant for all weights, which is a bug",
     "never called": "is never called by the forward",
@@ -38,12 +48,17 @@ class _Reading:
     noise: float = 0.0
 
 
-class ChannelsAlive(ChannelLaw):
+class ChannelsAlive(ExistenceLaw):
     """Tells a dead channel from one that collapsed in training and from one that never reaches the output.
 
     A channel of a `trained` model has collapsed if it is below `tolerance` times what other weights give it.
     In an untrained model a channel may start at zero if training wakes it. By default a model counts as
     untrained if its factory gives new weights each time.
+
+    >>> import compnets
+    >>> found = compnets.check(compnets.load("cformer-v1"), "channels-alive", effort=0.1).results[0]
+    >>> found.counterexample.channels["layers.0.cycle"]
+    'dead'
     """
 
     name = "channels-alive"
@@ -57,28 +72,36 @@ class ChannelsAlive(ChannelLaw):
     def _options(self) -> dict[str, Any]:
         return {"trained": self._trained, "tolerance": self._tolerance}
 
-    def _judge(self, taps: Taps) -> Verdict:
+    def _search(self, profile: Profile, options: Options) -> Verdict:
+        taps, trials = Taps(profile), Trials(profile, self._clauses(profile)[0], options)
+        try:
+            verdict = self._judge(taps, trials, options.effort)
+        except FloatingPointError as error:
+            return Verdict("inconclusive", f"{error} at the model's own weights")
+        return replace(
+            verdict, searched=trials.searched() | {"channels": [each.path for each in taps.channels]}
+        )
+
+    def _judge(self, taps: Taps, trials: Trials, effort: float) -> Verdict:
         own, moved = ({each: _Reading() for each in taps.channels} for _ in range(2))
         for readings, perturbed in ((own, False), (moved, True)):
-            for probe, heard in taps.probes(perturbed=perturbed):
-                _measure(taps, probe, heard, readings, far=probe.setting.weights.strength > 0.5)
-        if not any(probe.setting.weights.strength for probe in taps.done):
+            for trial, heard in taps.sample(trials, effort, perturbed=perturbed):
+                _measure(taps, trial, heard, readings, far=trial.weights.strength > STRENGTHS[0])
+        if "perturbed" not in (weights for *_, weights in trials.used):
             return Verdict("inconclusive", "the model is not finite at any perturbed weights")
-        trained = not _is_fresh(taps.bench) if self._trained is None else self._trained
+        trained = not _is_fresh(taps.sandbox) if self._trained is None else self._trained
         faults = {each: fault for each in own if (fault := self._fault(own[each], moved[each], trained))}
-        woken = [] if trained else _woken(taps, [each for each in faults if faults[each] == "stuck"])
+        woken = _woken(taps, trials, [each for each in faults if faults[each] == "stuck"])
         faults = {each: fault for each, fault in faults.items() if each not in woken}
         if not faults:
-            notes = (
-                (f"silent at first, and woken by training: {', '.join(map(str, woken))}",) if woken else ()
-            )
-            return Verdict("passed", notes=notes)
+            note = f"silent at first, and woken by training: {', '.join(map(str, woken))}"
+            return Verdict("passed", notes=(note,) if woken else ())
         kinds = {fault: [each for each in faults if faults[each] == fault] for fault in faults.values()}
         message = "; ".join(f"{_named(channels)} {_STORIES[fault]}" for fault, channels in kinds.items())
         if self._trained is None and {"collapsed", "cut off"} & kinds.keys():
             message += ". If these are initial weights, say so with ChannelsAlive(trained=False)"
         first = own[next(iter(faults))]
-        return self._accuse(taps, taps.done[0], faults, message, first.loudest, first.noise)
+        return trials.accusation("eval", taps.fault(faults, message, first.loudest, first.noise))
 
     def _fault(self, own: _Reading, moved: _Reading, trained: bool) -> str | None:
         if not (own.called or moved.called):
@@ -89,14 +112,16 @@ class ChannelsAlive(ChannelLaw):
             return "collapsed"
         if own.effect:
             return None
-        return "unused" if not moved.effect else "cut off" if trained else "stuck"
+        if not moved.effect:
+            return "unused"
+        return "cut off" if trained else "stuck"
 
 
-def _measure(taps: Taps, probe: Probe, heard: Heard, readings: dict[Channel, _Reading], *, far: bool) -> None:
+def _measure(taps: Taps, trial: Trial, heard: Heard, readings: dict[Channel, _Reading], *, far: bool) -> None:
     """Far from the model's weights sizes mean little, so there they count only if nothing else was heard."""
     with suppress(ModelRaised, Inapplicable, FloatingPointError):
-        other, again = taps.listen(probe, other=True), taps.listen(probe, jitter=True)
-        rounding = _distance([heard.output], [again.output])
+        other, again = taps.listen(trial, other=True), taps.listen(trial, jitter=True)
+        rounding = _distance(heard.outputs, again.outputs)
         for channel, reading in readings.items():
             made = heard.made[channel]
             signal, noise = _distance(made, other.made[channel]), _distance(made, again.made[channel])
@@ -105,10 +130,10 @@ def _measure(taps: Taps, probe: Probe, heard: Heard, readings: dict[Channel, _Re
             # Halfway, in digits, between a real signal and rounding that has been normalised or amplified.
             if not signal > noise * taps.jitter**-0.5:
                 continue
-            reading.signal = max(reading.signal, min(signal, 1e-300) if far else signal)
+            reading.signal = max(reading.signal, min(signal, FAINT) if far else signal)
             if not reading.effect:
-                effect = _distance([heard.output], [taps.listen(probe, swap=(channel, other)).output])
-                reading.effect = effect if effect > min(_REACH, taps.jitter**-0.5 / 4) * rounding else 0.0
+                effect = _distance(heard.outputs, taps.listen(trial, swap=(channel, other)).outputs)
+                reading.effect = effect if effect > min(REACH, taps.jitter**-0.5 / 4) * rounding else 0.0
 
 
 def _distance(first: Sequence[Tensor], second: Sequence[Tensor]) -> float:
@@ -117,43 +142,38 @@ def _distance(first: Sequence[Tensor], second: Sequence[Tensor]) -> float:
     return float(gap.square().mean().sqrt()) if len(gap) else 0.0
 
 
-def _is_fresh(bench: Bench) -> bool:
-    if isinstance(bench.subject.model, nn.Module):
+def _is_fresh(sandbox: Sandbox) -> bool:
+    if not is_factory_of(sandbox.subject.model, sandbox.module):
         return False
-    with seeded(2**40 + 1):
-        twin = dict(bench.subject.model().named_parameters())
+    with seeded(ANOTHER_SEED):
+        twin = dict(build(sandbox.subject.model).named_parameters())
     return any(
-        name not in twin or not torch.equal(twin[name], value) for name, value in bench.initial.items()
+        n not in twin or not torch.equal(twin[n].cpu(), value.cpu()) for n, value in sandbox.initial.items()
     )
 
 
-def _woken(taps: Taps, channels: list[Channel]) -> list[Channel]:
-    """Those that carry a signal to the output after a few steps on a random loss, or its negative."""
-    bench, readings = taps.bench, {each: _Reading() for each in channels}
-    start = [
-        probe for probe in taps.done if probe.setting.mode == "train" and not probe.setting.weights.strength
-    ]
-    for sign in (1, -1) if channels else ():
-        state = dict(bench.initial)
-        for probe in start[-5:-1]:
+def _woken(taps: Taps, trials: Trials, channels: list[Channel]) -> list[Channel]:
+    """Those that carry a signal to the output after a few steps on a generic loss, or on its negative."""
+    sandbox, readings = taps.sandbox, {each: _Reading() for each in channels}
+    batches = list(islice(trials.varied("train"), WAKING_STEPS if channels else 0))
+    for sign in (1, -1):
+        state = dict(sandbox.initial)
+        for trial in batches:
             with suppress(ModelRaised, Inapplicable, FloatingPointError):
-                bench.load(Setting(Weights(saved=tuple(state.items())), "train"))
-                y = bench.forward(bench.prepare(probe.x), probe.seed)
-                if not y.requires_grad:
-                    return []
-                direction = sign * normal_like(y.detach(), torch.Generator().manual_seed(probe.seed))
-                gradients = torch.autograd.grad(
-                    y, list(bench.trainable.values()), direction, materialize_grads=True
-                )
-                for name, gradient in zip(bench.trainable, gradients, strict=True):
-                    state[name] = state[name] - 0.1 * unit(state[name]) * gradient.to_dense().sgn()
-                stepped = Probe(
-                    Setting(Weights(saved=tuple(state.items())), "train"), probe.x, probe.other, probe.seed
-                )
+                sandbox.load(Setting(Weights(saved=tuple(state.items())), "train"))
+                outputs = sandbox.forward(sandbox.prepare(trial.case.x), trial.case.seed)
+                for name, gradient in gradients_of(sign * linear_loss(outputs), sandbox.trainable).items():
+                    if gradient is not None:
+                        state[name] = (
+                            state[name] - WAKING_RATE * unit(state[name]) * gradient.to_dense().sgn()
+                        )
+                stepped = replace(trial, weights=Weights(saved=tuple(state.items())))
                 _measure(taps, stepped, taps.listen(stepped), readings, far=False)
     return [each for each in channels if readings[each].effect]
 
 
 def _named(channels: list[Channel]) -> str:
-    more = f", like {len(channels) - 3} more," if len(channels) > 3 else ""
-    return f"{'each of ' * (len(channels) > 1)}{', '.join(map(str, channels[:3]))}{more}"
+    names = ", ".join(map(str, channels[:MOST_NAMED]))
+    if len(channels) > MOST_NAMED:
+        names += f", like {len(channels) - MOST_NAMED} more,"
+    return f"each of {names}" if len(channels) > 1 else names

@@ -1,95 +1,110 @@
 """Checking laws on a subject, and running a saved counterexample again."""
 
-import math
 import os
 import shlex
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from compnets._support.errors import USER_FAULTS, CompnetsError, describe, require_count
+import torch
+
+from compnets._support.errors import USER_FAULTS, CompnetsError, describe
 from compnets.engine import storage
-from compnets.engine.bench import open_bench
-from compnets.engine.law import Law, Search, Verdict
+from compnets.engine.law import Law
+from compnets.engine.options import DEFAULT_TIMEOUT, Options, checked_options
+from compnets.engine.profile import Profile
+from compnets.engine.quiet import HIDDEN, quiet
 from compnets.engine.result import Report, Result
-from compnets.engine.survey import Survey, survey
-from compnets.laws.choice import LAWS, Laws, laws_for
+from compnets.engine.sandbox import TimedOut, open_sandbox
+from compnets.engine.verdict import Verdict
+from compnets.laws.catalogue import LAWS
+from compnets.laws.choice import Laws, laws_for
 from compnets.subjects.subject import Subject, target_of
 
 
 def check(
-    subject: Subject, laws: Laws | None = None, *, seed: int | None = None, effort: float = 1.0
+    subject: Subject,
+    laws: Laws | None = None,
+    *,
+    seed: int | None = None,
+    effort: float = 1.0,
+    timeout: float = DEFAULT_TIMEOUT,
+    device: torch.device | str | None = None,
 ) -> Report:
-    """Search for a counterexample to each law. The model and the random streams are left as they were.
+    """Judge each law. The model and the random streams are left as they were.
 
-    `laws` are law objects or names; without them, the subject's own, or else those that apply to it.
-    `seed` defaults to `COMPNETS_SEED`, or 0. `effort` scales the number of cases.
     A model that raises gives the outcome `error`.
+
+    Args:
+        subject: The model and its example call.
+        laws: Law objects or names. Without them, the subject's own, or else those that apply to it.
+        seed: Of the search. It defaults to `COMPNETS_SEED`, or 0.
+        effort: Scales the number of cases.
+        timeout: Seconds for one forward pass.
+        device: Where to run. By default, where the model is.
+
+    >>> import compnets, torch
+    >>> subject = compnets.Subject(torch.nn.Linear(4, 2), example=torch.randn(3, 4))
+    >>> [result.law for result in compnets.check(subject, effort=0.1).results]
+    ['batch-independent', 'live', 'deterministic']
     """
-    search = make_search(seed, effort)
-    return Report(tuple(_check_one(subject, law, search) for law in laws_for(subject, laws)))
+    options = checked_options(seed, effort, timeout, device)
+    return Report(tuple(check_one(subject, law, options) for law in laws_for(subject, laws, options)))
 
 
-def make_search(seed: int | None, effort: float) -> Search:
-    if seed is None:
-        text = os.environ.get("COMPNETS_SEED") or "0"
-        if not text.isdecimal():
-            raise CompnetsError(f"COMPNETS_SEED must be a whole number, not {text!r}")
-        seed = int(text)
-    require_count("the seed", seed, 0, 2**63 - 1)
-    if not (isinstance(effort, int | float) and math.isfinite(effort) and 0 < effort <= 1000):
-        raise CompnetsError(f"effort must be above 0 and at most 1000, not {effort!r}")
-    return Search(seed, effort)
+def check_one(subject: Subject, law: Law, options: Options) -> Result:
+    verdict = _verdict(subject, law, options, law._search)
+    return _result(subject, law, options, _with_saved_file(subject, law, options, verdict))
 
 
 def replay_saved(path: Path, saved: storage.Saved, subject: Subject, law: Law | None) -> Report:
-    if law is None:
-        if saved.law_reference is None:
-            raise CompnetsError(
-                f"the law {saved.law!r} has no global name: call compnets.replay(file, law=...)"
-            )
-        built_in = LAWS.get(saved.law_reference) if saved.law_options else None
-        try:
-            law = (
-                built_in._from_options(saved.law_options)
-                if built_in
-                else laws_for(subject, saved.law_reference)[0]
-            )
-        except (KeyError, TypeError) as error:
-            raise CompnetsError(f"{path} is damaged: {error}") from error
+    law = law or _saved_law(path, saved, subject)
     pad = subject.pad if saved.pad is None else saved.pad
-    subject = replace(subject, channels=saved.channels or subject.channels, pad=pad, expected_failures={})
-    verdict = _verdict(subject, saved.search, partial(law._replay, evidence=saved.evidence))
+    subject = replace(
+        subject,
+        channels=saved.channels or subject.channels,
+        limits=saved.limits or subject.limits,
+        pad=pad,
+        expected_failures={},
+    )
+    verdict = _verdict(subject, law, saved.search, partial(law._replay, witness=saved.evidence))
     if verdict.counterexample:
         verdict = replace(verdict, counterexample=replace(verdict.counterexample, file=str(path)))
     return Report((_result(subject, law, saved.search, verdict),))
 
 
-def _check_one(subject: Subject, law: Law, search: Search) -> Result:
-    return _result(
-        subject, law, search, _with_saved_file(subject, law, search, _verdict(subject, search, law._search))
-    )
+def _saved_law(path: Path, saved: storage.Saved, subject: Subject) -> Law:
+    if saved.law_reference is None:
+        raise CompnetsError(f"the law {saved.law!r} has no global name: call compnets.replay(file, law=...)")
+    try:
+        if saved.law_options and saved.law_reference in LAWS:
+            return LAWS[saved.law_reference]._from_options(saved.law_options)
+        return laws_for(subject, saved.law_reference)[0]
+    except (KeyError, TypeError) as error:
+        raise CompnetsError(f"{path} is damaged: {error}") from error
 
 
-def _with_saved_file(subject: Subject, law: Law, search: Search, verdict: Verdict) -> Verdict:
-    if not (verdict.counterexample and verdict.evidence):
+def _with_saved_file(subject: Subject, law: Law, options: Options, verdict: Verdict) -> Verdict:
+    if not (verdict.counterexample and verdict.witness):
         return verdict
     target = target_of(subject)
-    reference = law._reference() or (law.name if any(law is each for each in subject.laws) else None)
-    channels = dict(subject.channels) if isinstance(subject.channels, Mapping) else _paths(subject.channels)
+    is_declared = any(law is each for each in subject.laws)
+    reference = law._reference() or (law.name if is_declared else None)
+    channels = [subject.channels] if isinstance(subject.channels, str) else subject.channels
     saved = storage.Saved(
-        subject.name,
-        target,
-        subject.inputs,
-        law.name,
-        reference,
-        law._options(),
-        search,
-        verdict.evidence,
-        channels,
-        subject.pad,
-        subject._weights,
+        subject=subject.name,
+        target=target,
+        inputs=subject.inputs,
+        law=law.name,
+        law_reference=reference,
+        law_options=law._options(),
+        search=options,
+        evidence=verdict.witness,
+        channels=dict(channels) if isinstance(channels, Mapping) else list(channels),
+        pad=subject.pad,
+        weights=subject._weights,
+        limits=dict(subject.limits),
     )
     try:
         file = str(storage.save(saved))
@@ -103,23 +118,26 @@ def _with_saved_file(subject: Subject, law: Law, search: Search, verdict: Verdic
     return replace(verdict, counterexample=replace(verdict.counterexample, file=file, replay=command))
 
 
-def _paths(channels: Iterable[str]) -> list[str]:
-    return [channels] if isinstance(channels, str) else list(channels)
-
-
-def _verdict(subject: Subject, search: Search, work: Callable[[Survey, Search], Verdict]) -> Verdict:
+def _verdict(
+    subject: Subject, law: Law, options: Options, work: Callable[[Profile, Options], Verdict]
+) -> Verdict:
     try:
-        with open_bench(subject, search.seed) as bench:
-            found = survey(bench)
-            verdict = work(found, search)
-            return replace(verdict, notes=(*found.notes, *verdict.notes))
+        with quiet() as printed, open_sandbox(subject, options) as sandbox:
+            profile = Profile(sandbox, law._hints())
+            verdict = work(profile, options)
+    except KeyboardInterrupt as interruption:
+        interruption.add_note(f"while checking {law.name} of {subject.name}")
+        raise
+    except TimedOut as error:
+        return Verdict("error", f"in {law.name}, {error}")
     except USER_FAULTS as error:
         if os.environ.get("COMPNETS_TRACEBACK"):
             raise
         return Verdict("error", describe(error))
+    return replace(verdict, notes=(*profile.notes, *verdict.notes, *[HIDDEN] * printed.was_used))
 
 
-def _result(subject: Subject, law: Law, search: Search, verdict: Verdict) -> Result:
+def _result(subject: Subject, law: Law, options: Options, verdict: Verdict) -> Result:
     return Result(
         subject.name,
         law.name,
@@ -129,6 +147,7 @@ def _result(subject: Subject, law: Law, search: Search, verdict: Verdict) -> Res
         verdict.parts,
         verdict.searched,
         verdict.notes,
-        search.seed,
+        options.seed,
         subject.expected_failures.get(law.name),
+        verdict.evidence,
     )

@@ -2,35 +2,43 @@
 
 from functools import partial
 
-from torch import Tensor
+from compnets.engine.cases import Case, Model
+from compnets.engine.clause import Clause
+from compnets.engine.law import Law
+from compnets.engine.profile import Profile
+from compnets.engine.sandbox import Sandbox
+from compnets.subjects.leaves import Tensors
 
-from compnets.engine.bench import Bench, checked
-from compnets.engine.clause import Clause, Example, Model
-from compnets.engine.equation import EquationLaw
-from compnets.engine.survey import Survey
 
-
-class Deterministic(EquationLaw):
+class Deterministic(Law):
     """In eval mode, a second call repeats the first, with no reseeding and whatever ran in between.
 
     This finds dropout that ignores the mode, and state that outlives a call.
+
+    >>> import compnets, torch
+    >>> subject = compnets.Subject(lambda x: torch.nn.functional.dropout(x), compnets.features(4))
+    >>> compnets.check(subject, [compnets.Deterministic()]).outcome
+    'falsified'
     """
 
     name = "deterministic"
 
-    def _clauses(self, survey: Survey) -> list[Clause]:
-        sides = partial(_sides, survey.bench)
-        equation = "f(x) = f(x) in a later call"
-        hint = "the later call comes after one on x and one on another input"
-        return [
-            Clause(self.name, equation, sides, ("eval",), literal=True, hint=hint, inner=sides, pooled=sides)
-        ]
+    def _clauses(self, profile: Profile) -> list[Clause]:
+        clause = Clause(
+            self.name,
+            "f(x) = f(x) in a later call",
+            partial(_sides, profile.sandbox),
+            modes=("eval",),
+            literal=True,
+            hint="the later call comes after one on x and one on another input",
+        )
+        return [clause]
 
 
-def _sides(bench: Bench, model: Model, example: Example) -> tuple[Tensor, Tensor]:
-    def third(x: Tensor) -> Tensor:
-        for earlier in (x, example.other):
-            bench.call(earlier.clone())
-        return checked(bench.call(x), x)
+def _sides(sandbox: Sandbox, model: Model, case: Case) -> tuple[Tensors, Tensors]:
+    def third(values: Tensors) -> Tensors:
+        for earlier in (values, case.other):
+            sandbox.call({name: value.clone() for name, value in earlier.items()})
+        return sandbox.call(values)
 
-    return model(example.x), model(example.x, third)
+    return model(case.x), model(case.x, third)

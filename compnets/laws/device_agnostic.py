@@ -1,94 +1,64 @@
 """A model makes its tensors on the device that it was moved to."""
 
-from collections.abc import Iterator
-from itertools import product
+from functools import partial
 
 import torch
-from torch import Tensor
 
 from compnets._support.errors import CompnetsError, describe
-from compnets.engine.bench import MODES, Inapplicable, Mode, ModelRaised, Setting
-from compnets.engine.elsewhere import ELSEWHERE, Elsewhere, WrongDevice
-from compnets.engine.law import HOLDS_NOW, Evidence, Law, Search, Verdict
-from compnets.engine.result import Counterexample
-from compnets.engine.survey import Survey
-from compnets.report.laws import show_input
-from compnets.subjects.inputs import Style
+from compnets.engine.cases import Trial
+from compnets.engine.clause import Clause
+from compnets.engine.judgement import Judgement
+from compnets.engine.law import Law
+from compnets.engine.places import module_paths, raising_place
+from compnets.engine.profile import Profile
+from compnets.engine.sandbox import ModelRaised, Sandbox, Setting
+from compnets.engine.simulated_device import SIMULATED, SimulatedDevice, WrongDevice
+from compnets.subjects.leaves import Tensors
 
-_EQUATION = "f.to(device)(x.to(device)) runs, and its output is on that device"
-_SHAPES = ((1, 1), (1, 2), (3, 3), (2, 9), (5, 33), (2, 130), (1, 2**20))
-_STYLES: tuple[Style, ...] = ("plain", "skewed")
+EFFORT = 0.05  # the simulation is slow, and a misplaced tensor shows on the first case that reaches it
 _HINT = "Pass device=x.device where it is made, or register it as a buffer"
 
 
 class DeviceAgnostic(Law):
-    """Moved to a pretend accelerator, the model never mixes it with the CPU. This needs no GPU."""
+    """Moved to a simulated accelerator, the model never mixes it with the CPU. This needs no GPU.
+
+    >>> import compnets, torch
+    >>> subject = compnets.Subject(lambda x: x + torch.ones(4), compnets.features(4))
+    >>> compnets.check(subject, [compnets.DeviceAgnostic()]).outcome
+    'falsified'
+    """
 
     name = "device-agnostic"
 
-    def _search(self, survey: Survey, search: Search) -> Verdict:
-        ran = []
-        for x, mode in product(self._inputs(survey, search.seed), MODES):
-            try:
-                if failure := self._try(survey, x, mode):
-                    return failure
-            except Inapplicable:
-                continue
-            ran.append((*x.shape[:2], mode))
-        batches, lengths, modes = (sorted(set(column)) for column in zip(*ran, strict=True))
-        return Verdict(
-            "passed",
-            searched={
-                "cases": len(ran),
-                "lengths": lengths,
-                "batch_sizes": batches,
-                "modes": modes,
-                "weights": ["initial"],
-            },
-        )
-
-    def _replay(self, survey: Survey, search: Search, evidence: Evidence) -> Verdict:
-        return self._try(survey, evidence.tensors["x"], evidence.details["mode"]) or Verdict(
-            "passed", HOLDS_NOW
-        )
-
-    def _inputs(self, survey: Survey, seed: int) -> Iterator[Tensor]:
-        for (batch, wanted), style in product(_SHAPES, _STYLES):
-            yield survey.bench.subject.inputs.draw(batch, survey.length_from(wanted), seed, style)[0]
-
-    def _try(self, survey: Survey, x: Tensor, mode: Mode) -> Verdict | None:
-        bench, elsewhere = survey.bench, Elsewhere()
-        if bench.device.type != "cpu":
+    def _clauses(self, profile: Profile) -> list[Clause]:
+        if profile.sandbox.device.type != "cpu":
             raise CompnetsError("device-agnostic needs the model on the CPU")
+        equation = "f.to(device)(x.to(device)) runs, and its output is on that device"
+        test = partial(_test, profile.sandbox)
+        return [Clause(self.name, equation, test=test, strengths=(), second_calls=False, effort=EFFORT)]
 
-        def moved(x: Tensor) -> Tensor:
-            # The real `to`, so that a model which overrides it to move its own tensors is credited.
-            with elsewhere, torch.no_grad():
-                bench.module.to(ELSEWHERE)
-            with elsewhere:
-                y: Tensor = bench.call(x.to(ELSEWHERE))
-            if isinstance(y, Tensor) and not elsewhere.holds(y):
-                raise WrongDevice("the output is on the CPU")
-            return y
 
-        bench.load(Setting(mode=mode), {})
-        try:
-            bench.forward(bench.prepare(x), via=moved)
-        except ModelRaised as error:
-            if not isinstance(error.__cause__, WrongDevice):
-                raise
-            found = Counterexample(
-                self.name,
-                _EQUATION,
-                x.shape[1],
-                len(x),
-                mode,
-                "initial",
-                bench.precision,
-                None,
-                None,
-                [show_input(x)],
-            )
-            message = f"{describe(error.__cause__).removeprefix('WrongDevice: ')}. {_HINT}"
-            return Verdict("falsified", message, found, Evidence({"x": x}, {"part": self.name, "mode": mode}))
-        return None
+def _test(sandbox: Sandbox, trial: Trial) -> Judgement:
+    device = SimulatedDevice()
+
+    def moved(values: Tensors) -> None:
+        # The real `to`, so that a model which overrides it to move its own tensors is credited.
+        with device, torch.no_grad():
+            sandbox.module.to(SIMULATED)
+        with device:
+            there = {n: x if n in sandbox.caller.stay_on_cpu else x.to(SIMULATED) for n, x in values.items()}
+            outputs = sandbox.call(there)
+        if not all(device.holds(y) for y in outputs.values()):
+            raise WrongDevice("the output is on the CPU")
+
+    sandbox.load(Setting(mode=trial.mode), {})
+    try:
+        sandbox.run(moved, sandbox.prepare(trial.case.x), trial.case.seed)
+    except ModelRaised as error:
+        if not isinstance(cause := error.__cause__, WrongDevice):
+            raise
+        message = f"{describe(cause).removeprefix('WrongDevice: ')}. {_HINT}"
+        return Judgement(
+            "violated", message=message, place=raising_place(cause, module_paths(sandbox.module))
+        )
+    return Judgement("held")

@@ -1,95 +1,106 @@
 """The output of a concatenation is the concatenation of the outputs."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from compnets._support.errors import CompnetsError
 from compnets._support.outcome import worst
-from compnets.engine.bench import MODES, Inapplicable, Setting
-from compnets.engine.clause import Clause, Example, Model
-from compnets.engine.equation import EquationLaw
-from compnets.engine.law import HOLDS_NOW, Evidence, Search, Verdict
-from compnets.engine.result import Counterexample
-from compnets.engine.survey import Survey
-from compnets.report.laws import show_input
+from compnets.engine.cases import Case, Model, Trial
+from compnets.engine.clause import Clause
+from compnets.engine.judgement import Judgement
+from compnets.engine.law import Law, checked_name
+from compnets.engine.options import Options
+from compnets.engine.profile import Profile
+from compnets.engine.sandbox import Inapplicable, Setting
+from compnets.engine.search import search
+from compnets.engine.verdict import Verdict
+from compnets.subjects.axes import TIME
+from compnets.subjects.leaves import Tensors
+from compnets.subjects.roles import Hints
+
+UNIT_EFFORT = 0.01  # there is only one empty input
 
 
-class Functorial(EquationLaw):
-    """Composition: f(uv) is f(u), then f(v), along axis 1. Unit: the empty input has an empty output.
+class Functorial(Law):
+    """Composition: f(uv) is f(u), then f(v), along the axis. Unit: the empty input has an empty output.
 
     With `exact`, the two sides must agree to the bit, and the model must take the empty input.
+
+    >>> import compnets, torch
+    >>> subject = compnets.Subject(torch.nn.Embedding(5, 2), compnets.tokens(5, max_len=16))
+    >>> compnets.check(subject, [compnets.Functorial(exact=True)], effort=0.1).results[0].parts
+    {'unit': 'passed', 'composition': 'passed'}
     """
 
     name = "functorial"
 
-    def __init__(self, *, exact: bool = False) -> None:
-        self._exact = bool(exact)
+    def __init__(self, *, exact: bool = False, axis: str = TIME) -> None:
+        self._exact, self._axis = bool(exact), checked_name("axis", axis)
 
     def _options(self) -> dict[str, Any]:
-        return {"exact": self._exact}
+        return {"exact": self._exact, "axis": self._axis}
 
-    def _clauses(self, survey: Survey) -> list[Clause]:
-        survey.require_time_axis(may_be_fixed=True)
+    def _hints(self) -> Hints:
+        return Hints(axis=self._axis)
+
+    def _clauses(self, profile: Profile) -> list[Clause]:
+        profile.assume_output_axis(self._axis, least_ndim=3)
+        outputs = tuple(profile.require_output_axis(self._axis))
+        cases: dict[str, Any] = {"axis": self._axis, "outputs": outputs, "padded": False}
         equation = "f(u ++ v) = f(u) ++ f(v)"
         return [
             Clause(
-                "composition",
-                equation,
-                _sides,
-                least_length=2,
-                uses_cut=True,
-                splits=True,
-                exact=self._exact,
-                inner=_sides,
-            )
+                "composition", equation, self._sides, cut="pieces", least_length=2, exact=self._exact, **cases
+            ),
+            Clause(
+                "unit",
+                "f([]) = []",
+                test=partial(self._unit, profile),
+                prepare=partial(self._emptied, profile),
+                strengths=(),
+                effort=UNIT_EFFORT,
+                second_calls=False,
+                **cases,
+            ),
         ]
 
-    def _search(self, survey: Survey, search: Search) -> Verdict:
-        composition, unit = super()._search(survey, search), self._unit(survey)
-        skipped = unit.outcome == "inconclusive" and not self._exact
-        parts = {"unit": "not checked" if skipped else unit.outcome, "composition": composition.outcome}
-        if skipped:
+    def _search(self, profile: Profile, options: Options) -> Verdict:
+        composition, unit = (search(profile, self.name, clause, options) for clause in self._clauses(profile))
+        is_refused = unit.outcome == "inconclusive" and not unit.searched.get("cases")
+        if is_refused:
+            unit = replace(unit, message="the unit was not checked: the model raises on an empty input")
+        if is_refused and not self._exact:
+            parts = {"unit": "not checked", "composition": composition.outcome}
             return replace(composition, parts=parts, notes=(*composition.notes, unit.message))
         decisive = composition if composition.outcome == worst((composition.outcome, unit.outcome)) else unit
+        parts = {"unit": unit.outcome, "composition": composition.outcome}
         return replace(decisive, parts=parts, searched=composition.searched)
 
-    def _replay(self, survey: Survey, search: Search, evidence: Evidence) -> Verdict:
-        if evidence.details["part"] != "unit":
-            return super()._replay(survey, search, evidence)
-        unit = self._unit(survey)
-        return replace(unit, message=HOLDS_NOW) if unit.outcome == "passed" else unit
+    def _sides(self, model: Model, case: Case) -> tuple[Tensors, Tensors]:
+        signature, axis = model.signature, self._axis
+        length = signature.sizes(case.x)[axis]
+        whole = model(case.x)
+        u, v = (model(signature.span(case.x, axis, *ends)) for ends in ((0, case.cut), (case.cut, length)))
+        dims = {name: model.outputs[name].dims(axis) for name in whole}
+        joined = {name: torch.cat([u[name], v[name]], dim[0]) for name, dim in dims.items() if len(dim) == 1}
+        return {name: whole[name] for name in joined}, joined
 
-    def _unit(self, survey: Survey) -> Verdict:
-        bench = survey.bench
-        for mode in MODES:
-            bench.load(Setting(mode=mode))
-            for batch in (1, 3):
-                x, _ = bench.subject.inputs.draw(batch, 0, seed=0)
-                try:
-                    y = bench.forward(bench.prepare(x))
-                except (CompnetsError, Inapplicable) as error:
-                    return Verdict("inconclusive", f"the unit was not checked: {error}")
-                if y.numel():
-                    found = Counterexample(
-                        "unit",
-                        "f([]) = []",
-                        0,
-                        batch,
-                        mode,
-                        "initial",
-                        bench.precision,
-                        None,
-                        None,
-                        [show_input(x)],
-                    )
-                    message = f"the empty input gave an output of shape {list(y.shape)}"
-                    return Verdict("falsified", message, found, Evidence({"x": x}, {"part": "unit"}))
-        return Verdict("passed")
+    def _emptied(self, profile: Profile, case: Case) -> Case:
+        x, other = (profile.signature.span(each, self._axis, 0, 0) for each in (case.x, case.other))
+        return replace(case, x=x, other=other)
 
-
-def _sides(model: Model, example: Example) -> tuple[Tensor, Tensor]:
-    u, v = (part.contiguous() for part in example.x.tensor_split([example.cut], dim=1))
-    return model(example.x), torch.cat([model(u), model(v)], dim=1)
+    def _unit(self, profile: Profile, trial: Trial) -> Judgement:
+        sandbox = profile.sandbox
+        sandbox.load(Setting(mode=trial.mode))
+        try:
+            outputs = sandbox.forward(sandbox.prepare(self._emptied(profile, trial.case).x))
+        except CompnetsError as error:
+            raise Inapplicable("the model raises on an empty input") from error
+        for name in profile.outputs_with(self._axis):
+            if outputs[name].numel():
+                message = f"the empty input gave an output of shape {list(outputs[name].shape)}"
+                return Judgement("violated", message=message, fields={"length": 0})
+        return Judgement("held")

@@ -1,45 +1,57 @@
 """Training can reach every trainable tensor."""
 
 import math
-import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from itertools import chain, islice
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from compnets._support.errors import USER_FAULTS, CompnetsError, describe
+from compnets._support.errors import CompnetsError
 from compnets._support.tensors import typical
-from compnets.engine.bench import Inapplicable, ModelRaised, Setting
-from compnets.engine.clause import Example, Trial
-from compnets.engine.comparison import is_finite
+from compnets.engine.cases import Case, Trial
+from compnets.engine.comparison import all_finite
 from compnets.engine.coverage import CONSTANT, responds
-from compnets.engine.interceptors import FLOAT32_EPS, Rewriter, widened
-from compnets.engine.law import HOLDS_NOW, Evidence, Law, Search, Verdict
-from compnets.engine.result import Counterexample
-from compnets.engine.survey import Survey
+from compnets.engine.existence import ExistenceLaw, Trials
+from compnets.engine.gradient import gradients_of
+from compnets.engine.judge import FINE_JITTER
+from compnets.engine.judgement import Judgement
+from compnets.engine.options import Options
+from compnets.engine.places import definition_of
+from compnets.engine.profile import Profile
+from compnets.engine.rewriter import FLOAT32_EPS, Rewriter, widened
+from compnets.engine.sandbox import Inapplicable, ModelRaised, Setting
+from compnets.engine.verdict import Verdict
 from compnets.engine.weights import Weights, normal_like, unit
-from compnets.report.laws import show_input
+from compnets.subjects.display import show_input
 
-_EQUATION = "d loss / d w is above rounding at some step of training, for every trainable w"
 # A real gradient is many times its noise. A weak one needs the wider margin: what is left when two terms
 # all but cancel, as in p / (p + 1e-6), is weak and noisy. A branch that is only small is weak and exact.
-_MARGIN, _WEAK, _WEAK_MARGIN = 30, 1e-3, 1000
-# Step sizes, in units of each tensor. Large ones move a router far enough to try every expert.
-_RATES = (0.03, 0.3, 1.0)
-_SHAPES = ((4, 9), (3, 33), (8, 5), (2, 130), (16, 17), (1, 2**20), (5, 64), (2, 2), (32, 8), (3, 19))
+MARGIN, WEAK, WEAK_MARGIN = 30, 1e-3, 1000
+RATES = (0.03, 0.3, 1.0)  # in units of each tensor; large steps move a router far enough to try every expert
+STEPS, LARGE_MODELS_STEPS, LEAST_STEPS = 12, 6, 4  # at each rate; a chain of zero layers wakes one a step
+SWEEP_SECONDS = 0.5
+RESCALED = 1.37  # a loss times this rounds differently all through the backward pass
 
 
-class Live(Law):
+class Live(ExistenceLaw):
     """From the real initialisation, each trainable tensor gets a gradient above rounding within a few steps.
 
     The loss is a random linear function of the output, so a gradient is zero only if it is zero for
     every loss. `ignore` holds patterns such as `"*.key.bias"` for tensors that are dead by design.
+
+    >>> import compnets, torch
+    >>> model = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.BatchNorm1d(4))
+    >>> subject = compnets.Subject(model, example=torch.randn(8, 4))
+    >>> compnets.check(subject, [compnets.Live()]).results[0].counterexample.dead
+    ['0.bias']
     """
 
     name = "live"
+    equation = "d loss / d w is above rounding at some step of training, for every trainable w"
 
     def __init__(self, *, ignore: Sequence[str] = ()) -> None:
         self._ignore = [ignore] if isinstance(ignore, str) else list(ignore)
@@ -47,23 +59,24 @@ class Live(Law):
     def _options(self) -> dict[str, Any]:
         return {"ignore": self._ignore}
 
-    def _replay(self, survey: Survey, search: Search, evidence: Evidence) -> Verdict:
-        # The initialisation is what is on trial, so the model trains again from its own.
-        verdict = self._search(survey, search)
-        return replace(verdict, message=HOLDS_NOW) if verdict.outcome == "passed" else verdict
-
-    def _search(self, survey: Survey, search: Search) -> Verdict:
-        bench = survey.bench
-        names = [name for name, value in bench.initial.items() if value.numel() and not self._ignores(name)]
+    def _search(self, profile: Profile, options: Options) -> Verdict:
+        initial = profile.sandbox.initial
+        names = [name for name, value in initial.items() if value.numel() and not self._ignores(name)]
         if not names:
             return Verdict("inconclusive", "the model has no trainable tensor to check")
-        training = _Training(survey, search, names)
-        training.run()
-        searched = training.searched()
+        trials = Trials(profile, self._clauses(profile)[0], options)
+        training = _Training(profile, trials, names)
+        training.run(options.effort)
+        steps = len(trials.used)
+        searched = trials.searched() | {
+            "steps": steps,
+            "tensors": len(names),
+            "weights": ["initial", "trained"] if steps > 1 else ["initial"],
+        }
         if training.fault:
             return Verdict("inconclusive", training.fault, searched=searched)
         if training.dead:
-            return replace(_accusation(survey, training), searched=searched)
+            return replace(trials.accusation("train", _judgement(profile, training.dead)), searched=searched)
         if not training.responded:
             return Verdict("inconclusive", CONSTANT, searched=searched)
         return Verdict("passed", searched=searched)
@@ -81,61 +94,45 @@ class _Reading:
 
 
 class _Training:
-    def __init__(self, survey: Survey, search: Search, names: list[str]) -> None:
-        self._survey = survey
-        self._bench = survey.bench
-        self._search = search
-        self._total = len(names)
-        self._shapes: list[tuple[int, int]] = []
+    def __init__(self, profile: Profile, trials: Trials, names: list[str]) -> None:
+        self._signature, self._sandbox, self._trials = profile.signature, profile.sandbox, trials
         self._casts_inside = False
+        self._headings: dict[
+            str, Tensor
+        ] = {}  # the way in which each tensor that started at zero has left it
         self.dead = dict.fromkeys(names, _Reading())
         self.responded = False
         self.fault = ""
 
-    def run(self) -> None:
-        rng = random.Random(self._search.seed)
-        steps = max(4, round((6 if self._bench.large else 12) * self._search.effort))
-        # A gate that opens in one direction only must get its chance, so each loss is also negated.
-        for rate in _RATES[: 2 if self._bench.large else None]:
-            seed = rng.randrange(2**31)
+    @property
+    def _is_settled(self) -> bool:
+        return bool(self.fault) or (self.responded and not self.dead)
+
+    def run(self, effort: float) -> None:
+        large = self._sandbox.large
+        steps = max(LEAST_STEPS, round((LARGE_MODELS_STEPS if large else STEPS) * effort))
+        for rate in RATES[:-1] if large else RATES:
+            batches = list(islice(self._trials.varied("train"), steps))
+            # A gate that opens in one direction only must get its chance, so each loss is also negated.
             for sign in (1, -1):
-                first = (rate, sign) == (_RATES[0], 1)
-                self._train(self._batches(seed, steps, sweeps=first), seed, sign, rate)
-                if self.fault or (not self.dead and self.responded):
+                is_first = (rate, sign) == (RATES[0], 1)
+                # A tensor may serve one rare token.
+                sweep = self._trials.token_sweep("train", SWEEP_SECONDS * effort) if is_first else ()
+                self._train(chain(batches, sweep), sign, rate)
+                if self._is_settled:
                     return
 
-    def searched(self) -> dict[str, Any]:
-        return {
-            "steps": len(self._shapes),
-            "tensors": self._total,
-            "lengths": sorted({length for _, length in self._shapes}),
-            "batch_sizes": sorted({batch for batch, _ in self._shapes}),
-            "modes": ["train"],
-            "weights": ["initial", "trained"] if len(self._shapes) > 1 else ["initial"],
-        }
-
-    def _batches(self, seed: int, steps: int, *, sweeps: bool) -> Iterator[tuple[Tensor, Tensor]]:
-        survey, inputs = self._survey, self._bench.subject.inputs
-        for step in range(steps):
-            batch, wanted = _SHAPES[step % len(_SHAPES)]
-            length = survey.length_from(wanted)
-            yield inputs.draw(min(batch, survey.largest_batch), length, seed + step, "plain")
-        if sweeps and inputs.kind == "tokens":  # a tensor may serve one rare token
-            length, batch = survey.length_from(4), survey.largest_batch
-            affordable = max(1, int(0.5 * self._search.effort / survey.seconds(batch, length)))
-            for start in range(0, inputs.size, batch)[:affordable]:
-                yield inputs.draw(batch, length, start, "sweep")
-
-    def _train(self, batches: Iterator[tuple[Tensor, Tensor]], seed: int, sign: int, rate: float) -> None:
+    def _train(self, batches: Iterable[Trial], sign: int, rate: float) -> None:
         initial = {
-            n: value.to(widened(value.dtype, torch.float32)) for n, value in self._bench.initial.items()
+            n: value.to(widened(value.dtype, torch.float32)) for n, value in self._sandbox.initial.items()
         }
         state = initial
-        for step, (x, other) in enumerate(batches):
+        self._headings = {name: value for name, value in initial.items() if not value.any()}
+        for trial in batches:
             # Our steps may leave the range where a sound model is defined. Then training starts again.
             for start in (state,) if state is initial else (state, initial):
                 try:
-                    state = self._step(start, Example(x, other, 1), seed + step, sign, rate)
+                    state = self._step(start, trial, sign, rate)
                 except Inapplicable:
                     pass
                 except (FloatingPointError, ModelRaised) as error:
@@ -143,115 +140,101 @@ class _Training:
                         continue
                     if isinstance(error, ModelRaised):
                         raise
-                    self.fault = f"{error} at the initial weights, on {show_input(x)}"
+                    self.fault = (
+                        f"{error} at the initial weights, on {show_input(self._signature, trial.case.x)}"
+                    )
                 break
-            if self.fault or (not self.dead and self.responded):
+            if self._is_settled:
                 return
 
-    def _step(
-        self, state: dict[str, Tensor], example: Example, seed: int, sign: int, rate: float
-    ) -> dict[str, Tensor]:
-        bench = self._bench
-        gradients, output_size = self._gradients(state, example.x, seed, sign)
-        weights = {name: state[name] for name in bench.initial}
-        after = bench.state() | weights
-        real = self._judge(gradients, output_size, state, example.x, seed, sign)
-        self._shapes.append((example.batch, example.length))
-        if not self.responded:
-            self.responded = responds(
-                bench, Trial(example, "train", Weights(saved=tuple(weights.items())), seed)
-            )
-        # A normalised step, as Adam's first is. Noise takes no step: it would bring the dead to life.
-        return after | {n: state[n] - rate * unit(bench.initial[n]) * gradients[n].sgn() for n in real}
-
-    def _judge(
-        self,
-        gradients: dict[str, Tensor],
-        output_size: float,
-        state: dict[str, Tensor],
-        x: Tensor,
-        seed: int,
-        sign: int,
-    ) -> list[str]:
-        """Strike the tensors with a real gradient off the dead list, and name all that may take a step."""
+    def _step(self, state: dict[str, Tensor], trial: Trial, sign: int, rate: float) -> dict[str, Tensor]:
+        sandbox = self._sandbox
+        gradients = self._gradients(state, trial.case, sign)
+        weights = {name: state[name] for name in sandbox.initial}
+        after = sandbox.state() | weights
         if any(bool(gradients[name].any()) for name in self.dead if name in gradients):
-            # Scaling the loss makes the backward pass round differently too.
-            again, _ = self._gradients(state, x, seed, sign * 1.37, jitter=4 * FLOAT32_EPS)
-            for name in [name for name in self.dead if name in gradients and name in again]:
-                scale = unit(state[name]) / output_size
-                size = scale * _norm(gradients[name])
-                noise = scale * _norm(again[name] / 1.37 - gradients[name])
-                if size > max((_MARGIN if size > _WEAK else _WEAK_MARGIN) * noise, FLOAT32_EPS):
-                    del self.dead[name]
-                elif size > self.dead[name].size:
-                    self.dead[name] = _Reading(size, max(noise, FLOAT32_EPS))
-        return [name for name in gradients if name not in self.dead]
+            again = self._gradients(state, trial.case, sign * RESCALED, FINE_JITTER)
+            self._strike_off(gradients, again, state)
+        self._trials.count(trial)
+        if not self.responded:
+            self.responded = responds(sandbox, replace(trial, weights=Weights(saved=tuple(weights.items()))))
+        # A normalised step, as Adam's first is. Noise takes no step: it would bring the dead to life.
+        steps = {name: gradients[name].sgn() for name in gradients if name not in self.dead}
+        for name in steps.keys() & self._headings.keys():
+            # A real loss keeps opening a gate. Ours changes with each step, and would shut it again.
+            known = self._headings[name]
+            steps[name] = self._headings[name] = known.where(known != 0, steps[name])
+        return after | {n: state[n] - rate * unit(sandbox.initial[n]) * step for n, step in steps.items()}
+
+    def _strike_off(
+        self, gradients: dict[str, Tensor], again: dict[str, Tensor], state: dict[str, Tensor]
+    ) -> None:
+        """Take the tensors with a real gradient off the dead list."""
+        for name in [name for name in self.dead if name in gradients and name in again]:
+            scale = unit(state[name])
+            size = scale * _norm(gradients[name])
+            noise = scale * _norm(again[name] / RESCALED - gradients[name])
+            margin = MARGIN if size > WEAK else WEAK_MARGIN
+            if size > max(margin * noise, FLOAT32_EPS):
+                del self.dead[name]
+            elif size > self.dead[name].size:
+                self.dead[name] = _Reading(size, max(noise, FLOAT32_EPS))
 
     def _gradients(
-        self, state: dict[str, Tensor], x: Tensor, seed: int, factor: float, jitter: float = 0.0
-    ) -> tuple[dict[str, Tensor], float]:
-        """The gradient of each tensor that has one, and the norm of a typical output of this size."""
-        bench = self._bench
-        bench.load(Setting(mode="train", precision=torch.float32, jitter=jitter, jitter_seed=seed), state)
+        self, state: dict[str, Tensor], case: Case, factor: float, jitter: float = 0.0
+    ) -> dict[str, Tensor]:
+        """Of each tensor that has one, for a loss that is scaled to the size of the outputs."""
+        sandbox = self._sandbox
+        sandbox.load(
+            Setting(mode="train", precision=torch.float32, jitter=jitter, jitter_seed=case.seed), state
+        )
         try:
-            y = bench.forward(
-                bench.prepare(x), seed, Rewriter(torch.float32, None) if self._casts_inside else None
-            )
+            watcher = Rewriter(torch.float32) if self._casts_inside else None
+            outputs = sandbox.forward(sandbox.prepare(case.x), case.seed, watcher)
         except ModelRaised:
-            if self._casts_inside or torch.finfo(bench.dtype).bits >= 32:
+            if self._casts_inside or torch.finfo(sandbox.dtype).bits >= torch.finfo(torch.float32).bits:
                 raise
             self._casts_inside = True
-            return self._gradients(state, x, seed, factor, jitter)
-        if not is_finite(y):
+            return self._gradients(state, case, factor, jitter)
+        if not all_finite(outputs):
             raise FloatingPointError("the output is NaN or infinite")
-        if not y.numel():
+        real = [y for y in outputs.values() if y.is_floating_point()]
+        if not real:
+            raise CompnetsError("live does not apply: it needs a real-valued output to differentiate")
+        if not any(y.numel() for y in real):
             raise Inapplicable("the output is empty")
-        if not y.is_floating_point():
-            raise CompnetsError(
-                f"live needs a real-valued output to differentiate, and this one is {y.dtype}"
-            )
-        output_size = (typical(y) or 1.0) * math.sqrt(y.numel())
-        if not y.requires_grad:
-            return {}, output_size
-        direction = normal_like(y.detach(), torch.Generator().manual_seed(seed)) * y.isfinite()
+        # Each output counts alike, whatever its units and its size.
+        generator, loss = torch.Generator().manual_seed(case.seed), torch.zeros((), device=real[0].device)
+        for y in filter(torch.numel, real):
+            direction = normal_like(y.detach(), generator) / ((typical(y) or 1.0) * math.sqrt(y.numel()))
+            loss = loss + (y.where(y.isfinite(), 0.0) * direction).sum()
         try:
-            y.backward(factor * direction)
-            found = {name: p.grad.to_dense() for name, p in bench.trainable.items() if p.grad is not None}
-        except USER_FAULTS as error:
-            raise ModelRaised(f"the backward pass raised {describe(error)}") from error
-        finally:
-            for parameter in bench.module.parameters():
-                parameter.grad = None
+            with sandbox.guarded(case.x):
+                gradients = gradients_of(factor * loss, sandbox.trainable)
+        except ModelRaised as error:
+            raise ModelRaised(f"in the backward pass, {error}") from error
+        found = {name: each.to_dense() for name, each in gradients.items() if each is not None}
         if broken := [name for name, gradient in found.items() if not math.isfinite(_norm(gradient))]:
             raise FloatingPointError(f"the gradient of {broken[0]} is NaN or infinite")
-        return found, output_size
+        return found
 
 
 def _norm(tensor: Tensor) -> float:
     return float(torch.linalg.vector_norm(tensor))
 
 
-def _accusation(survey: Survey, training: _Training) -> Verdict:
-    loudest = max(training.dead.values(), key=lambda reading: reading.size)
-    lengths = survey.lengths
-    x = torch.zeros_like(survey.bench.subject.inputs.draw(1, lengths[0], seed=0)[0])
+def _judgement(profile: Profile, dead: dict[str, _Reading]) -> Judgement:
+    loudest = max(dead.values(), key=lambda reading: reading.size)
     message = "no gradient of these tensors rose above rounding, on any input"
-    if any(name.endswith("bias") for name in training.dead):
+    if any(name.endswith("bias") for name in dead):
         message += (
             ". A bias that a softmax or a norm layer cancels is dead but harmless: "
             "remove it, or exempt it with Live(ignore=[...])"
         )
-    found = Counterexample(
-        "live",
-        _EQUATION,
-        lengths[0],
-        1,
-        "train",
-        "initial",
-        "float32",
-        loudest.size,
-        loudest.noise,
-        [show_input(x)],
-        dead=list(training.dead),
+    return Judgement(
+        "violated",
+        precision="float32",
+        message=message,
+        place=definition_of(profile.sandbox.module, next(iter(dead)).rpartition(".")[0]),
+        fields={"error": loudest.size, "noise": loudest.noise, "dead": list(dead)},
     )
-    return Verdict("falsified", message, found, Evidence({"x": x}, {"part": "live", "dead": found.dead}))

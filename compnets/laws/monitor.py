@@ -9,13 +9,20 @@ import torch
 from torch import Tensor, nn
 
 from compnets._support.errors import require_count
-from compnets.engine.taps import Channels, find_channels, floats
+from compnets.laws.taps import Channels, find_channels, floats
 
 
 class ChannelMonitor:
     """While it is open, notes each channel's mean square output on every `every`-th forward in train mode.
 
     It keeps no graph and never waits for the device. With `training=False` it listens in eval mode instead.
+
+    >>> import compnets, torch
+    >>> model = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.Dropout(1.0))
+    >>> with compnets.ChannelMonitor(model, ["0", "1"]) as monitor:
+    ...     _ = model(torch.ones(2))
+    >>> monitor.collapsed()
+    ['1']
     """
 
     def __init__(

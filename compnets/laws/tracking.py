@@ -5,6 +5,8 @@ or a shortest counterexample. Any other is searched, and is never called certifi
 """
 
 from abc import abstractmethod
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,17 +19,32 @@ from compnets.algebra.factors import Ints
 from compnets.algebra.groups import as_group
 from compnets.algebra.word_search import (
     Predict,
+    Search,
     Test,
     run_automaton,
     search_automaton,
     search_black_box,
     wrong_product,
 )
-from compnets.engine.bench import Setting
-from compnets.engine.law import HOLDS_NOW, Evidence, Law, Search, Verdict
-from compnets.engine.result import Counterexample
-from compnets.engine.survey import Survey
-from compnets.report.laws import show_input
+from compnets.engine.accusation import accusation
+from compnets.engine.cases import Case, Trial
+from compnets.engine.clause import Clause
+from compnets.engine.judgement import Judgement
+from compnets.engine.law import Law
+from compnets.engine.options import Options
+from compnets.engine.profile import Profile
+from compnets.engine.sandbox import Setting
+from compnets.engine.shapes import Shapes
+from compnets.engine.verdict import Verdict, Witness
+from compnets.engine.weights import Weights
+from compnets.subjects.axes import BATCH, TIME
+from compnets.subjects.display import show_tensor
+from compnets.subjects.domains import Tokens
+from compnets.subjects.leaves import Tensors
+
+SAMPLE = (256, 5)  # words, and their length, on which a tracker must give more than one answer
+LEAST_WORDS, MOST_WORDS, WORDS_SECONDS = 256, 4096, 20  # of one length, for a black box
+MOST_LOGITS = 2**22  # in one batch
 
 
 class _NotFinite(Exception):
@@ -55,87 +72,81 @@ class TrackingLaw(Law):
     def _from_options(cls, options: dict[str, Any]) -> Law:
         return cls(Group._from_recipe(options["group"]))
 
-    def _search(self, survey: Survey, search: Search) -> Verdict:
-        group, predict, lengths = self._group, _predictor(survey, self._group), survey.lengths
-        vocab = len(group.letters)
+    def _clauses(self, profile: Profile) -> list[Clause]:
+        test = partial(self._judge, _Tracker(profile, self._group))
+        return [Clause(self.name, self._equation, test=test, axis=TIME, modes=("eval",), strengths=())]
+
+    def _search(self, profile: Profile, options: Options) -> Verdict:
+        """The group's own algebra proposes the words, since it can try all of them, shortest first."""
+        (clause,), tracker = self._clauses(profile), _Tracker(profile, self._group)
+        shape = SAMPLE[0], profile.resizer.nearest(TIME, SAMPLE[1])
         try:
-            answers = predict(
-                np.random.default_rng(search.seed).integers(vocab, size=(256, survey.length_from(5)))
-            )
-            if (table := declared_transitions(survey.bench.module, group)) is not None:
-                require_agreement(group, table, predict, lengths)
-                found = search_automaton(
-                    group,
-                    table,
-                    self._test(lambda w: run_automaton(table, group.identity, w)),
-                    self._lookback,
-                )
-            else:
-                words = int(search.effort * min(4096, max(256, 20 / survey.seconds(256, 8))))
-                found = search_black_box(
-                    vocab, self._test(predict), lengths, np.random.default_rng(search.seed), words
-                )
-            searched = {
-                "method": found.method,
-                "certified": found.certified,
-                "words": found.tried,
-                "exhaustive_up_to": found.exhaustive_up_to,
-            }
-            if found.word:
-                return self._accusation(survey, np.array([found.word]), predict, found.describe(), searched)
+            answers = tracker.predict(np.random.default_rng(options.seed).integers(tracker.vocab, size=shape))
+            found = self._search_words(profile, options, tracker, Shapes(profile, clause))
         except _NotFinite as error:
             return Verdict("inconclusive", str(error))
-        if vacuous := self._vacuous(answers, lengths):
+        searched = {
+            "method": found.method,
+            "certified": found.certified,
+            "words": found.tried,
+            "exhaustive_up_to": found.exhaustive_up_to,
+        }
+        if found.word:
+            values = tracker.inputs(torch.tensor([found.word]))
+            trial = Trial(Case(values, values), "eval", Weights())
+            verdict = accusation(profile, clause, trial, self._fault(tracker, np.array([found.word])))
+            return replace(verdict, searched=searched, notes=(found.describe(),))
+        if vacuous := self._vacuous(answers, profile.sizes[TIME]):
             return Verdict("inconclusive", vacuous, searched=searched)
         return Verdict("passed", found.describe(), searched=searched)
 
-    def _vacuous(self, answers: Ints, lengths: range) -> str | None:
+    def _search_words(
+        self, profile: Profile, options: Options, tracker: "_Tracker", shapes: Shapes
+    ) -> Search:
+        group, lengths = self._group, profile.sizes[TIME]
+        table = declared_transitions(profile.sandbox.module, group)
+        if table is not None:
+            require_agreement(group, table, tracker.predict, lengths)
+            test = self._test(partial(run_automaton, table, group.identity))
+            return search_automaton(group, table, test, self._lookback)
+        affordable = WORDS_SECONDS / shapes.seconds(LEAST_WORDS, 8)
+        words = int(options.effort * min(MOST_WORDS, max(LEAST_WORDS, affordable)))
+        rng = np.random.default_rng(options.seed)
+        return search_black_box(tracker.vocab, self._test(tracker.predict), lengths, rng, words)
+
+    def _replay(self, profile: Profile, options: Options, witness: Witness) -> Verdict:
+        verdict = super()._replay(profile, options, witness)
         return (
-            "the answer does not depend on the word, so nothing was tested"
-            if len(set(answers.tolist())) < 2
-            else None
+            replace(verdict, notes=("the saved word, on the model's own weights",))
+            if verdict.witness
+            else verdict
         )
 
-    def _replay(self, survey: Survey, search: Search, evidence: Evidence) -> Verdict:
-        word, predict = evidence.tensors["x"].numpy(), _predictor(survey, self._group)
+    def _judge(self, tracker: "_Tracker", trial: Trial) -> Judgement:
+        word = trial.case.x[tracker.leaf].numpy()[:1]
         try:
-            if self._test(predict)(word)[0]:
-                return self._accusation(
-                    survey, word, predict, "the saved word, on the model's own weights", {}
-                )
+            return self._fault(tracker, word) if self._test(tracker.predict)(word)[0] else Judgement("held")
         except _NotFinite as error:
-            return Verdict("inconclusive", str(error))
-        return Verdict("passed", HOLDS_NOW)
+            return Judgement("not finite", message=str(error))
 
-    def _accusation(
-        self, survey: Survey, word: Ints, predict: Predict, how: str, searched: dict[str, Any]
-    ) -> Verdict:
-        shown, message = self._explain(word, predict)
-        found = Counterexample(
-            self.name,
-            self._equation,
-            word.shape[1],
-            1,
-            "eval",
-            "initial",
-            survey.bench.precision,
-            None,
-            None,
-            [show_input(each) for each in shown],
-            word=word[0].tolist(),
-        )
-        return Verdict(
-            "falsified",
-            message,
-            found,
-            Evidence({"x": torch.from_numpy(word)}, {"part": self.name}),
-            searched=searched,
-            notes=(how,),
-        )
+    def _fault(self, tracker: "_Tracker", word: Ints) -> Judgement:
+        shown, message = self._explain(word, tracker.predict)
+        fields = {"inputs": [show_tensor(each) for each in shown], "word": word[0].tolist()}
+        return Judgement("violated", message=message, fields=fields)
+
+    def _vacuous(self, answers: Ints, lengths: range) -> str | None:
+        is_constant = len(set(answers.tolist())) < 2
+        return "the answer does not depend on the word, so nothing was tested" if is_constant else None
 
 
 class Homomorphism(TrackingLaw):
-    """The label after each word is the word's product in the group."""
+    """The label after each word is the word's product in the group.
+
+    >>> import compnets, torch
+    >>> constant = compnets.Subject(lambda x: torch.eye(6)[0 * x], compnets.tokens(2, max_len=8))
+    >>> compnets.check(constant, [compnets.Homomorphism("S3")]).outcome
+    'falsified'
+    """
 
     name = "homomorphism"
     _equation = "label(w) = w[0] * w[1] * ... * w[-1]"
@@ -153,7 +164,13 @@ class Homomorphism(TrackingLaw):
 
 
 class Relations(TrackingLaw):
-    """Words that are equal in the group get one label, however the model numbers its labels."""
+    """Words that are equal in the group get one label, however the model numbers its labels.
+
+    >>> import compnets, torch
+    >>> last_letter = compnets.Subject(lambda x: torch.eye(6)[x], compnets.tokens(2, max_len=8))
+    >>> compnets.check(last_letter, [compnets.Relations("S3")]).outcome
+    'falsified'
+    """
 
     name = "relations"
     _equation = "label(u) = label(v) if u = v in the group"
@@ -182,7 +199,13 @@ class Relations(TrackingLaw):
 
 
 class Commutators(TrackingLaw):
-    """Swapping two last letters that do not commute changes the label."""
+    """Swapping two last letters that do not commute changes the label.
+
+    >>> import compnets, torch
+    >>> constant = compnets.Subject(lambda x: torch.eye(6)[0 * x], compnets.tokens(2, max_len=8))
+    >>> compnets.check(constant, [compnets.Commutators("S3")]).outcome
+    'falsified'
+    """
 
     name = "commutators"
     _equation = "label(u a b) != label(u b a) if a b != b a in the group"
@@ -219,29 +242,43 @@ def _swapped(words: Ints) -> Ints:
     return np.column_stack([words[:, :-2], words[:, -1], words[:, -2]])
 
 
-def _predictor(survey: Survey, group: Group) -> Predict:
-    bench, inputs = survey.bench, survey.bench.subject.inputs
-    if inputs.kind != "tokens" or inputs.size < len(group.letters):
-        raise CompnetsError(
-            f"{group.name} has {len(group.letters)} letters, but the subject takes "
-            f"{inputs.size} {inputs.kind}"
-        )
-    longest = survey.lengths[-1]
-    if (shape := survey.output_shape(longest)) != (longest, len(group)):
-        raise CompnetsError(
-            f"the output has the wrong shape: length {longest} needs logits "
-            f"{[2, longest, len(group)]}, not {[2, *shape]}"
-        )
-    bench.load(Setting())
+class _Tracker:
+    """A subject as a function from words to the labels after their last letters."""
 
-    def predict(words: Ints) -> Ints:
-        batch = max(1, min(survey.largest_batch, 2**22 // (words.shape[1] * len(group))))
-        labels = []
+    def __init__(self, profile: Profile, group: Group) -> None:
+        self._profile, self._classes, self.vocab = profile, len(group), len(group.letters)
+        profile.require_axis(TIME)
+        words = [
+            (leaf, ids) for leaf, ids in profile.signature.of_kind(Tokens) if leaf.axes.names == (BATCH, TIME)
+        ]
+        if not words or words[0][1].size < self.vocab:
+            takes = f"{words[0][1].size} tokens" if words else "no [batch, time] tokens"
+            raise CompnetsError(f"{group.name} has {self.vocab} letters, but the subject takes {takes}")
+        self.leaf, longest = words[0][0].name, profile.sizes[TIME][-1]
+        seen = profile.resizer.at(TIME, longest)
+        wanted = (seen.sizes[BATCH], longest, len(group))
+        fitting = [name for name in profile.outputs if seen.shapes[name] == wanted]
+        if not fitting:
+            raise CompnetsError(
+                f"the output has the wrong shape: length {longest} needs logits {list(wanted)}, "
+                f"not {list(seen.shapes[next(iter(profile.outputs))])}"
+            )
+        self._output = fitting[0]
+        self._largest_batch = Shapes(profile, Clause("", "", axis=TIME)).batches[-1]
+
+    def inputs(self, words: torch.Tensor) -> Tensors:
+        profile = self._profile
+        if len(profile.signature.leaves) == 1:
+            return {self.leaf: words}
+        return profile.resizer.sample({BATCH: len(words), TIME: words.shape[1]}) | {self.leaf: words}
+
+    def predict(self, words: Ints) -> Ints:
+        sandbox, labels = self._profile.sandbox, []
+        sandbox.load(Setting())
+        batch = max(1, min(self._largest_batch, MOST_LOGITS // (words.shape[1] * self._classes)))
         for rows in torch.from_numpy(words.astype(np.int64)).split(batch):
-            logits = bench.forward(bench.prepare(rows))[:, -1]
+            logits = sandbox.forward(sandbox.prepare(self.inputs(rows)))[self._output][:, -1].cpu()
             if (bad := logits.isnan().any(-1)).any():
-                raise _NotFinite(f"the output is NaN on {show_input(rows[bad.cpu()][:1])}")
-            labels.append(logits.argmax(-1).cpu().numpy())
+                raise _NotFinite(f"the output is NaN on {show_tensor(rows[bad][:1])}")
+            labels.append(logits.argmax(-1).numpy())
         return np.concatenate(labels)
-
-    return predict

@@ -1,4 +1,4 @@
-"""What a model takes, and how values for it are drawn from a seed."""
+"""`tokens` and `features`: shorthands for a model that takes one [batch, time, ...] tensor."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -7,14 +7,15 @@ import torch
 from torch import Tensor
 
 from compnets._support.errors import CompnetsError, require_count
+from compnets.subjects.axes import BATCH, TIME, UNNAMED, Axes
+from compnets.subjects.domains import Leaf, Real, Style, Tokens
+from compnets.subjects.signature import Signature
 
 LENGTH_LIMIT = 65_536
 VOCAB_LIMIT = 2**24
 FEATURE_LIMIT = 2**20
 
-# plain: uniform tokens or normal features. skewed: a few tokens in runs, or large features with a
-# common offset; these fill capacity limits and cross thresholds. sweep: token ids in a fixed order.
-Style = Literal["plain", "skewed", "sweep"]
+INPUT, MASK = "x", "mask"  # the names of a shorthand's leaves
 
 
 @dataclass(frozen=True)
@@ -45,45 +46,42 @@ class Inputs:
 
     def draw(self, batch: int, length: int, seed: int, style: Style = "plain") -> tuple[Tensor, Tensor]:
         """Two inputs of one shape that differ at every position."""
-        generator = torch.Generator().manual_seed(seed)
-        if self.kind == "features":
-            return self._features(batch, length, style, generator)
-        if style == "sweep":
-            x = self._sweep(batch, length, seed)
-        elif style == "skewed":
-            x = self._runs(batch, length, generator)
+        x, other = self._signature(1).draw({BATCH: batch, TIME: length}, seed, style, start=seed)
+        return x[INPUT], other[INPUT]
+
+    def _signature(self, length: int, dtype: torch.dtype = torch.float32) -> Signature:
+        """That of an example with two rows of this length."""
+        if self.kind == "tokens":
+            leaf = Leaf(
+                INPUT, Axes((BATCH, TIME)), torch.zeros(2, length, dtype=torch.long), Tokens(self.size)
+            )
         else:
-            x = torch.randint(self.size, (batch, length), generator=generator)
-        return x, (x + torch.randint(1, self.size, x.shape, generator=generator)) % self.size
-
-    def _features(self, batch: int, length: int, style: Style, rng: torch.Generator) -> tuple[Tensor, Tensor]:
-        pair = torch.randn(2, batch, length, self.size, generator=rng, dtype=torch.float32)
-        if style == "skewed":
-            pair = 3 * pair + 2 * torch.randn(2, 1, 1, self.size, generator=rng, dtype=torch.float32)
-        return pair[0], pair[1]
-
-    def _sweep(self, batch: int, length: int, start: int) -> Tensor:
-        """Row r holds id number `start + r`, counted from both ends, where special tokens live."""
-        rank = (start + torch.arange(batch)[:, None] + torch.arange(length)) % self.size
-        return torch.where(rank % 2 == 0, rank // 2, self.size - 1 - rank // 2)
-
-    def _runs(self, batch: int, length: int, rng: torch.Generator) -> Tensor:
-        ends = torch.tensor([0, 1, self.size - 1])
-        few = torch.cat([ends, torch.randint(self.size, (2,), generator=rng)])
-        run = int(torch.randint(1, 9, (), generator=rng))
-        picks = torch.randint(len(few), (batch, -(-length // run)), generator=rng)
-        return few[picks].repeat_interleave(run, dim=1)[:, :length].contiguous()
+            example = torch.zeros((), dtype=dtype).expand(2, length, self.size)
+            leaf = Leaf(INPUT, Axes((BATCH, TIME, UNNAMED)), example, Real())
+        return Signature({INPUT: leaf})
 
 
 def tokens(
     vocab: int, max_len: int | None = None, *, min_len: int | None = None, multiple_of: int | None = None
 ) -> Inputs:
-    """`[B, T]` token ids below `vocab`. Limits on T that are not given are found by trying the model."""
+    """`[B, T]` token ids below `vocab`. Limits on T that are not given are found by trying the model.
+
+    >>> import compnets, torch
+    >>> subject = compnets.Subject(torch.nn.Embedding(50, 4), compnets.tokens(50, max_len=16))
+    >>> compnets.check(subject, "causal", effort=0.1).outcome
+    'passed'
+    """
     return Inputs("tokens", vocab, max_len, min_len, multiple_of)
 
 
 def features(
     dim: int, max_len: int | None = None, *, min_len: int | None = None, multiple_of: int | None = None
 ) -> Inputs:
-    """`[B, T, dim]` real features. Limits on T that are not given are found by trying the model."""
+    """`[B, T, dim]` real features. Limits on T that are not given are found by trying the model.
+
+    >>> import compnets, torch
+    >>> subject = compnets.Subject(torch.nn.Softmax(dim=1), compnets.features(4))
+    >>> compnets.check(subject, "causal").outcome
+    'falsified'
+    """
     return Inputs("features", dim, max_len, min_len, multiple_of)

@@ -1,59 +1,92 @@
 """A model, and the little that a law needs to know about it."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from torch import Tensor, nn
 
 from compnets._support.errors import CompnetsError, require_count
 from compnets._support.references import caller_globals, reference_to
-from compnets.subjects.inputs import Inputs
+from compnets.subjects.axes import split_pattern
+from compnets.subjects.examples import is_collection
+from compnets.subjects.inputs import LENGTH_LIMIT, VOCAB_LIMIT, Inputs
+from compnets.subjects.leaves import split_call
 
-if TYPE_CHECKING:
-    from compnets.engine.law import Law
+LONGEST = "*"  # among the limits: that of whichever axes are sequences
 
 
 @dataclass(frozen=True, eq=False)
 class Subject:
-    """A module, or a factory without arguments that makes one, with the inputs that it takes.
+    """A model and one example of a call to it.
 
-    `call(module, x)` replaces `module(x)`, and `output(returned)` picks the `[B, T', ...]` tensor to
-    check. `time_map(j)` is the last input position that output position `j` may read.
-    `stream(module, x, state)` replaces the method `module.stream(x, state)`. `laws` are the laws that
-    the model claims, checked when no others are named. `channels` lists module paths such as
-    `"layers.*.cycle"`, or maps names to them. `masked(module, x, mask)` calls the model with a `[B, T]` mask
-    that is False at padding, and `pad` is the token that pads. `expected_failures` maps the names of laws
-    that the model is known to break to the reason.
+    >>> import compnets, torch
+    >>> attention = torch.nn.functional.scaled_dot_product_attention
+    >>> q, k, v = torch.randn(3, 2, 5, 8)
+    >>> subject = compnets.Subject(
+    ...     lambda q, k, v: attention(q, k, v, is_causal=True),
+    ...     example={"q": q, "k": k, "v": v},
+    ...     axes={"q": "batch time _", "k": "batch time _", "v": "batch time _"},
+    ...     limits={"time": 32},
+    ... )
+    >>> compnets.check(subject, [compnets.Causal()], effort=0.1).outcome
+    'passed'
+
+    Args:
+        model: A module, a factory without arguments that makes one, or a plain function.
+        inputs: `tokens(...)` or `features(...)`, in the place of `example` and `axes`.
+        example: A dictionary of keyword arguments, a tuple of positional ones, or one tensor. Other inputs
+            are drawn in its likeness. For inputs with rules of their own, give a list of examples or a
+            Hypothesis strategy: then none is made up.
+        axes: The axes of each argument, and of outputs under `return`, `return.KEY` or `return.0`. If any
+            output is named, only the named ones are compared. What is left out is inferred.
+        limits: The largest size to try along an axis.
+        call: `call(module, ...)` replaces `module(...)`.
+        output: `output(returned)` picks what to check.
+        time_map: `time_map(j)` is the last input position that output position `j` may read.
+        stream: `stream(module, ..., state)` replaces the method `module.stream(..., state)`.
+        laws: The laws that the model claims, checked when no others are named.
+        channels: Module paths such as `"layers.*.cycle"`, or a mapping from names to them.
+        masked: With `inputs`, `masked(module, x, mask)` calls the model with a `[B, T]` mask that is False
+            at padding.
+        pad: The token that pads.
+        expected_failures: The laws that the model is known to break, each with the reason.
+        name: Its name in results.
     """
 
-    model: nn.Module | Callable[[], nn.Module]
-    inputs: Inputs
+    model: nn.Module | Callable[..., Any]
+    inputs: Inputs | None = None
     _: KW_ONLY
-    call: Callable[[Any, Tensor], Any] | None = None
-    output: Callable[[Any], Tensor] | None = None
+    example: Any = field(default=None, repr=False)
+    axes: Mapping[Any, str] | None = None
+    limits: Mapping[str, int] = field(default_factory=dict)
+    call: Callable[..., Any] | None = None
+    output: Callable[[Any], Any] | None = None
     time_map: Callable[[int], int] | None = None
-    stream: Callable[[Any, Tensor, Any], tuple[Tensor, Any]] | None = None
-    laws: Sequence[Law | str] = ()
+    stream: Callable[..., tuple[Any, Any]] | None = None
+    laws: Sequence[Any] = ()
     channels: Mapping[str, str] | Sequence[str] = ()
     masked: Callable[[Any, Tensor, Tensor], Any] | None = None
     pad: int | None = None
     expected_failures: Mapping[str, str] = field(default_factory=dict)
     name: str = ""
+    _rebuild: Callable[[], nn.Module] | None = field(default=None, repr=False)  # for a loaded module
     _weights: str | None = field(default=None, repr=False)
     _target: str | None = field(default=None, repr=False)
     _namespace: Mapping[str, Any] = field(default_factory=caller_globals, repr=False)
 
     def __post_init__(self) -> None:
         if not callable(self.model):
-            raise CompnetsError(f"a subject needs an nn.Module or a factory, not {type(self.model).__name__}")
-        if not isinstance(self.inputs, Inputs):
-            raise CompnetsError("inputs must come from compnets.tokens(...) or compnets.features(...)")
-        if self.pad is not None:
-            require_count("pad", self.pad, 0, self.inputs.size - 1 if self.inputs.kind == "tokens" else 0)
+            raise CompnetsError(
+                f"a subject needs an nn.Module, a factory or a function, not {type(self.model).__name__}"
+            )
+        if self.example is None:
+            self._require_shorthand()
+        else:
+            self._require_example()
+        for axis, limit in self.limits.items():
+            require_count(f"the limit of {axis}", limit, 1, LENGTH_LIMIT)
         reasons = self.expected_failures.values() if isinstance(self.expected_failures, Mapping) else [None]
         if not all(isinstance(reason, str) and reason.strip() for reason in reasons):
             raise CompnetsError('each expected failure needs a reason, as in {"causal": "it is an encoder"}')
@@ -61,12 +94,40 @@ class Subject:
             named = self.model if hasattr(self.model, "__name__") else type(self.model)
             object.__setattr__(self, "name", named.__name__.strip("<>"))
 
+    def _require_shorthand(self) -> None:
+        if not isinstance(self.inputs, Inputs):
+            raise CompnetsError(
+                "say what the model takes, with example=..., or with inputs from compnets.tokens(...) or "
+                "compnets.features(...)"
+            )
+        if self.axes:
+            raise CompnetsError("axes name the dimensions of an example; tokens and features have their own")
+        if self.pad is not None:
+            require_count("pad", self.pad, 0, self.inputs.size - 1 if self.inputs.kind == "tokens" else 0)
+
+    def _require_example(self) -> None:
+        if self.inputs is not None:
+            raise CompnetsError("give either inputs or an example, not both")
+        if self.masked:
+            raise CompnetsError("masked= goes with tokens or features; put the mask in the example instead")
+        if isinstance(self.example, list) and not self.example:
+            raise CompnetsError("the list of examples is empty")
+        if not is_collection(self.example):
+            split_call(self.example)
+        if not isinstance(self.axes, Mapping | None):
+            raise CompnetsError('axes is a dictionary from arguments to their axes: {"x": "batch time _"}')
+        for key, pattern in (self.axes or {}).items():
+            split_pattern(key, pattern)
+        if self.pad is not None:
+            require_count("pad", self.pad, 0, VOCAB_LIMIT)
+
 
 def target_of(subject: Subject) -> str | None:
     """The TARGET from which another process can make this subject again, if there is one."""
     if found := subject._target or reference_to(subject, subject._namespace):
         return found
-    if subject.call or subject.output or subject.time_map or subject.stream or subject.masked:
+    adapters = (subject.call, subject.output, subject.time_map, subject.stream, subject.masked)
+    if subject.inputs is None or any(adapters):
         return None
     home = sys.modules.get(getattr(subject.model, "__module__", ""))
     names = vars(home) if home else {}

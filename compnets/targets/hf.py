@@ -1,34 +1,43 @@
-"""`hf:` targets: causal language models and encoders from transformers."""
+"""`hf:` targets: the text, image and audio models of transformers."""
 
-import inspect
+import copy
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from compnets._support import hub
 from compnets._support.errors import CompnetsError
-from compnets.engine.law import Law
-from compnets.laws import Streaming
+from compnets.laws.streams import cache_argument
 from compnets.subjects.inputs import tokens
+from compnets.subjects.modules import parameters_of
 from compnets.subjects.subject import Subject
 
-_CACHES = ("cache", "past_key_values", "cache_params", "state", "mems", "past_buckets_states")
+ROWS, SOURCE_LENGTH, TARGET_LENGTH = 2, 7, 5  # of an example; all different, so that no axis hides another
+IMAGE_SIZE = 64  # for a model that takes any; a ResNet halves it five times
+SAMPLES, FRAMES = 1600, 40  # a tenth of a second of audio; of features
+_MAIN_OUTPUTS = ("logits", "last_hidden_state")
+
+Example = dict[str, tuple[Tensor, str]]  # each argument, with its axes
 
 
 def hf_subject(name: str) -> Subject:
     config = hub.configuration(name)
-    if getattr(config, "is_encoder_decoder", False):
-        raise CompnetsError(f"hf:{name} is an encoder-decoder; wrap the half to check in a compnets.Subject")
-    module = hub.model(name, head=has_language_head(config))
-    if not isinstance(module.get_input_embeddings(), nn.Embedding):
-        raise CompnetsError(f"hf:{name} does not take tokens; wrap it in a compnets.Subject")
+    saved_class = getattr(hub.library(), next(iter(config.architectures or ()), ""), None)
+    takes_text = getattr(saved_class, "main_input_name", "input_ids") == "input_ids"
+    if saved_class and (
+        config.is_encoder_decoder if takes_text and hasattr(config, "is_encoder_decoder") else not takes_text
+    ):
+        return subject_of(hub.pretrained(saved_class, name), causal=False)
     auto = hub.library().models.auto.modeling_auto
-    encoder = config.model_type in auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES and not getattr(
+    is_encoder = config.model_type in auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES and not getattr(
         config, "is_decoder", False
     )
-    return subject_of(
-        module, causal=config.model_type in auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES and not encoder
-    )
+    is_causal = config.model_type in auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES and not is_encoder
+    return subject_of(hub.model(name, head=has_language_head(config)), causal=is_causal)
 
 
 def has_language_head(config: Any) -> bool:
@@ -38,43 +47,106 @@ def has_language_head(config: Any) -> bool:
 
 
 def subject_of(module: Any, *, causal: bool) -> Subject:
+    """With the laws that its kind of model claims. `causal` says whether one that takes only text is."""
     module.config.use_cache = False
-    rows = module.get_input_embeddings().num_embeddings
-    vocab = min(rows, getattr(module.config.get_text_config(), "vocab_size", rows))
-    arguments = inspect.signature(module.forward).parameters
-    masks, caches = "attention_mask" in arguments, causal and any(name in arguments for name in _CACHES)
-    laws: list[Law | str] = [
-        *["causal"] * causal,
-        "batch-independent",
-        "deterministic",
-        *["padding-invariant"] * masks,
-    ]
-    # A cache's layout depends on how it was filled, and it is not made to carry gradients.
-    laws += [Streaming(state=False, gradients=False)] * caches
+    arguments = parameters_of(module.forward)
+    has_decoder = "decoder_input_ids" in arguments
+    takes_text = module.main_input_name == "input_ids" or (causal and "input_ids" in arguments)
+    causal = has_decoder or (causal and takes_text)
+    is_masked = takes_text and "attention_mask" in arguments
+    claims = {
+        "causal": causal,
+        "batch-independent": True,
+        "deterministic": True,
+        "padding-invariant": is_masked,
+        "streaming": causal and cache_argument(module),
+    }
+    common: dict[str, Any] = {
+        "laws": [law for law, claimed in claims.items() if claimed],
+        "_rebuild": partial(_rebuilt, module),
+    }
+    if takes_text and not has_decoder:
+        return Subject(
+            module, tokens(_vocabulary(module)), call=_call, masked=_call if is_masked else None, **common
+        )
+    example = _example(module, has_decoder)
     return Subject(
         module,
-        tokens(vocab),
-        call=_call,
-        masked=_call if masks else None,
-        stream=_stream if caches else None,
-        laws=laws,
+        example={name: value for name, (value, _) in example.items()},
+        axes={name: axes for name, (_, axes) in example.items()},
+        output=_main_output,
+        **common,
     )
+
+
+def _vocabulary(module: Any) -> int:
+    table = module.get_input_embeddings()
+    if not isinstance(table, nn.Embedding):
+        raise CompnetsError(
+            f"{type(module).__name__} does not take tokens; give it an example in a compnets.Subject"
+        )
+    return int(
+        min(
+            table.num_embeddings, getattr(module.config.get_text_config(), "vocab_size", table.num_embeddings)
+        )
+    )
+
+
+def _rebuilt(module: Any) -> nn.Module:
+    fresh: nn.Module = type(module)(copy.deepcopy(module.config))
+    return fresh
 
 
 def _call(module: Any, x: Tensor, mask: Tensor | None = None) -> Any:
     # No mask unless a law needs one: with it, some back ends take a path that hides a dropped causal mask.
     told = {} if mask is None else {"attention_mask": mask.long()}
-    return _output(module(input_ids=x, return_dict=True, **told))
+    return _main_output(module(input_ids=x, return_dict=True, **told))
 
 
-def _stream(module: Any, x: Tensor, cache: Any) -> tuple[Tensor, Any]:
-    name = next(name for name in _CACHES if name in inspect.signature(module.forward).parameters)
-    returned = module(input_ids=x, use_cache=True, return_dict=True, **{name: cache})
-    cache = next((returned[key] for key in _CACHES if returned.get(key) is not None), None)
-    if cache is None:
-        raise CompnetsError("the model returns no cache, so it has no cached decoding to check")
-    return _output(returned), cache
+def _main_output(returned: Any) -> Any:
+    return next((returned[key] for key in _MAIN_OUTPUTS if key in returned), returned)
 
 
-def _output(returned: Any) -> Any:
-    return returned["logits"] if "logits" in returned else returned["last_hidden_state"]
+def _example(module: Any, has_decoder: bool) -> Example:
+    """The first of the usual forms of input that the model takes."""
+    decoder = (
+        {"decoder_input_ids": (torch.randint(2, 5, (ROWS, TARGET_LENGTH)), "batch time")}
+        if has_decoder
+        else {}
+    )
+    for form in _forms(module, "source" if has_decoder else "time"):
+        with suppress(Exception), torch.no_grad():
+            module(**{name: value for name, (value, _) in (form | decoder).items()})
+            return form | decoder
+    raise CompnetsError(
+        f"{type(module).__name__} takes none of the usual forms of {module.main_input_name}; "
+        "give it an example in a compnets.Subject"
+    )
+
+
+def _forms(module: Any, axis: str) -> Iterator[Example]:
+    name, config = module.main_input_name, module.config
+    config = getattr(config, "vision_config", None) or getattr(config, "encoder", config)
+    if name == "input_ids":
+        ids = torch.randint(3, 8, (ROWS, SOURCE_LENGTH))  # past the special tokens
+        yield {name: (ids, f"batch {axis}"), "attention_mask": (torch.ones_like(ids), f"batch {axis}")}
+    elif name.startswith("pixel_values"):
+        size = getattr(config, "image_size", None) or IMAGE_SIZE
+        image = (getattr(config, "num_channels", 3), *((size, size) if isinstance(size, int) else size))
+        if frames := getattr(config, "num_frames", None):
+            yield {name: (torch.randn(ROWS, frames, *image), "batch _ _ height width")}
+        yield {name: (torch.randn(ROWS, *image), "batch _ height width")}
+    else:
+        bins = getattr(config, "num_mel_bins", None) or getattr(config, "input_feat_per_channel", None)
+        bins = bins or getattr(config, "feature_projection_input_dim", None)
+        if bins:
+            # Whisper and the spectrogram transformer take one length alone.
+            yield {
+                name: (
+                    torch.randn(ROWS, bins, 2 * getattr(config, "max_source_positions", FRAMES)),
+                    "batch _ _",
+                )
+            }
+            yield {name: (torch.randn(ROWS, getattr(config, "max_length", FRAMES), bins), f"batch {axis} _")}
+        yield {name: (torch.randn(ROWS, SAMPLES), f"batch {axis}")}
+        yield {name: (torch.randn(ROWS, 1, SAMPLES), f"batch _ {axis}")}

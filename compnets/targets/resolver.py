@@ -18,20 +18,28 @@ from compnets.models import CCT, LoopDecoder
 from compnets.models.cct.files import checkpoint_in
 from compnets.models.loop_files import DECODER_FILE
 from compnets.subjects.inputs import Inputs
-from compnets.subjects.subject import Subject
+from compnets.subjects.modules import build, parameters_of
+from compnets.subjects.subject import LONGEST, Subject
 from compnets.targets.built_ins import BUILT_INS, cct_subject, compiled_subject
 from compnets.targets.hf import hf_subject
+from compnets.targets.timm import timm_subject
 
 
 def load(target: str, inputs: Inputs | None = None) -> Subject:
-    """The subject for `file.py:name`, `module:name`, `hf:ID`, `cct:ID`, a built-in or a saved model.
+    """The subject for `file.py:name`, `module:name`, `hf:ID`, `timm:NAME`, `cct:ID`, a built-in or a file.
 
-    `inputs` is needed, and used, only when the name is a bare module, class or factory.
+    `inputs` is needed, and used, only when the name is a bare module, class, factory or function.
+
+    >>> import compnets
+    >>> compnets.load("cct-tiny").name
+    'cct-tiny'
     """
     with seeded(0):  # a module made at import has the same weights in the check and in its replay
         if target.startswith("hf:"):
             name = target.removeprefix("hf:")
             found, stable = hf_subject(name), f"hf:{Path(name).resolve()}" if Path(name).is_dir() else target
+        elif target.startswith("timm:"):
+            found, stable = timm_subject(target.removeprefix("timm:")), target
         elif target.startswith("cct:"):
             name = target.removeprefix("cct:")
             found = cct_subject(CCT.pretrained(name))
@@ -50,7 +58,7 @@ def load(target: str, inputs: Inputs | None = None) -> Subject:
         elif checkpoint_in(Path(target)):
             found, stable = cct_subject(CCT.load(target), fresh=False), str(Path(target).resolve())
         else:
-            forms = "Other targets are written file.py:name, package.module:name, hf:ID or cct:ID."
+            forms = "Other targets are written file.py:name, package.module:name, hf:ID, timm:NAME or cct:ID."
             raise CompnetsError(f"{unknown('built-in model', target, BUILT_INS)} {forms}")
     return replace(found, name=target, _target=stable)
 
@@ -59,18 +67,24 @@ def with_weights(subject: Subject, file: Path) -> Subject:
     """The subject with a checkpoint's weights in the place of its initial ones."""
     state = read_weights(file)
 
-    def build() -> nn.Module:
-        model = subject.model if isinstance(subject.model, nn.Module) else subject.model()
+    def loaded() -> nn.Module:
+        model = build(subject.model)
         load_weights(model, state, file)
         return model
 
-    return replace(subject, model=build, _weights=str(file.resolve()))
+    return replace(subject, model=loaded, _weights=str(file.resolve()))
 
 
 def replay(file: str | os.PathLike[str], subject: Subject | None = None, *, law: Law | None = None) -> Report:
     """Run a saved counterexample on the model as it is now: falsified while the fault remains.
 
     Without `subject`, this imports the target that the file names.
+
+    >>> import compnets, torch
+    >>> leaky, mended = (compnets.Subject(torch.nn.Softmax(dim), compnets.features(4)) for dim in (1, 2))
+    >>> file = compnets.check(leaky, "causal").results[0].counterexample.file
+    >>> compnets.replay(file, leaky).outcome, compnets.replay(file, mended).outcome
+    ('falsified', 'passed')
     """
     path = Path(file)
     saved = storage.read(path)
@@ -82,13 +96,22 @@ def replay(file: str | os.PathLike[str], subject: Subject | None = None, *, law:
         # On another machine the path is another, so the target is tried as it was typed.
         file = saved.target.rpartition(":")[0]
         moved = file.endswith(".py") and not Path(file).exists() and ".py:" in saved.subject
-        subject = replace(
-            load(saved.subject if moved else saved.target, saved.inputs),
-            inputs=saved.inputs,
-            name=saved.subject,
-        )
+        subject = replace(load_as_saved(saved.subject if moved else saved.target, saved), name=saved.subject)
         subject = with_weights(subject, Path(saved.weights)) if saved.weights else subject
     return replay_saved(path, saved, subject, law)
+
+
+def load_as_saved(target: str, saved: storage.Saved) -> Subject:
+    """With the limits under which the counterexample was found."""
+    subject = load(target, saved.inputs)
+    return replace(subject, inputs=saved.inputs) if subject.inputs and saved.inputs else subject
+
+
+def with_longest(subject: Subject, length: int) -> Subject:
+    """Searched up to this length."""
+    if subject.inputs:
+        return replace(subject, inputs=replace(subject.inputs, max_len=length))
+    return replace(subject, limits={**subject.limits, LONGEST: length})
 
 
 def _as_subject(target: str, found: object, inputs: Inputs | None) -> Subject:
@@ -98,7 +121,11 @@ def _as_subject(target: str, found: object, inputs: Inputs | None) -> Subject:
         raise CompnetsError(
             f"{target} is {type(found).__name__}, not a Subject, a module, a class or a factory"
         )
-    if not isinstance(found, nn.Module | type):
+    is_function = any(
+        each.default is each.empty and each.kind < each.VAR_POSITIONAL
+        for each in parameters_of(found).values()
+    )
+    if not (isinstance(found, nn.Module | type) or is_function):
         try:
             made = found()
         except USER_FAULTS as error:
@@ -108,5 +135,7 @@ def _as_subject(target: str, found: object, inputs: Inputs | None) -> Subject:
         if isinstance(made, Subject):
             return made
     if inputs is None:
-        raise CompnetsError(f"say what {target} takes, with --tokens VOCAB or --features DIM")
+        raise CompnetsError(
+            f"say what {target} takes, with --tokens VOCAB or --features DIM, or name a compnets.Subject"
+        )
     return Subject(found, inputs)

@@ -49,6 +49,11 @@ def parametrize_with_laws(
     """Decorate `def test_laws(case): case.run()`. `expected_failures` replaces the subjects' own.
 
     Where laws are named or declared, no model is built until its test runs.
+
+    >>> import compnets, torch
+    >>> @compnets.parametrize_with_laws(compnets.Subject(torch.nn.Tanh(), compnets.features(2)), ["causal"])
+    ... def test_laws(case):
+    ...     case.run()
     """
     import pytest
 

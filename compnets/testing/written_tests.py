@@ -6,7 +6,7 @@ from pathlib import Path
 from string import Template
 
 from compnets._support.errors import USER_FAULTS, CompnetsError
-from compnets._support.files import write_atomically
+from compnets._support.files import require_writable, write_atomically
 from compnets._support.randomness import seeded
 from compnets._support.tensors import serialise
 from compnets.engine.result import Counterexample
@@ -61,6 +61,8 @@ def test_$law():
 
 def write_test(path: Path, counterexample: Path, saved: Saved, found: Counterexample) -> None:
     """Write `path`, and its tensors beside it. The test is plain torch where that shows the failure."""
+    if not (saved.target and saved.law_reference):
+        raise CompnetsError("the subject or the law has no global name, by which a test could find it")
     data = path.with_suffix(".safetensors")
     fields = {
         "title": " ".join(f"{saved.subject} broke {saved.law}: {found.equation}".split()),
@@ -77,6 +79,7 @@ def write_test(path: Path, counterexample: Path, saved: Saved, found: Counterexa
 
 
 def require_test_file(path: Path) -> None:
+    require_writable(path)
     if path.suffix != ".py":
         raise CompnetsError(f"a test is a .py file, and {path} is not")
     for each in (path, path.with_suffix(".safetensors")):
@@ -93,7 +96,7 @@ def _plain_fields(path: Path, saved: Saved, found: Counterexample) -> dict[str, 
         file.endswith(".py") and usual and comparable and found.error and saved.law_reference == saved.law
     ):
         return None
-    if saved.weights or found.warm_up:
+    if saved.weights or found.warm_up or not saved.inputs:
         return None
     place = Path(os.path.relpath(file, path.resolve().parent)).as_posix()
     return {

@@ -7,7 +7,7 @@ from unittest.mock import patch
 import numpy as np
 
 import compnets
-from compnets.engine.bench import Bench
+from compnets.engine.calling import Caller
 from compnets.models import SmallGPT
 from tests.benchmarks.clock import fastest, timed
 from tests.zoo import PAIRS
@@ -29,10 +29,10 @@ def laws():
 
 
 def overhead():
-    call, inside = Bench.call, []
+    call, inside = Caller.returned, []
 
-    def clocked(bench, x):
-        output, seconds = timed(lambda: call(bench, x))
+    def clocked(caller, module, x):
+        output, seconds = timed(lambda: call(caller, module, x))
         inside.append(seconds)
         return output
 
@@ -42,7 +42,7 @@ def overhead():
         )
         compnets.check(subject, "causal", effort=0.1)  # imports are not part of a check
         inside.clear()
-        with patch.object(Bench, "call", clocked):
+        with patch.object(Caller, "returned", clocked):
             _, whole = timed(
                 lambda subject=subject: compnets.check(
                     subject, ["causal", "batch-independent", "deterministic"]

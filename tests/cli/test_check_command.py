@@ -42,6 +42,8 @@ class ChannelsFirst(Net):
     def finish(self, h): return h.transpose(1, 2)
 class Tuple(Net):
     def finish(self, h): return h, None
+class Nothing(Net):
+    def finish(self, h): return None
 class Nan(Net):
     def finish(self, h): return h * torch.nan
 class NeedsWidth(Net):
@@ -96,9 +98,7 @@ def test_results_are_written_as_the_design_says(cli):
         ("models.py:Exits", "SystemExit"),
         ("models.py:Pooled", "wrong shape"),
         ("models.py:Scalar", "wrong shape"),
-        ("models.py:TimeFirst", "wrong shape"),
-        ("models.py:ChannelsFirst", "wrong shape"),
-        ("models.py:Tuple", "output=lambda"),
+        ("models.py:Nothing", "output=lambda"),
     ],
 )
 def test_a_bad_subject_is_an_error_that_spares_the_next(cli, target, cause):
@@ -124,6 +124,15 @@ def test_a_bad_subject_is_an_error_that_spares_the_next(cli, target, cause):
 def test_bad_flags(cli, arguments, cause):
     run = cli("check", "models.py:Net", *arguments)
     assert (run.status, cause in run.text) == (2, True), run.text
+
+
+@pytest.mark.parametrize("name", ["TimeFirst", "ChannelsFirst", "Tuple"])
+def test_the_axes_of_an_output_are_found_wherever_they_stand(cli, name):
+    Path("leaks.py").write_text(
+        MODELS.replace("self.finish(self.embed(x))", "self.finish(self.embed(x).flip(1))")
+    )
+    flags = ("--law", "causal", *FAST, "--max-len", 9)
+    assert [cli("check", f"{file}.py:{name}", *flags).status for file in ("models", "leaks")] == [0, 1]
 
 
 def test_the_other_statuses(cli):

@@ -13,7 +13,7 @@ from torch import nn
 
 from compnets import CompnetsError
 from compnets._support.components import bypassed
-from compnets.engine.elsewhere import ELSEWHERE, Elsewhere
+from compnets.engine.simulated_device import SIMULATED, SimulatedDevice
 from compnets.protocols import Ablation, Component
 from compnets.protocols.ablation.effects import Design, arm_name, effects_of
 from falsifiers.ablation_controls import Planted, repeats
@@ -155,9 +155,9 @@ def test_a_bypass_reaches_inside_torchs_fused_encoder_layer():
 
 
 def test_every_arm_keeps_its_tensors_on_the_cells_device():
-    with Elsewhere():
+    with SimulatedDevice():
         findings = run_here(
-            replace(STUDY, steps=3, seeds=1, control=True, match="loss", target_loss=0.0), ELSEWHERE
+            replace(STUDY, steps=3, seeds=1, control=True, match="loss", target_loss=0.0), SIMULATED
         )
     assert len(findings.tables["arms"]) == 5
 

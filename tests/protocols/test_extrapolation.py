@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from compnets import CompnetsError
-from compnets.engine.elsewhere import ELSEWHERE, Elsewhere
+from compnets.engine.simulated_device import SIMULATED, SimulatedDevice
 from compnets.protocols import Extrapolation
 from tests.protocol_tools import run_here
 
@@ -71,8 +71,8 @@ def test_what_shows_nothing_is_inconclusive(change, cause):
 
 
 def test_tensors_stay_on_the_cells_device():
-    with Elsewhere():
-        assert run_here(replace(STUDY, steps=2, seeds=1), ELSEWHERE).rows
+    with SimulatedDevice():
+        assert run_here(replace(STUDY, steps=2, seeds=1), SIMULATED).rows
 
 
 @pytest.mark.parametrize(

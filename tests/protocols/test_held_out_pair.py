@@ -12,7 +12,7 @@ from torch import nn
 import compnets
 from compnets import CompnetsError
 from compnets.algebra import Group
-from compnets.engine.elsewhere import ELSEWHERE, Elsewhere
+from compnets.engine.simulated_device import SIMULATED, SimulatedDevice
 from compnets.models import TRACKERS, ProjectedTracker
 from compnets.protocols import HeldOutPair
 from compnets.tasks.split import Split
@@ -209,9 +209,9 @@ def test_specificity_rates_match_their_closed_forms():
     ("name", "supervision"), [("projected", "prefix"), ("projected", "local"), ("bag", "final")]
 )
 def test_tensors_stay_on_the_cells_device(name, supervision):
-    with Elsewhere():
+    with SimulatedDevice():
         assert run_here(
-            study(TRACKERS[name], horizons=[9], steps=2, diagnostics=[8], supervision=supervision), ELSEWHERE
+            study(TRACKERS[name], horizons=[9], steps=2, diagnostics=[8], supervision=supervision), SIMULATED
         ).rows
 
 

@@ -1,4 +1,4 @@
-"""A pretend accelerator, for finding tensors made on the wrong device on a machine that has none.
+"""A simulated accelerator, for finding tensors made on the wrong device on a machine that has none.
 
 The tensors stay on the CPU and keep their values, so branches on data work, as they would not on torch's
 meta device. Those "on the accelerator" are only marked, and say that their device is `cpu:1`.
@@ -13,7 +13,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.weak import WeakIdKeyDictionary
 
-ELSEWHERE = torch.device("cpu", 1)
+SIMULATED = torch.device("cpu", 1)
 
 # These take a CPU tensor beside one on an accelerator: for its shape, as a count, or to copy it.
 _MAY_MIX = {
@@ -40,7 +40,7 @@ class WrongDevice(RuntimeError):
     """What an accelerator would refuse."""
 
 
-class Elsewhere(TorchFunctionMode):
+class SimulatedDevice(TorchFunctionMode):
     def __init__(self, tensors: Iterable[Tensor] = ()) -> None:
         super().__init__()
         self._marked = WeakIdKeyDictionary()
@@ -63,7 +63,7 @@ class Elsewhere(TorchFunctionMode):
         tensors = _tensors((args, kwargs))
         there = any(map(self.holds, tensors))
         if attribute == "device" and there:
-            return ELSEWHERE
+            return SIMULATED
         if name in ("numpy", "__array__") and there:
             raise WrongDevice("a tensor on the model's device is turned into a NumPy array without .cpu()")
         if name == "cuda":
@@ -101,7 +101,7 @@ class Elsewhere(TorchFunctionMode):
             if isinstance(device, Tensor):
                 return self.holds(device)
             if isinstance(device, torch.device | str):
-                return torch.device(device) == ELSEWHERE
+                return torch.device(device) == SIMULATED
         return None
 
     def _require_one_device(self, name: str, args: Any, tensors: list[Tensor]) -> None:

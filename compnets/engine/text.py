@@ -1,10 +1,10 @@
 """Law results as terminal text."""
 
 from collections.abc import Mapping, Sequence
-from itertools import groupby
+from pathlib import Path
 from typing import Any
 
-_ROWS, _ITEMS, _NAMES = 4, 12, 12
+_INPUTS, _NAMES = 10, 12  # the most that are listed
 
 
 def render_result(result: Mapping[str, Any]) -> str:
@@ -27,24 +27,6 @@ def render_result(result: Mapping[str, Any]) -> str:
     return "\n".join([heading, *(f"  {label:<9} {text}" for label, text in rows)])
 
 
-def show_input(x: Any) -> str:
-    """A tensor on one line, with long runs and the middle of long axes abbreviated."""
-    return _show(x.tolist(), (_ROWS, _ITEMS) if x.ndim <= 2 else (2, _ROWS, _ROWS))
-
-
-def _show(value: Any, widths: tuple[int, ...]) -> str:
-    if not isinstance(value, list):
-        return f"{value:.3g}" if isinstance(value, float) else str(value)
-    most = widths[0] if widths else _ROWS
-    items: list[str] = []
-    for text, run in groupby(_show(item, widths[1:]) for item in value):
-        count = len(list(run))
-        items += [f"{text} (x{count})"] if count > 4 else [text] * count
-    if len(items) > most:
-        items = [*items[: most // 2], "...", *items[-(most // 2) :]]
-    return f"[{', '.join(items)}]"
-
-
 def _counterexample(found: Mapping[str, Any]) -> list[tuple[str, str]]:
     cut = "" if found["cut"] is None else f", cut {found['cut']}"
     rows = [("equation", found["equation"])]
@@ -59,9 +41,13 @@ def _counterexample(found: Mapping[str, Any]) -> list[tuple[str, str]]:
                 "gradient",
                 f"at most {found['error']:.2g} of the output's size, beside noise of {found['noise']:.2g}",
             ),
+            *_where(found),
         ]
-    rows.append(("input", f"length {found['length']}, batch {found['batch']}{cut}"))
-    rows += [("", text) for text in found["inputs"][:4]]
+    sizes = found["sizes"] or {"length": found["length"], "batch": found["batch"]}
+    rows.append(("input", ", ".join(f"{axis} {size}" for axis, size in sizes.items()) + cut))
+    rows += [("", text) for text in found["inputs"][:_INPUTS]]
+    if found["element"]:
+        rows.append(("element", found["element"]))
     if faults := [f"{path} ({fault})" for path, fault in found["channels"].items()]:
         rows.append(("channels", ", ".join(faults[:_NAMES]) + (", ..." if len(faults) > _NAMES else "")))
         rows.append(("measured", f"{found['error']:.2g}, beside rounding noise of {found['noise']:.2g}"))
@@ -70,13 +56,26 @@ def _counterexample(found: Mapping[str, Any]) -> list[tuple[str, str]]:
         rows.append(("", f"in the model's second call, after one of length {found['warm_up']}"))
     if found["position"] is not None:
         left, right = ("-inf" if side is None else f"{side:.9g}" for side in (found["left"], found["right"]))
-        rows.append(("worst", f"at output index {found['position']}: {left} against {right}"))
+        output = "output" if found["output"] in (None, "return") else found["output"]
+        rows.append(("worst", f"at {output} index {found['position']}: {left} against {right}"))
         rows.append(("error", f"{found['error']:.2g}, beside measured noise of {found['noise']:.2g}"))
-    if found["submodule"] is not None:
-        place = found["submodule"] or "the model's own forward"
-        shown = f"in what it gives to {found['before']}" if found["before"] else "in its output"
-        rows.append(("where", f"{place}: the equation first breaks {shown}"))
-    return rows
+    return rows + _where(found)
+
+
+def _where(found: Mapping[str, Any]) -> list[tuple[str, str]]:
+    if found["submodule"] is None:
+        return []
+    place = found["submodule"] or "the model's own forward"
+    if found["before"]:
+        place += f": the equation first breaks in what it gives to {found['before']}"
+    elif found["position"] is not None:
+        place += ": the equation first breaks in its output"
+    code = found["submodule_class"]
+    if found["source"]:
+        source = Path(found["source"])
+        shown = source.relative_to(Path.cwd()) if source.is_relative_to(Path.cwd()) else source
+        code += f", {shown}:{found['line']}"
+    return [("where", place), ("", code)]
 
 
 def _searched(searched: Mapping[str, Any], seed: int) -> list[tuple[str, str]]:
@@ -84,16 +83,26 @@ def _searched(searched: Mapping[str, Any], seed: int) -> list[tuple[str, str]]:
         work = f"{_count(searched['tensors'], 'tensor')} over {_count(searched['steps'], 'training step')}"
     else:
         work = _count(searched["cases"], "case")
-    sizes = [_span("length", searched["lengths"]), _span("batch size", searched["batch_sizes"])]
+    sizes = []
+    for key, noun, axis in (("lengths", "length", "axis"), ("batch_sizes", "batch size", "batch_axis")):
+        if axis not in searched:
+            sizes.append(_span(noun, searched[key]))
+        elif searched[axis]:
+            sizes.append(_span(f"{searched[axis]} size", searched[key]))
     if "tokens" in searched:
         sizes.append(f"{searched['tokens']:,} of {searched['vocab']:,} token ids")
     setting = (
         f"{' and '.join(searched['modes'])} mode, {' and '.join(searched['weights'])} weights, seed {seed}"
     )
     rows = [("searched", f"{work}: {', '.join(sizes)}"), ("", setting)]
-    if "rounding" in searched:
+    if searched.get("scale") or searched.get("rounding"):
         gap = searched["rounding"]
-        rows.append(("error", f"at most {gap:.2g}, measured to be rounding" if gap else "0 in every case"))
+        error = f"at most {gap:.2g}, measured to be rounding," if gap else "0 in every case,"
+        rows.append(("error", f"{error} beside outputs of about {searched['scale']:.2g}"))
+    if frozen := searched.get("frozen"):
+        rows.append(
+            ("", f"in {_count(frozen, 'case')} the sides drew different random numbers, so those were frozen")
+        )
     for key, what in (("unresolved", "too noisy to judge"), ("not_finite", "NaN or infinite")):
         if searched.get(key):
             rows.append(("left out", f"{_count(searched[key], 'case')} {what}"))

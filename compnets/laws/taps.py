@@ -3,8 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import chain, combinations, cycle, islice
 from typing import Any
 
 import torch
@@ -13,16 +14,22 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from compnets._support.errors import CompnetsError
 from compnets._support.modules import find_modules
-from compnets.engine.bench import MODES, Inapplicable, ModelRaised, Setting
+from compnets.engine.calling import as_real
+from compnets.engine.cases import Trial
 from compnets.engine.comparison import is_finite
-from compnets.engine.interceptors import FLOAT32_EPS
-from compnets.engine.law import Search
-from compnets.engine.survey import Survey
+from compnets.engine.existence import Trials
+from compnets.engine.judge import FINE_JITTER
+from compnets.engine.judgement import Judgement
+from compnets.engine.places import definition_of
+from compnets.engine.profile import Profile
+from compnets.engine.sandbox import MODES, Inapplicable, ModelRaised, Setting
 from compnets.engine.weights import Weights
 
 Channels = Mapping[str, str] | Sequence[str]
 
-_SHAPES = ((1, 1), (2, 2), (2, 7), (3, 19), (4, 64), (16, 9), (1, 2**20))
+CASES, LEAST_CASES = 6, 3  # in each mode and at each kind of weights; the third is the longest input
+STRENGTHS = (0.3, 1.0)
+MOST_LISTED = 4
 
 
 @dataclass(frozen=True)
@@ -57,69 +64,71 @@ def find_channels(model: nn.Module, channels: Channels) -> list[Channel]:
 
 
 def floats(value: Any) -> list[Tensor]:
-    leaves = (leaf for leaf in tree_leaves(value) if isinstance(leaf, Tensor))
-    return [
-        torch.view_as_real(t) if t.is_complex() else t
-        for t in leaves
-        if t.is_floating_point() or t.is_complex()
-    ]
+    tensors = (leaf for leaf in tree_leaves(value) if isinstance(leaf, Tensor))
+    return [as_real(each) for each in tensors if each.is_floating_point() or each.is_complex()]
 
 
 @dataclass
 class Heard:
-    """One forward: its output, and each channel's inputs and outputs over all its calls."""
+    """One forward: its outputs, and each channel's inputs and outputs over all its calls."""
 
-    output: Tensor = field(default_factory=lambda: torch.zeros(0))
+    outputs: list[Tensor] = field(default_factory=list)
     given: dict[Channel, list[Tensor]] = field(default_factory=lambda: defaultdict(list))
     made: dict[Channel, list[Tensor]] = field(default_factory=lambda: defaultdict(list))
 
 
-@dataclass(frozen=True)
-class Probe:
-    setting: Setting
-    x: Tensor
-    other: Tensor
-    seed: int
-
-
 class Taps:
-    def __init__(self, survey: Survey, search: Search) -> None:
-        self._survey, self._search, self.bench = survey, search, survey.bench
-        self.channels = find_channels(self.bench.module, self.bench.subject.channels)
-        self.jitter = max(4 * FLOAT32_EPS, torch.finfo(self.bench.dtype).eps)
-        self.done: list[Probe] = []
+    def __init__(self, profile: Profile) -> None:
+        self.sandbox = profile.sandbox
+        self.channels = find_channels(self.sandbox.module, profile.subject.channels)
+        self.jitter = max(FINE_JITTER, torch.finfo(self.sandbox.dtype).eps)
 
-    def probes(self, *, perturbed: bool) -> Iterator[tuple[Probe, Heard]]:
-        """Small inputs first. Perturbed weights may leave the model's domain; its own may not."""
-        survey, shapes = self._survey, _SHAPES * max(1, round(self._search.effort))
-        for index, (batch, length) in enumerate(shapes):
-            for mode in MODES:
-                seed = self._search.seed * 1000 + 2 * index + (mode == "train")
-                weights = Weights((0.3, 1.0)[index % 2], seed % 2**62) if perturbed else Weights()
-                inputs = self.bench.subject.inputs.draw(batch, survey.length_from(length), seed % 2**62)
-                probe = Probe(Setting(weights, mode), *inputs, seed % 2**62)
+    def sample(self, trials: Trials, effort: float, *, perturbed: bool) -> Iterator[tuple[Trial, Heard]]:
+        """Perturbed weights may leave the model's domain; its own may not."""
+        count = max(LEAST_CASES, round(CASES * effort))
+        for mode in MODES:
+            for trial, strength in zip(islice(trials.varied(mode), count), cycle(STRENGTHS)):
+                trial = replace(trial, weights=Weights(strength, trial.case.seed)) if perturbed else trial
                 try:
-                    heard = self.listen(probe)
+                    heard = self.listen(trial)
                 except Inapplicable:
                     continue
                 except (ModelRaised, FloatingPointError):
                     if perturbed:
                         continue
                     raise
-                self.done.append(probe)
-                yield probe, heard
+                trials.count(trial)
+                yield trial, heard
+
+    def fault(self, faults: Mapping[Channel, str], message: str, size: float, noise: float) -> Judgement:
+        fields = {
+            "channels": {each.path: fault for each, fault in faults.items()},
+            "error": size,
+            "noise": noise,
+        }
+        place = definition_of(self.sandbox.module, next(iter(faults)).path)
+        return Judgement("violated", message=message, place=place, fields=fields)
+
+    def pairs(self) -> list[tuple[Channel, Channel]]:
+        """Of channels within one layer."""
+        pairs = [(a, b) for a, b in combinations(self.channels, 2) if a.layer == b.layer]
+        if alone := [each for each in self.channels if not any(each in pair for pair in pairs)]:
+            raise CompnetsError(f"this law compares channels, and {alone[0]} has no other in its layer")
+        return pairs
 
     def listen(
         self,
-        probe: Probe,
+        trial: Trial,
         *,
         other: bool = False,
         jitter: bool = False,
         swap: tuple[Channel, Heard] | None = None,
     ) -> Heard:
         """With `swap`, that channel says what it said in another forward."""
-        heard, setting = Heard(), probe.setting
-        self.bench.load(Setting(setting.weights, setting.mode, None, self.jitter * jitter, probe.seed))
+        heard, case = Heard(), trial.case
+        self.sandbox.load(
+            Setting(trial.weights, trial.mode, jitter=self.jitter * jitter, jitter_seed=case.seed)
+        )
 
         def before(channel: Channel, module: nn.Module, args: Any, kwargs: Any) -> None:
             heard.given[channel] += [tensor.detach().clone() for tensor in floats((args, kwargs))[:1]]
@@ -138,27 +147,20 @@ class Taps:
                     each.module.register_forward_pre_hook(partial(before, each), with_kwargs=True)
                 )
                 hooks.enter_context(each.module.register_forward_hook(partial(after, each)))
-            x = self.bench.prepare(probe.other if other else probe.x)
-            heard.output = self.bench.forward(x, probe.seed).detach()
-        if not swap and not all(
-            map(is_finite, (heard.output, *(t for ts in heard.made.values() for t in ts)))
-        ):
+            outputs = self.sandbox.forward(self.sandbox.prepare(case.other if other else case.x), case.seed)
+        heard.outputs = [y.detach() for y in outputs.values()]
+        if not swap and not all(map(is_finite, chain(heard.outputs, *heard.made.values()))):
             raise FloatingPointError("the output or a channel is NaN or infinite")
         return heard
 
-    def searched(self) -> dict[str, Any]:
-        return {
-            "cases": len(self.done),
-            "lengths": sorted({probe.x.shape[1] for probe in self.done}),
-            "batch_sizes": sorted({len(probe.x) for probe in self.done}),
-            "modes": sorted({probe.setting.mode for probe in self.done}),
-            "weights": sorted({probe.setting.weights.kind for probe in self.done}),
-            "channels": [channel.path for channel in self.channels],
-        }
+
+def listed(sentences: list[str]) -> str:
+    more = f"; and {len(sentences) - MOST_LISTED} more" if len(sentences) > MOST_LISTED else ""
+    return "; ".join(sentences[:MOST_LISTED]) + more
 
 
 def flat(tensors: Sequence[Tensor]) -> Tensor:
-    parts = [tensor.flatten().double().nan_to_num(neginf=0.0) for tensor in tensors]
+    parts = [tensor.flatten().cpu().double().nan_to_num(neginf=0.0) for tensor in tensors]
     return torch.cat(parts) if parts else torch.zeros(0, dtype=torch.float64)
 
 

@@ -1,0 +1,82 @@
+"""The laws that apply to a subject that names none, and why the others do not."""
+
+from dataclasses import dataclass, field
+
+import torch
+
+from compnets._support.errors import USER_FAULTS
+from compnets.engine.masks import masked_call
+from compnets.engine.options import Options
+from compnets.engine.profile import Profile
+from compnets.engine.quiet import quiet
+from compnets.engine.sandbox import Inapplicable, ModelRaised, Setting, TimedOut, open_sandbox
+from compnets.laws.streams import can_stream
+from compnets.subjects.axes import BATCH, NODE, TIME, XYZ
+from compnets.subjects.domains import Padding
+from compnets.subjects.roles import Hints
+from compnets.subjects.subject import Subject
+
+BASIC_LAWS = ("causal", "batch-independent", "live")  # under which a model that does not run is reported
+
+
+@dataclass
+class Defaults:
+    names: list[str] = field(default_factory=list)
+    skipped: dict[str, str] = field(
+        default_factory=dict
+    )  # laws that a user may have expected, with the reason
+
+    def add(self, name: str, applies: object, otherwise: str = "") -> None:
+        if applies:
+            self.names.append(name)
+        elif otherwise:
+            self.skipped[name] = otherwise
+
+
+def default_laws(subject: Subject, options: Options) -> Defaults:
+    try:
+        with quiet(), open_sandbox(subject, options) as sandbox:
+            return _applicable(Profile(sandbox, Hints()))
+    except (*USER_FAULTS, TimedOut):  # each law then meets the same error, and reports it
+        return Defaults(list(BASIC_LAWS))
+
+
+def _applicable(profile: Profile) -> Defaults:
+    subject, signature, laws = profile.subject, profile.signature, Defaults()
+    is_sequence = TIME in profile.sizes
+    if profile.reading.unordered:
+        laws.add("causal", False, "the model treats its positions as a set; if they are time, name the axes")
+    else:
+        # Under a doubt the law is chosen, so that it asks for the axes.
+        has_time = subject.time_map or profile.outputs_with(TIME) or (is_sequence and profile.reading.doubt)
+        laws.add("causal", has_time, "the output does not grow with the input" * is_sequence)
+    has_rows = profile.outputs_with(BATCH) or profile.reading.doubt
+    laws.add("batch-independent", has_rows, "no output has a batch axis" * (BATCH in profile.sizes))
+    if profile.sandbox.trainable:
+        laws.add("live", _has_real_output(profile), "no output has a gradient")
+    laws.add("deterministic", True)
+    is_masked = subject.pad is not None or signature.of_kind(Padding) or masked_call(profile.sandbox)
+    laws.add("padding-invariant", is_masked, "no mask, lengths or --pad" * is_sequence)
+    laws.add("streaming", can_stream(profile), "no stream method" * is_sequence)
+    segments = [signature.leaves[name] for name in signature.segment_leaves()]
+    axes = {axis for leaf in segments for axis in (leaf.along, leaf.axes.indexes) if axis}
+    laws.add("segment-independent", any(map(profile.outputs_with, axes)))
+    laws.add("permutation-equivariant", NODE in profile.sizes)
+    # Coordinates that were only guessed from a name are no claim of symmetry.
+    laws.add("rotation-equivariant", XYZ in profile.sizes and not profile.reading.inferred)
+    laws.add("channels-alive", subject.channels)
+    return laws
+
+
+def _has_real_output(profile: Profile) -> bool:
+    """Whether training has an output to differentiate. Labels and their one-hot codes are not that."""
+    sandbox = profile.sandbox
+    sandbox.load(Setting(mode="train"))
+    try:
+        outputs = sandbox.forward(sandbox.prepare(profile.resizer.sample({})))
+    except (ModelRaised, Inapplicable):
+        sandbox.load(Setting())
+        outputs = sandbox.forward(sandbox.prepare(profile.resizer.sample({})))
+    return any(
+        y.requires_grad or (y.is_floating_point() and not torch.equal(y, y.round())) for y in outputs.values()
+    )

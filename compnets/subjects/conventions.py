@@ -1,0 +1,93 @@
+"""Axes that the names of arguments settle, by the conventions of transformers and of graph libraries."""
+
+import re
+
+from torch import Tensor
+
+from compnets.subjects.axes import BATCH, EDGE, GRAPH, NODE, SOURCE, TIME, UNNAMED, XYZ, Axes, unnamed
+from compnets.subjects.leaves import Tensors
+
+_SEQUENCES = ("input_ids", "inputs_embeds", "input_values")
+_BESIDE_SEQUENCES = ("attention_mask", "token_type_ids", "position_ids", "seq_idx", "labels")
+_DECODER_INPUTS = ("decoder_input_ids", "decoder_inputs_embeds", "decoder_attention_mask")
+_ENDS = re.compile(r"(edge_)?(src|dst|senders|receivers|row|col)$")
+_BATCH_VECTOR = re.compile(r"(^|_)(batch|graph)(_?(idx|index|ids?|vector))?$")
+COORDINATES = re.compile(r"pos|coord|xyz|points")
+SPACE = 3
+
+
+def conventional_axes(example: Tensors) -> dict[str, Axes]:
+    return _graph_axes(example) or _sequence_axes(example)
+
+
+def _last_name(name: str) -> str:
+    return name.rpartition(".")[2]
+
+
+def _sequence_axes(example: Tensors) -> dict[str, Axes]:
+    by_name = {_last_name(name): name for name, value in example.items() if value.ndim > 1}
+    decoder = [by_name[name] for name in _DECODER_INPUTS if name in by_name]
+    found = {name: unnamed(example[name].ndim, (BATCH, TIME)) for name in decoder}
+    first = next((example[by_name[name]] for name in _SEQUENCES if name in by_name), None)
+    if first is None:
+        return found
+    labels = example[by_name["labels"]] if "labels" in by_name else None
+    has_decoder = bool(decoder) or (
+        labels is not None and labels.ndim == 2 and labels.shape != first.shape[:2]
+    )
+    if has_decoder and labels is not None and not decoder:
+        return {}  # a target, or several labels a row: running the model must tell
+    for short, name in by_name.items():
+        value, axis = example[name], SOURCE if has_decoder else TIME
+        if short == "labels" and decoder:
+            if value.shape == example[decoder[0]].shape[:2]:
+                found[name] = Axes((BATCH, TIME))
+        elif short in _SEQUENCES or (short in _BESIDE_SEQUENCES and value.shape == first.shape[:2]):
+            found[name] = unnamed(value.ndim, (BATCH, axis))
+    return found
+
+
+def _graph_axes(example: Tensors) -> dict[str, Axes]:
+    found = {name: Axes((UNNAMED, EDGE), NODE) for name in example if _is_edge_list(name, example)}
+    whole = {
+        name: value for name, value in example.items() if value.ndim == 1 and not value.is_floating_point()
+    }
+    ends = [name for name in whole if _ENDS.match(_last_name(name))]
+    if len(ends) == 2:
+        found |= dict.fromkeys(ends, Axes((EDGE,), NODE))
+    if len({example[name].shape[-1] for name in found}) > 1:  # several kinds of edge
+        return {}
+    sizes = {EDGE: example[next(iter(found))].shape[-1]} if found else {}
+    highest = max((int(example[name].max()) for name in found if example[name].numel()), default=0)
+    for name, value in whole.items():
+        if _BATCH_VECTOR.search(_last_name(name)) and len(value) and bool((value.diff() >= 0).all()):
+            found[name] = Axes((NODE,), GRAPH)
+            sizes = {NODE: len(value), **sizes, GRAPH: int(value.max()) + 1}
+    if not found:
+        return {}
+    rest = {name: value for name, value in example.items() if name not in found and value.ndim}
+    nodes = [len(value) for name, value in rest.items() if EDGE not in name and len(value) > highest]
+    sizes = {NODE: nodes[0], **sizes} if nodes else sizes
+    for name, value in rest.items():
+        fitting = [axis for axis, size in sizes.items() if size == len(value)]
+        if fitting:
+            axis = EDGE if EDGE in name and EDGE in fitting else fitting[0]
+            found[name] = _features_of(axis, name, value)
+    return found
+
+
+def _features_of(axis: str, name: str, value: Tensor) -> Axes:
+    if value.shape[1:] == (SPACE,) and COORDINATES.search(name):
+        return Axes((axis, XYZ))
+    return unnamed(value.ndim, (axis,))
+
+
+def _is_edge_list(name: str, example: Tensors) -> bool:
+    value = example[name]
+    if value.ndim != 2 or len(value) != 2 or value.is_floating_point():
+        return False
+    others = [each for each in example.values() if each is not value and each.ndim]
+    # Two rows of token ids would have their batch in common with the other inputs.
+    stands_alone = bool(others) and all(len(each) != 2 for each in others)
+    points_at_rows = stands_alone and others[0].is_floating_point() and bool((value < len(others[0])).all())
+    return bool(re.search("edge|adj", name)) or points_at_rows

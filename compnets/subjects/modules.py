@@ -1,0 +1,94 @@
+"""From what a user calls a model (a module, a factory or a plain function) to one `nn.Module`."""
+
+import inspect
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from torch import nn
+
+from compnets._support.errors import USER_FAULTS, CompnetsError, describe
+
+
+class Function(nn.Module):
+    """A plain function. The modules that it uses become submodules, so their weights are searched."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__()
+        self.function = function
+        for name, value in _held_by(function).items():
+            free_name = f"{name}_" if hasattr(self, name) else name
+            if isinstance(value, nn.Module | nn.Parameter):
+                setattr(self, free_name, value)
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        return self.function(*args, **kwargs)
+
+
+def build(model: Any) -> nn.Module:
+    made = _made_by(model) if _may_be_factory(model) else model
+    if isinstance(made, nn.Module):
+        return made
+    if not callable(made):
+        raise CompnetsError(f"the factory returned {type(made).__name__}, not a torch.nn.Module")
+    return Function(made)
+
+
+def is_factory_of(model: Any, module: nn.Module) -> bool:
+    """Whether `model` made the module, as opposed to being it."""
+    return not isinstance(model, nn.Module) and getattr(module, "function", None) is not model
+
+
+def forward_of(module: nn.Module) -> Callable[..., Any]:
+    return module.function if isinstance(module, Function) else module.forward
+
+
+def parameters_of(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+    try:
+        return dict(inspect.signature(function).parameters)
+    except (TypeError, ValueError):  # a scripted forward or a builtin has no signature
+        return {}
+
+
+def positional_names(function: Callable[..., Any]) -> list[str]:
+    kinds = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    return [name for name, each in parameters_of(function).items() if each.kind in kinds]
+
+
+def _held_by(function: Callable[..., Any]) -> dict[str, Any]:
+    if isinstance(function, partial):
+        arguments = {f"argument{index}": value for index, value in enumerate(function.args)}
+        return {**_held_by(function.func), **arguments, **function.keywords}
+    if inspect.ismethod(function):
+        return {"model": function.__self__}
+    if inspect.isfunction(function):
+        names = inspect.getclosurevars(function)
+        return {**names.globals, **names.nonlocals}
+    return dict(getattr(function, "__dict__", {}))
+
+
+def _may_be_factory(model: Any) -> bool:
+    if isinstance(model, nn.Module):
+        return False
+    if isinstance(model.func if isinstance(model, partial) else model, type):
+        return True
+    try:
+        inspect.signature(model).bind()
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
+def _made_by(factory: Callable[..., Any]) -> Any:
+    try:
+        return factory()
+    except CompnetsError:
+        raise
+    except USER_FAULTS as error:
+        # A function that takes (*args, **kwargs) only looked as if it needed no arguments.
+        takes_any = any(
+            each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD) for each in parameters_of(factory).values()
+        )
+        if takes_any and inspect.isroutine(factory) and isinstance(error, TypeError | LookupError):
+            return factory
+        raise CompnetsError(f"building the model without arguments failed with {describe(error)}") from error
