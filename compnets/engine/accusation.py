@@ -19,10 +19,14 @@ from compnets.engine.witness import witness_of
 from compnets.subjects.display import show_calls
 from compnets.subjects.modules import Function
 
+Violation = tuple[Trial, Judgement]
+
 PICTURE = 16  # rows and columns of the two sides that a result keeps, round the worst gap
 
 
-def accusation(profile: Profile, clause: Clause, trial: Trial, judgement: Judgement) -> Verdict:
+def accusation(
+    profile: Profile, clause: Clause, trial: Trial, judgement: Judgement, unshrunk: Violation | None = None
+) -> Verdict:
     case, comparison = clause.prepared(trial.case), judgement.comparison
     witness = witness_of(profile, clause, trial)
     batch, length = Shapes(profile, clause).measure(trial.case)
@@ -50,7 +54,11 @@ def accusation(profile: Profile, clause: Clause, trial: Trial, judgement: Judgem
             remarks.append(f"the sides have shapes {list(pair.left.shape)} and {list(pair.right.shape)}")
         elif clause.owner:
             remarks.append(f"the worst is in {clause.owner(judgement.position)}")
-    if culprit := locate(profile, clause, trial, judgement):
+    culprit = locate(profile, clause, trial, judgement)
+    if unshrunk and clause.inner and culprit and not culprit.place.submodule:
+        # A test of inner values is weaker than the law, and can be blind on the smallest case.
+        culprit = locate(profile, clause, *unshrunk) or culprit
+    if culprit:
         fields |= _where(profile, culprit)
     found = Counterexample(**(fields | dict(judgement.fields)))
     message = "; ".join(filter(None, (*remarks, clause.hint)))

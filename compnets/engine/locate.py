@@ -24,14 +24,15 @@ from compnets.engine.places import Place, definition_of
 from compnets.engine.profile import Profile
 from compnets.engine.recorder import Point, Recorder, Tape
 from compnets.engine.sandbox import Inapplicable, Setting
+from compnets.engine.shapes import Shapes
 from compnets.engine.sides import compare
 from compnets.subjects.axes import BATCH, UNNAMED, Axes
 from compnets.subjects.leaves import Tensors
 from compnets.subjects.signature import Signature, Sizes
 
 INNER = "inner"  # the name of an inner value that has no output's layout
-# Sizes for the two forwards that show the axes. No pair is a multiple of another.
-BATCHES, OTHER_SIZES = (2, 3), ((7, 13), (5, 17), (11, 19), (6, 23))
+# Sizes for the two forwards that show the axes. Neither pair is a multiple of the other.
+BATCHES, LENGTHS = (2, 3), (7, 13)
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ def locate(profile: Profile, clause: Clause, trial: Trial, judgement: Judgement)
         return None
     sandbox = profile.sandbox
     with suppress(*USER_FAULTS), Recorder(sandbox.module, sandbox.companion) as recorder:
-        layouts = dict(_layouts(profile, trial, recorder))
+        layouts = dict(_layouts(profile, clause, trial, recorder))
         cases = []
 
         def recording(model: Model, case: Case) -> tuple[Tensors, Tensors]:
@@ -139,16 +140,22 @@ def _breaks(
     return any(pair.exceeds(0.0 if clause.exact else floor) for pair in pairs)
 
 
-def _layouts(profile: Profile, trial: Trial, recorder: Recorder) -> Iterator[tuple[Point, _Layout]]:
+def _layouts(
+    profile: Profile, clause: Clause, trial: Trial, recorder: Recorder
+) -> Iterator[tuple[Point, _Layout]]:
     sandbox, signature = profile.sandbox, profile.signature
     sandbox.load(Setting(trial.weights, trial.mode))
     sizes, outputs = [], []
-    for wanted in _two_sizes(profile):
+    for wanted in _two_sizes(profile, clause):
         values = sandbox.prepare(profile.resizer.sample(wanted))
         outputs.append(recorder.run(values, partial(sandbox.forward, values)))
         sizes.append(signature.sizes(values))
     # A dimension is known by its two sizes.
-    known = {(sizes[0][axis], sizes[1][axis]): (axis, INNER) for axis in sizes[0]}
+    known = {
+        (sizes[0][axis], sizes[1][axis]): (axis, INNER)
+        for axis in sizes[0]
+        if sizes[0][axis] != sizes[1][axis]
+    }
     for name, axes in profile.outputs.items():
         for axis in axes.strided & set(sizes[0]):
             pair = tuple(output[name].shape[axes.dims(axis)[0]] for output in outputs)
@@ -158,6 +165,8 @@ def _layouts(profile: Profile, trial: Trial, recorder: Recorder) -> Iterator[tup
         others = second.seen.get(point, [])
         if len(others) == len(values_seen) and values_seen[0].ndim == others[0].ndim:
             pairs = list(zip(values_seen[0].shape, others[0].shape, strict=True))
+            if clause.axis is None:  # the law cuts nothing, so a dimension that we cannot name does no harm
+                known |= {pair: (UNNAMED, INNER) for pair in pairs[1:] if pair not in known}
             if layout := _layout(pairs, known, sizes, len(others)):
                 yield point, layout
 
@@ -185,13 +194,14 @@ def _layout(
     return _Layout(output, Axes(tuple(names), strided=strided), calls, merged)
 
 
-def _two_sizes(profile: Profile) -> tuple[Sizes, Sizes]:
-    first, second, spare = {}, {}, iter(OTHER_SIZES)
-    for axis, accepted in profile.sizes.items():
-        if axis == profile.batch_axis and len(accepted) > 1:
-            first[axis], second[axis] = BATCHES
-        elif len(accepted) > 1 and axis not in profile.signature.edge_axes:
-            small, large = next(spare, OTHER_SIZES[0])
-            first[axis] = min(profile.resizer.nearest(axis, small), accepted[-2])
-            second[axis] = profile.resizer.nearest(axis, first[axis] + large - small)
+def _two_sizes(profile: Profile, clause: Clause) -> tuple[Sizes, Sizes]:
+    """Only the axes that the law speaks of differ, so that every other dimension stays as it is."""
+    shapes, first, second = Shapes(profile, clause), {}, {}
+    if shapes.batch_axis and len(shapes.batches) > 1:
+        first[shapes.batch_axis], second[shapes.batch_axis] = BATCHES
+    if shapes.axis and len(shapes.accepted) > 1 and not clause.batch_axis:
+        short = first[shapes.axis] = min(
+            profile.resizer.nearest(shapes.axis, LENGTHS[0]), shapes.accepted[-2]
+        )
+        second[shapes.axis] = profile.resizer.nearest(shapes.axis, short + LENGTHS[1] - LENGTHS[0])
     return first, second

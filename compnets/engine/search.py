@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from compnets._support.errors import CompnetsError
-from compnets.engine.accusation import accusation
+from compnets.engine.accusation import Violation, accusation
 from compnets.engine.cases import Trial
 from compnets.engine.clause import Clause
 from compnets.engine.coverage import Coverage
@@ -29,8 +29,6 @@ WARM_FIRST, WARM_EVERY = (
 MOST_CRASHES = 25  # after this many, the model is too broken to go on
 CALMER = 4  # times shorter: a chaotic case is tried again at this length
 BLUNT = "the model does not run in float64, so a fault as small as its rounding would be missed"
-
-Violation = tuple[Trial, Judgement]
 
 
 def search(profile: Profile, law: str, clause: Clause, options: Options) -> Verdict:
@@ -59,7 +57,7 @@ class Search:
         searched = self._coverage.searched()
         if violation:
             shrinker = Shrinker(self._profile, self._clause, self._shapes, self._judge, self._plan)
-            verdict = accusation(self._profile, self._clause, *shrinker(*violation))
+            verdict = accusation(self._profile, self._clause, *shrinker(*violation), unshrunk=violation)
             return replace(verdict, searched=searched)
         if self._crashes:
             raise self._crashes[0]
