@@ -1,0 +1,27 @@
+"""With one example call, each fault is caught, shrunk, located and replayed, and each twin passes."""
+
+import pytest
+
+import compnets
+from tests.example_zoo import PAIRS
+from tests.laws.test_zoo import SEEDS
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("name", PAIRS)
+def test_the_fault_is_caught(name, seed):
+    pair = PAIRS[name]
+    (result,) = compnets.check(pair.subject(faulty=True), [pair.law], seed=seed).results
+    assert result.outcome == "falsified", result
+    found = result.counterexample
+    assert {axis: found.sizes[axis] for axis in pair.sizes} == pair.sizes, result
+    assert pair.where in (None, found.submodule), result
+    law = pair.law if "law=law" in found.replay else None
+    assert compnets.replay(found.file, pair.subject(faulty=True), law=law).outcome == "falsified"
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("name", PAIRS)
+def test_the_twin_passes(name, seed):
+    pair = PAIRS[name]
+    compnets.check(pair.subject(faulty=False), [pair.law], seed=seed).raise_for_failure()
