@@ -235,7 +235,7 @@ class Image(Base):
 
 @pair("padding-invariant", batch=1, time=2)
 class PackedRecurrence(Base):
-    """Its output is only as long as the longest row, and the faulty one runs backwards through the padding."""
+    """Its output is only as long as the longest row, and the faulty one reads the padding."""
 
     axes = {"x": "batch time _", "lengths": "batch"}
 
