@@ -42,7 +42,8 @@ def is_settled(record: Mapping[str, Any] | None) -> bool:
 def claim(folder: Path, config: Mapping[str, Any]) -> Iterator[None]:
     """Hold the folder for one run of this configuration. The lock dies with the process."""
     manifest = folder / "experiment.json"
-    require_writable(manifest)
+    if not manifest.exists():
+        require_writable(manifest)
     folder.mkdir(parents=True, exist_ok=True)
     lock = FileLock(folder / ".lock")
     try:
