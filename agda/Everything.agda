@@ -7,3 +7,4 @@ import TransportCoherence
 import NonCompositionality
 import KleinBottle
 import Certificate
+import Dependency
