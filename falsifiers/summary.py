@@ -1,139 +1,181 @@
-"""`python -m falsifiers.summary RESULTS...` writes docs/verdicts.md, its plot, and the README's table.
+"""`python -m falsifiers.summary [RESULTS...]` writes docs/verdicts.md, its plot, and the README's table.
 
-Where several results folders hold one experiment, the last counts.
+It judges the findings that are kept in falsifiers/results, so nothing is run again. The experiments in any
+results folders that are given replace the kept ones first; where several hold one, the last counts.
 """
 
 import argparse
-import json
 import re
-from collections.abc import Iterator, Mapping
+import subprocess
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from matplotlib.figure import Figure
 
+from compnets import CompnetsError
 from compnets.protocols import Findings
-from falsifiers import FALSIFIERS
-from falsifiers._rows import select
+from falsifiers import FALSIFIERS, PAPERS, paper_of
+from falsifiers._store import RESULTS, findings_of, judged, keep, provenance_of
+
+Claims = Mapping[str, Sequence[Mapping[str, Any]]]  # the judged rows of each experiment
 
 ROOT = Path(__file__).parents[1]
-PAPERS = {
-    "loops": "Functorial architectures",
-    "tracker": "Held-out pairs",
-    "cformer": "C-Former",
-    "cct": "CCT",
-}
-HEADLINES = {
-    "loop-decoders": ("flat-wedge", "gap-wedge-paper", "gap-wedge-based-attention"),
-    "held-out-pair": ("exact-cross-factor", "fair-gru-near-chance"),
-    "cformer-ablation": ("cycle-causes-jump",),
-    "cformer-channels": ("profiles-ignore-seed",),
-    "cct-ablation": ("geometry-causal", "perplexity-21.27-causal"),
-}
-# The tables that the claims do not already show: an experiment's run, its table, and the columns.
-TABLES: dict[str, list[tuple[str, str, tuple[str, ...]]]] = {
+
+_CLASSIFIERS = ("task", "rung", "model", "parameters", "rate", "accuracy", "shortcut")
+# The tables that the claims do not already show: the run, its table, the columns, and what they are.
+_TABLES: dict[str, list[tuple[str, str, tuple[str, ...], str]]] = {
     "cformer-tasks": [
-        (run, "rows", ("task", "model", "parameters", "accuracy", "low", "high", "majority", "shortcut"))
-        for run in ("generated", "real")
+        (
+            "ladder",
+            "rows",
+            ("task", "rung", "model", "accuracy", "shortcut"),
+            "The ladders, on validation data",
+        ),
+        ("test", "rows", _CLASSIFIERS, "The chosen rungs and rates, on test data"),
     ],
-    "cformer-ablation": [("changes", "arms", ("arm", "score", "low", "high"))],
+    "cformer-ablation": [("changes", "rows", _CLASSIFIERS, "The further arms")],
     "cct-leakage": [
-        ("leakage", "seeds", ("model", "seed", "teacher_forced", "from_prefix", "gap", "outcome"))
+        ("leakage", "rows", ("model", "teacher_forced", "from_prefix", "gap", "unigram"), "In nats a byte")
     ],
     "cct-ablation": [
-        (run, "arms", ("arm", "parameters", "score", "low", "high")) for run in ("causal", "unmasked")
+        ("arms", "rows", ("arm", "parameters", "start", "score"), "Each arm's loss, in nats a byte"),
+        ("arms", "baselines", ("baseline", "score"), "The trivial baselines"),
     ],
 }
 _INTRODUCTION = """\
 # Verdicts
 
-Written by `python -m falsifiers.summary` from the results of `nox -s falsifiers -- NAME --scale SCALE`, on
-CPU. Brackets are 95% intervals. **A claim that is not reproduced has failed in our implementation, at this
-[scale](falsifiers.md#the-papers-experiments), and nowhere else.** A guarantee is a claim of our own, and a
-control checks the experiment itself. Where no model beats the trivial baseline, as on Pathfinder at `quick`
-scale, a verdict says little about the paper.
+`python -m falsifiers.summary` writes this page from the findings in `falsifiers/results`, and
+`compnets report falsifiers/results` shows all their tables and plots. Every run was on a CPU. Brackets are
+95% intervals.
+
+**A claim that is not reproduced has failed in our implementation, at this
+[scale](falsifiers.md#the-papers-experiments), and nowhere else.** [Models](models.md) lists every departure
+from the papers. A claim about a difference has a verdict only under [the rule](falsifiers.md#claims): *Lead*
+is the better arm's over the strongest trivial baseline that we know, and *Control* is the planted effect as
+the same run measured it. Questions, guarantees and controls are our own, and say nothing against a paper.
 """
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("results", nargs="+", type=Path)
-    folders = {
-        file.parent.name: file.parent
-        for root in parser.parse_args().results
-        for file in root.glob("*/claims.json")
-    }
-    if missing := [name for name in FALSIFIERS if name not in folders]:
-        parser.error(f"there are no results of {', '.join(missing)}")
-    claims = {name: json.loads((folders[name] / "claims.json").read_text())["claims"] for name in FALSIFIERS}
-    sections = [line for name in FALSIFIERS for line in _section(name, claims[name], folders[name])]
-    (ROOT / "docs/verdicts.md").write_text("\n".join([_INTRODUCTION, *sections]), encoding="utf-8")
-    headlines = [
-        [PAPERS[FALSIFIERS[name].PROPERTIES], row["statement"], _measured(row), row["verdict"], row["scale"]]
-        for name, chosen in HEADLINES.items()
-        for claim in chosen
-        for row in select(claims[name], claim=claim)
-    ]
-    table = _table(["Paper", "Claim", "Measured", "Verdict", "Scale"], headlines)
+    parser.add_argument("results", nargs="*", type=Path)
+    parser.add_argument("--commit", help="the commit that made those results; default: HEAD")
+    args = parser.parse_args()
+    try:
+        for root in args.results:
+            folders = [root / name for name in FALSIFIERS if (root / name / "claims.json").is_file()]
+            if not folders:
+                raise CompnetsError(f"{root} holds no finished experiment")
+            for folder in folders:
+                keep(folder, args.commit or _head())
+        claims = {name: judged(name, RESULTS) for name in FALSIFIERS}
+    except CompnetsError as error:
+        parser.error(str(error))
+    (ROOT / "docs/verdicts.md").write_text(verdicts_page(claims), encoding="utf-8")
     readme = (ROOT / "README.md").read_text(encoding="utf-8")
-    readme = re.sub(r"(?s)(<!-- verdicts -->\n).*(<!-- end -->)", lambda m: m[1] + table + m[2], readme)
+    between_marks = r"(?s)(?<=<!-- verdicts -->\n).*?(?=<!-- end -->)"
+    readme = re.sub(between_marks, lambda _: headline_table(claims), readme)
     (ROOT / "README.md").write_text(readme, encoding="utf-8")
-    _plot(Findings.read(folders["cct-leakage"] / "leakage"), ROOT / "docs/leakage.png")
+    _plot(findings_of("cct-leakage")["leakage"], ROOT / "docs/leakage.png")
 
 
-def _section(name: str, claims: list[dict[str, Any]], folder: Path) -> Iterator[str]:
-    yield f"## {name}\n\nAt {claims[0]['scale']} scale.\n"
+def _head() -> str:
+    command = ["git", "describe", "--always", "--dirty", "--exclude=*"]
+    return subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout.strip()
+
+
+def headline_table(claims: Claims) -> str:
+    rows = []
+    for paper in PAPERS.values():
+        own = [row for name in FALSIFIERS if paper_of(FALSIFIERS[name]) == paper for row in claims[name]]
+        for index, row in enumerate(row for row in own if row["headline"]):
+            claim = row["headline"] if row["kind"] == "paper" else f"*Our question.* {row['headline']}"
+            measured = _measured(row, "measured")
+            rows.append(["" if index else paper, claim, _text(row["figure"]), measured, row["shown"]])
+    return _table(["Paper", "Claim", "Claimed", "Measured", "Verdict"], rows)
+
+
+def verdicts_page(claims: Claims) -> str:
+    parts = [_INTRODUCTION]
+    for paper in [*PAPERS.values(), ""]:
+        parts.append(f"## {paper or 'The harness itself'}\n")
+        for name, module in FALSIFIERS.items():
+            parts += _section(name, claims[name]) if paper_of(module) == paper else []
+    return "\n".join(parts)
+
+
+def _section(name: str, claims: Sequence[Mapping[str, Any]]) -> Iterator[str]:
+    made, runs = provenance_of(name), findings_of(name)
+    yield (
+        f"### {name}\n\n`python -m falsifiers {name} --scale {made['scale']}`, at commit {made['commit']}. "
+        f"Its cells took {made['minutes']:g} minutes, one after another.\n"
+    )
     rows = [
         [
-            row["statement"] + ("" if row["kind"] == "paper" else f" ({row['kind']})"),
+            row["statement"],
+            row["source"] if row["kind"] == "paper" else f"our {row['kind']}",
             row["expected"],
-            _measured(row) or row["note"],
-            row["verdict"],
+            _measured(row, "measured"),
+            _measured(row["lead"], "lead"),
+            _measured(row["planted"], "effect"),
+            f"**{row['shown']}**" + (f": {row['note']}" if row["note"] else ""),
         ]
         for row in claims
-        if row["verdict"] != "not run" or row["kind"] == "paper"
+        if row["verdict"] != "not run" or row["kind"] in ("paper", "question")
     ]
-    yield _table(["Claim", "Expected", "Measured", "Verdict"], rows)
-    for run, table, columns in TABLES.get(name, ()):
-        if (folder / run).is_dir():
-            findings = Findings.read(folder / run)
-            found = findings.rows if table == "rows" else findings.tables[table]
-            yield f"The run `{run}`:\n"
-            yield _table(list(columns), [[_text(row[column]) for column in columns] for row in found])
+    yield _table(["Claim", "Source", "Expected", "Measured", "Lead", "Control", "Verdict"], rows)
+    for run, table, columns, caption in _TABLES.get(name, ()):
+        found = runs[run].rows if table == "rows" else runs[run].tables[table]
+        yield f"{caption}:\n"
+        headings = [column.replace("_", " ").capitalize() for column in columns]
+        yield _table(headings, [[_cell(row, column) for column in columns] for row in found])
 
 
-def _measured(row: Mapping[str, Any]) -> str:
-    spread = row["low"] is not None and row["low"] != row["high"]
-    return _text(row["measured"]) + (f" [{_text(row['low'])}, {_text(row['high'])}]" if spread else "")
+def _cell(row: Mapping[str, Any], column: str) -> str:
+    """An interval follows its estimate."""
+    following = dict(zip(row, list(row)[1:], strict=False))
+    return _measured(row, column) if following.get(column) == "low" else _text(row[column])
+
+
+def _measured(row: Mapping[str, Any] | None, column: str) -> str:
+    if row is None:
+        return ""
+    if row["low"] is None or row["low"] == row["high"]:
+        return _text(row[column])
+    return f"{_text(row[column])} [{_text(row['low'])}, {_text(row['high'])}]"
 
 
 def _text(value: object) -> str:
-    if isinstance(value, float):
-        return (
-            f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}" if abs(value) >= 1 else f"{value:.3g}"
-        )
-    return "" if value is None else str(value)
+    if value is None:
+        return ""
+    if not isinstance(value, int | float):
+        return str(value)
+    if abs(value) >= 1000:
+        return f"{value:,.0f}"
+    return f"{value:.4g}" if abs(value) >= 1 else f"{value:.3g}"
 
 
 def _table(headings: list[str], rows: list[list[str]]) -> str:
-    return "".join(f"| {' | '.join(row)} |\n" for row in (headings, ["---"] * len(headings), *rows))
+    """In Markdown, without the columns that are empty."""
+    kept = [index for index in range(len(headings)) if any(row[index] for row in rows)]
+    lines = (headings, ["---"] * len(headings), *rows)
+    return "".join(f"| {' | '.join(line[index] for index in kept)} |\n" for line in lines)
 
 
 def _plot(leakage: Findings, file: Path) -> None:
     figure = Figure(figsize=(6.4, 2.1), layout="constrained")
-    axes = figure.subplots()
+    axes, rows = figure.subplots(), leakage.tables["seeds"]
     for column, label, shift in (
-        ("teacher_forced", "teacher-forced", -0.12),
-        ("from_prefix", "from the prefix alone", 0.12),
+        ("teacher_forced", "scored with the whole text in view", -0.12),
+        ("from_prefix", "scored from earlier text alone", 0.12),
     ):
-        rows = leakage.tables["seeds"]
-        axes.scatter(
-            [row[column] for row in rows], [(row["model"] != "causal") + shift for row in rows], label=label
-        )
-    axes.set(
-        ylim=(1.5, -0.5), xlabel=f"loss on held-out text, in nats a {leakage.config['unit']}; a point a seed"
-    )
-    axes.set_yticks([0, 1], ["causal GT-Full", "unmasked GT-Full"])
+        heights = [(row["model"] != "causal") + shift for row in rows]
+        axes.scatter([row[column] for row in rows], heights, label=label)
+    unit = leakage.config["unit"]
+    axes.set(ylim=(1.5, -0.5), xlabel=f"loss on held-out text, in nats a {unit}; a point a seed")
+    axes.set_yticks([0, 1], ["layer masked", "layer as described"])
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False, loc="upper right")
     figure.savefig(file, dpi=120, metadata={"Software": None})

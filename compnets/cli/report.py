@@ -15,7 +15,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    from compnets.protocols.claims import CLAIMS_FORMAT
+    from compnets.protocols.claims import CLAIMS_FORMAT, as_shown
     from compnets.protocols.findings import Findings
     from compnets.report.html import render_page
     from compnets.report.tables import write_table, write_tables
@@ -31,6 +31,7 @@ def run(args: Namespace) -> int:
             claims[name] = read_versioned(
                 folder / "claims.json", CLAIMS_FORMAT, ("scale", "claims", "faults")
             )
+            claims[name]["claims"] = as_shown(claims[name]["claims"])
             write_table(folder, "claims", claims[name]["claims"])
         if (folder / "result.json").is_file():
             runs[name] = Findings.read(folder).to_dict()
@@ -48,8 +49,8 @@ def run(args: Namespace) -> int:
 
 
 def _folders(root: Path) -> Iterator[Path]:
-    for folder, children, _ in os.walk(root):
-        children[:] = sorted(
-            name for name in children if name not in ("cells", "slurm") and not name.startswith(".")
-        )
+    for folder, children, files in os.walk(root):
+        is_run = "experiment.json" in files or "result.json" in files
+        private = ("cells", "slurm") if is_run else ()  # elsewhere these may be the names of runs
+        children[:] = sorted(name for name in children if name not in private and not name.startswith("."))
         yield Path(folder)

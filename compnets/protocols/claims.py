@@ -188,6 +188,7 @@ def _blank_row(claim: Claim) -> Row:
         "figure": claim.figure,
         "margin": claim.margin,
         "note": "",
+        "needs": list(claim.needs),
         "source": claim.source,
         "headline": claim.headline,
         "no_effect": claim.no_effect,

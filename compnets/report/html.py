@@ -1,18 +1,30 @@
 """One self-contained page for the findings and claims of a run."""
 
 import base64
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
 import jinja2
 
+from compnets.report.overview import forest, papers
+from compnets.report.page_tables import MOST_ROWS, heading, page_columns, within_bounds
 from compnets.report.plots import draw
-from compnets.report.tables import all_tables, columns, is_numeric, show
+from compnets.report.tables import Rows, all_tables, show
+
+Documents = Mapping[str, Mapping[str, Any]]  # by the names of their folders
+
+_TONES = {
+    **dict.fromkeys(("passed", "reproduced", "holds"), "good"),
+    **dict.fromkeys(("falsified", "not reproduced", "fails", "error"), "bad"),
+    "inconclusive": "unsure",
+    **dict.fromkeys(("yes", "no"), "answer"),
+    **dict.fromkeys(("not run", "not testable at this scale"), "off"),
+}
 
 
-def render_page(
-    title: str, claims: Mapping[str, Mapping[str, Any]], runs: Mapping[str, Mapping[str, Any]]
-) -> str:
+def render_page(title: str, claims: Documents, runs: Documents) -> str:
+    """`claims` has each verdict in the words of its kind."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("compnets.report", "."),
         autoescape=True,
@@ -20,14 +32,50 @@ def render_page(
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals |= {"columns": columns, "is_numeric": is_numeric, "show": show}
-    sections = [
-        {"name": name, "findings": each, "tables": all_tables(each), "images": _images(each)}
-        for name, each in runs.items()
-    ]
-    return environment.get_template("page.html").render(title=title, claims=claims, runs=sections)
+    environment.globals |= {"page_columns": page_columns, "heading": heading, "show": show, "forest": forest}
+    environment.globals |= {"TONES": _TONES, "MOST_ROWS": MOST_ROWS}
+    planted = _planted_runs(claims)
+    return environment.get_template("page.html").render(
+        title=title,
+        papers=papers(claims),
+        claims=[
+            {**judged, "name": name, "rows": _claim_rows(judged["claims"])} for name, judged in claims.items()
+        ],
+        runs=[_run(name, findings, name in planted) for name, findings in runs.items()],
+    )
 
 
-def _images(findings: Mapping[str, Any]) -> list[tuple[str, str]]:
-    drawn = ((plot["title"], draw(plot, all_tables(findings))) for plot in findings["plots"])
-    return [(title, base64.b64encode(svg).decode()) for title, svg in drawn if svg]
+def _claim_rows(claims: Rows) -> Rows:
+    statements = Counter(claim["statement"] for claim in claims)
+    rows = []
+    for claim in claims:
+        statement = claim["statement"]
+        if statements[statement] > 1:  # only their names tell such claims apart
+            statement += f" ({claim['claim']})"
+        source = claim.get("source") if claim["kind"] == "paper" else f"our {claim['kind']}"
+        rest = ("expected", "measured", "low", "high", "competent", "control_detected", "note")
+        rows.append(
+            {"verdict": claim["verdict"], "claim": statement, "source": source}
+            | {k: claim.get(k) for k in rest}
+        )
+    return rows
+
+
+def _planted_runs(claims: Documents) -> set[str]:
+    """The runs of the controls that hold. A model in one is falsified because it was built to be."""
+    names = set()
+    for folder, judged in claims.items():
+        for claim in judged["claims"]:
+            if claim["kind"] == "control" and claim["verdict"] == "holds":
+                # Claims stored without their runs' names kept planted models in the run `controls`.
+                for run in claim.get("needs", ["controls"]):
+                    names |= {run, f"{folder}/{run}"}
+    return names
+
+
+def _run(name: str, findings: Mapping[str, Any], planted: bool) -> dict[str, Any]:
+    metric = findings["config"].get("metric")
+    tables = {title: within_bounds(rows, metric) for title, rows in all_tables(findings).items()}
+    drawn = ((plot["title"], draw(plot, tables)) for plot in findings["plots"])
+    images = [(caption, base64.b64encode(svg).decode()) for caption, svg in drawn if svg]
+    return {"name": name, "findings": findings, "tables": tables, "images": images, "planted": planted}

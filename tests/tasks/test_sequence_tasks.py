@@ -76,3 +76,22 @@ def test_cifar_in_its_binary_form_and_never_as_a_pickle():
     Path("batch").write_bytes(pickle.dumps({}))
     with pytest.raises(CompnetsError, match="pickles are never opened"):
         read_cifar10("batch")
+
+
+def test_a_level_sets_the_depth_or_the_length_of_the_paths():
+    with seeded(0):
+        expressions, values = SEQUENCE_TASKS["listops"](50, 18, level=3)
+        images, joined = SEQUENCE_TASKS["pathfinder"](50, 49, level=5)
+    depths = ((expressions > 10).long() - 2 * (expressions == 15)).cumsum(1).amax(1)
+    assert (depths == 3).all() and [evaluated(row) for row in expressions.tolist()] == values.tolist()
+    assert ((images > 1).sum(1) == 10).all()
+    pieces = [set(ndimage.label(image > 1)[0][image == 3]) for image in images.view(-1, 7, 7).numpy()]
+    assert [len(each) == 1 for each in pieces] == joined.bool().tolist()
+
+
+@pytest.mark.parametrize(
+    ("name", "length", "cause"), [("text", 36, "no levels"), ("listops", 8, "no example")]
+)
+def test_a_level_that_cannot_be_met_is_refused(name, length, cause):
+    with pytest.raises(CompnetsError, match=cause):
+        SEQUENCE_TASKS[name](1, length, level=5)

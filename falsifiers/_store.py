@@ -1,0 +1,67 @@
+"""The committed results: each run's findings, and where they came from. The docs are written from them."""
+
+import json
+import shutil
+from pathlib import Path
+from typing import Any
+
+from compnets import CompnetsError
+from compnets.protocols import Findings, judge_claims
+from falsifiers import FALSIFIERS, paper_of
+
+RESULTS = Path(__file__).with_name("results")
+PROVENANCE_FORMAT = 1
+
+_DIGITS = 6  # more than any figure that is shown, and half the size of a float's 17
+
+
+def keep(folder: Path, commit: str) -> None:
+    """Replace what is kept of an experiment by the finished runs in its results folder."""
+    runs = {file.parent.name: file for file in sorted(folder.glob("*/result.json"))}
+    documents = {run: json.loads(file.read_bytes(), parse_float=_rounded) for run, file in runs.items()}
+    cells = [json.loads(file.read_bytes()) for file in sorted(folder.glob("*/cells/*/*/cell.json"))]
+    if not cells:
+        raise CompnetsError(f"{folder} has no finished cell")
+    provenance = {
+        "format": PROVENANCE_FORMAT,
+        "commit": commit,
+        "scale": json.loads((folder / "claims.json").read_bytes())["scale"],
+        "minutes": round(sum(cell["seconds"] for cell in cells) / 60, 1),
+        "environment": cells[0]["environment"],
+    }
+    home = RESULTS / folder.name
+    shutil.rmtree(home, ignore_errors=True)
+    for run, document in documents.items():
+        (home / run).mkdir(parents=True)
+        (home / run / "result.json").write_text(json.dumps(document, separators=(",", ":")) + "\n")
+    (home / "provenance.json").write_text(json.dumps(provenance, indent=1) + "\n")
+
+
+def _rounded(number: str) -> float:
+    return float(f"{float(number):.{_DIGITS}g}")
+
+
+def provenance_of(name: str) -> dict[str, Any]:
+    file = RESULTS / name / "provenance.json"
+    if not file.is_file():
+        raise CompnetsError(f"no results of {name} are kept; give a folder that holds them")
+    found: dict[str, Any] = json.loads(file.read_bytes())
+    return found
+
+
+def findings_of(name: str) -> dict[str, Findings]:
+    """With those of the experiment that it builds on."""
+    earlier = getattr(FALSIFIERS[name], "BUILDS_ON", None)
+    own = {file.parent.name: Findings.read(file.parent) for file in (RESULTS / name).glob("*/result.json")}
+    return findings_of(earlier) | own if earlier else own
+
+
+def judged(name: str, out: Path) -> list[dict[str, Any]]:
+    """Today's claims on the kept findings. It writes `claims.json` under `out`."""
+    module, scale = FALSIFIERS[name], provenance_of(name)["scale"]
+    verdicts = judge_claims(
+        module.CLAIMS, findings_of(name), scale=scale, out=out / name, paper=paper_of(module)
+    )
+    if verdicts.faults:
+        raise CompnetsError(f"the kept results of {name} are not sound: {verdicts.faults[0]}")
+    return verdicts.rows
