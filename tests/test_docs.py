@@ -62,7 +62,7 @@ def test_the_experiment_script():
     assert subprocess.run([sys.executable, "experiment.py"]).returncode == 0
 
 
-@pytest.mark.parametrize("script", ["loops.py", "split.py"])
+@pytest.mark.parametrize("script", ["loops.py", "split.py", "claims.py"])
 def test_the_library_examples(script):
     assert "assert" in FILES[script] and runpy.run_path(script)
 

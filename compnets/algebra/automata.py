@@ -10,6 +10,8 @@ from compnets.algebra.factors import Ints
 from compnets.algebra.groups import Group
 from compnets.algebra.word_search import Predict, run_automaton, search_black_box
 
+_WORDS = 256  # of a length, at most: enough for every word of four letters out of four
+
 
 def declared_transitions(model: object, group: Group) -> Ints | None:
     """The [classes, vocab] table from the model's method `transitions()`, if it has one that gives one."""
@@ -35,6 +37,6 @@ def require_agreement(group: Group, transitions: Ints, predict: Predict, lengths
         return np.asarray(predict(words) != run_automaton(transitions, group.identity, words))
 
     if word := search_black_box(
-        len(group.letters), differs, lengths, np.random.default_rng(0), words=256
+        len(group.letters), differs, lengths, np.random.default_rng(0), words=_WORDS
     ).word:
         raise CompnetsError(f"the model's forward and its transitions() disagree on the word {list(word)}")

@@ -25,6 +25,9 @@ class Group:
 
     Token i of a word stands for the element `letters[i]`. The alphabet is the standard "generators", the
     whole "group", or a list of elements that generate it. Pair (i, j) of a product is i * |right| + j.
+
+    >>> Group("Z5").prefix_products([[0, 0, 0]]).tolist()
+    [[1, 2, 3]]
     """
 
     def __init__(self, name: str, alphabet: Alphabet = "generators") -> None:

@@ -23,6 +23,9 @@ class Hodge:
 
     `graph` is a networkx graph, a sparse adjacency matrix, or (tail, head) pairs. A flow has one number for
     each of `edges` on its last axis, as an array or a tensor. The first flow pays for the factorisation.
+
+    >>> Hodge([(0, 1), (1, 2), (2, 0)]).split([3, 0, 0])["cycle"].round(9).tolist()
+    [1.0, 1.0, 1.0]
     """
 
     def __init__(

@@ -11,9 +11,14 @@ from scipy.sparse import csgraph, linalg
 
 Floats = NDArray[np.float64]
 
-_ACCURACY = 1e-13
-_ITERATIONS = 3000
-_RIDGE = 1e-11
+_ACCURACY = 1e-13  # a few hundred roundings of float64, which conjugate gradients can still reach
+_SOLVED = _ACCURACY / 100  # a residual that is all rounding, so that refining would gain nothing
+_ITERATIONS = 3000  # of conjugate gradients, after which a factorisation is the cheaper way
+_RIDGE = 1e-11  # far enough above rounding to keep pivots regular, and small enough to be refined away
+_REFINEMENTS = 8  # each multiplies the ridge's error by about its own size
+_SMALL = 3000  # unknowns, up to which even dense factors are cheap
+_TREE_ENTRIES = 3  # in each row of a forest's Laplacian, on average
+_WIDEST_FRONT, _PLANAR_FRONT = 1000, 5  # a planar graph's fronts are a few times the root of its size
 
 
 class LeastSquares:
@@ -42,9 +47,9 @@ class LeastSquares:
         if self._iterates and (solution := self._conjugate_gradients(right)) is not None:
             return solution
         solution = self._factors.solve(right)
-        for _ in range(8 if self._ridge else 1):
+        for _ in range(_REFINEMENTS if self._ridge else 1):
             residual = right - self._normal @ solution
-            if (np.abs(residual).max(0) <= _ACCURACY * self._size * np.abs(solution).max(0) / 100).all():
+            if (np.abs(residual).max(0) <= _SOLVED * self._size * np.abs(solution).max(0)).all():
                 break
             solution += self._factors.solve(residual)
         return np.asarray(solution)
@@ -76,10 +81,11 @@ class LeastSquares:
 def _fills_in(matrix: Any) -> bool:
     """Whether a breadth-first front is far wider than a planar graph's, so that factors would be dense."""
     size = matrix.shape[0]
-    if size < 3000 or matrix.nnz < 3 * size + 3000:  # small, or nearly a forest
+    if size < _SMALL or matrix.nnz < _TREE_ENTRIES * size + _SMALL:  # small, or nearly a forest
         return False
     links = abs(matrix).T
     _, parts = csgraph.connected_components(links, directed=False)
     start = int((parts == np.bincount(parts).argmax()).argmax())
     depths = csgraph.dijkstra(links, indices=[start], unweighted=True)[0]
-    return bool(np.bincount(depths[np.isfinite(depths)].astype(int)).max() > max(1000, 5 * math.sqrt(size)))
+    fronts = np.bincount(depths[np.isfinite(depths)].astype(int))
+    return bool(fronts.max() > max(_WIDEST_FRONT, _PLANAR_FRONT * math.sqrt(size)))

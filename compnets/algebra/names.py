@@ -11,6 +11,7 @@ from compnets.algebra.factors import LARGEST_FACTOR, Factor, too_large
 
 _LONGEST_NAME = 10_000
 _LARGEST_DEGREE = 1000
+_MOST_FACTORS = 16  # with more, even factors of two pass the limit on a group's order
 _FORMS = (
     "Write Sn, An, Zn, Dn or Q8, a product such as S3xS5, permutations such as '<(0 1), "
     "(0 1 2)>', or a table's file"
@@ -35,8 +36,8 @@ def parse_factors(text: str) -> list[Factor]:
     if is_table_file(text):
         return [_read_cayley_table(Path(text))]
     parts = re.split(r"[xX*\N{MULTIPLICATION SIGN}]", text)
-    if len(parts) > 16:
-        raise CompnetsError("a product may have at most 16 factors")
+    if len(parts) > _MOST_FACTORS:
+        raise CompnetsError(f"a product may have at most {_MOST_FACTORS} factors")
     return [_factor(part.strip(" _"), text) for part in parts]
 
 

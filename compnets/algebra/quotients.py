@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from compnets.algebra.words import Word, reduced
 
-_TRIES = 20_000
+_DEGREES = range(3, 8)  # from the first with no commuting, to where random images seldom obey a relator
+_TRIES = 20_000  # random images of the generators, for each degree
 _WORK = 20_000_000  # permutations multiplied, for each degree
 
 
@@ -16,7 +17,7 @@ def survives_abelianising(word: Word, generators: int, relators: Sequence[Word])
     """Whether the word's exponent sums lie outside the lattice of the relators' sums."""
     rest, *rows = (_exponent_sums(each, generators) for each in (word, *relators))
     for column in range(generators):
-        while len(live := sorted((row for row in rows if row[column]), key=lambda r: abs(r[column]))) > 1:
+        while len(live := _nonzero_in(column, rows)) > 1:  # Euclid's algorithm, on whole rows
             for row in live[1:]:
                 _subtract(row, live[0], column)
         if live:
@@ -29,7 +30,7 @@ def survives_abelianising(word: Word, generators: int, relators: Sequence[Word])
 
 def survives_in_permutations(word: Word, generators: int, relators: Sequence[Word]) -> bool:
     rng, word = np.random.default_rng(0), reduced(word)
-    for degree in range(3, 8):
+    for degree in _DEGREES:
         tries = min(_TRIES, _WORK // (10 * generators))
         images = rng.random((tries, generators, degree)).argsort(-1)
         for relator in relators:
@@ -42,6 +43,11 @@ def survives_in_permutations(word: Word, generators: int, relators: Sequence[Wor
 def _exponent_sums(word: Word, generators: int) -> list[int]:
     counts = Counter(word)
     return [counts[number] - counts[-number] for number in range(1, generators + 1)]
+
+
+def _nonzero_in(column: int, rows: list[list[int]]) -> list[list[int]]:
+    """The rows with an entry there, the smallest first."""
+    return sorted((row for row in rows if row[column]), key=lambda row: abs(row[column]))
 
 
 def _subtract(row: list[int], pivot: list[int], column: int) -> None:

@@ -8,6 +8,8 @@ from compnets.algebra.factors import Ints
 from compnets.algebra.groups import Group
 
 _BYTE = 256
+_PACKED_LETTERS, _PACKED_TOKENS = 4, 8  # two bits a token put eight tokens in one 16-bit index
+_LONGEST_LEAP, _LARGEST_LEAP_TABLE = 16, 2**22  # tokens and entries; a larger table falls out of the cache
 
 
 class MonoidScan:
@@ -19,7 +21,7 @@ class MonoidScan:
         self._pairs = self._grams = None
         if len(table) <= _BYTE:  # two bytes side by side are one index into a table of all pairs
             self._pairs = self._pair_table(np.arange(len(table)))
-        if len(table) <= _BYTE and len(letters) <= 4:
+        if len(table) <= _BYTE and len(letters) <= _PACKED_LETTERS:  # and one byte is four tokens
             first, second, third, fourth = (
                 np.resize(letters, 4)[np.arange(_BYTE) >> shift & 3] for shift in (0, 2, 4, 6)
             )
@@ -27,8 +29,9 @@ class MonoidScan:
 
     def advance(self, state: Ints, words: Ints) -> Ints:
         """`state` times the product of each row of `words`."""
-        whole = words.shape[1] // 8 * 8 if self._grams is not None else 0
-        if whole and self._grams is not None:
+        whole = 0
+        if self._grams is not None and words.shape[1] >= _PACKED_TOKENS:
+            whole = words.shape[1] // _PACKED_TOKENS * _PACKED_TOKENS
             state = self._table[state, self._reduce(self._grams.take(_pack(words[:, :whole])))]
         if whole < words.shape[1]:
             state = self._table[state, self._reduce(self._letters.take(words[:, whole:]))]
@@ -86,7 +89,11 @@ class AutomatonScan:
         self._transitions = self._leaps = transitions
         self._monoid = _transition_monoid(transitions)
         self._leap, vocab = 1, transitions.shape[1]
-        while not self._monoid and self._leap < 16 and self._leaps.size * vocab <= 2**22:
+        while (
+            not self._monoid
+            and self._leap < _LONGEST_LEAP
+            and self._leaps.size * vocab <= _LARGEST_LEAP_TABLE
+        ):
             self._leaps = transitions[self._leaps].reshape(len(transitions), -1)
             self._leap += 1
 

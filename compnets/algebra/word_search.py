@@ -13,6 +13,13 @@ Predict = Callable[[Ints], Ints]  # [N, T] words to the N labels after their las
 Test = Callable[[Ints], Ints]  # [N, T] words to N booleans: which of them break the property
 
 _MOST_PAIRS = 2_000_000
+_LONGEST_EXHAUSTIVE = 64  # only an alphabet of one letter gets this far
+_FEWEST_WORDS, _MOST_WORDS = 8, 256  # random ones of each length
+_EVERY_LENGTH = 24  # up to which no length is skipped
+_POWERS = range(5, 25)  # of two, past that: where a counter or a block size would show
+_MOST_EDITS, _EDIT_TOKENS = 64, 16_384  # tried on a word in one round of shrinking
+_LONGEST_RELATOR = 6  # below it every size of deletion is tried, since a relator may have any
+_LONGEST_LOWERED = 256  # nobody reads a longer word, so its tokens are left as they are
 
 
 @dataclass(frozen=True)
@@ -92,7 +99,7 @@ def search_black_box(vocab: int, test: Test, lengths: range, rng: np.random.Gene
     """Every word of each length while there are at most `words` of them, then long random words, shrunk."""
     tried, complete, seen = 0, 0, []
     for length in lengths:
-        if vocab**length > max(words, vocab) or length > 64:
+        if vocab**length > max(words, vocab) or length > _LONGEST_EXHAUSTIVE:
             break
         batch = np.arange(vocab**length)[:, None] // vocab ** np.arange(length)[::-1] % vocab
         tried += len(batch)
@@ -101,7 +108,7 @@ def search_black_box(vocab: int, test: Test, lengths: range, rng: np.random.Gene
             return Search("exhaustive", tuple(batch[broken[0]].tolist()), tried, complete, seen)
         complete = length
     for length in _long_lengths(lengths, complete):
-        batch = _varied_words(vocab, max(8, min(256, words // length)), length, rng)
+        batch = _varied_words(vocab, max(_FEWEST_WORDS, min(_MOST_WORDS, words // length)), length, rng)
         tried += len(batch)
         seen.append(length)
         if (broken := np.flatnonzero(test(batch))).size:
@@ -113,15 +120,18 @@ def shrink_word(word: Ints, test: Test, lengths: range, tokens: int = 2_000_000)
     """Delete runs of tokens, then lower tokens to 0, while the word still breaks the property."""
     size = len(word) // 2
     while size and tokens > 0:
-        starts = np.unique(np.linspace(0, len(word) - size, min(64, 1 + 16_384 // len(word))).astype(int))
+        edits = min(_MOST_EDITS, 1 + _EDIT_TOKENS // len(word))
+        starts = np.unique(np.linspace(0, len(word) - size, edits).astype(int))
         shorter = np.array([np.delete(word, slice(start, start + size)) for start in starts])
         tokens -= shorter.size
         if len(word) - size in lengths and (broken := np.flatnonzero(test(shorter))).size:
             word = shorter[broken[-1]]
             size = min(size, len(word) - 1)
         else:
-            size = size - 1 if size <= 6 else size // 2  # relators are short, and of any length
-    for position in np.flatnonzero(word)[:64] if len(word) <= 256 else ():
+            size = size - 1 if size <= _LONGEST_RELATOR else size // 2
+    if len(word) > _LONGEST_LOWERED:
+        return tuple(word.tolist())
+    for position in np.flatnonzero(word)[:_MOST_EDITS]:
         lowered = np.where(np.arange(len(word)) == position, 0, word)
         word = lowered if test(lowered[None])[0] else word
     return tuple(word.tolist())
@@ -133,10 +143,10 @@ def _extended(words: Ints, vocab: int) -> Ints:
 
 def _long_lengths(lengths: range, complete: int) -> list[int]:
     """All up to 24, then each side of the powers of two and between them, and the longest two."""
-    spread = {
-        n for power in range(5, 25) for n in (2**power - 1, 2**power, 2**power + 1, 3 * 2**power // 2 + 2)
-    }
-    return sorted(n for n in {*range(1, 25), *spread, *lengths[-2:]} if n in lengths and n > complete)
+    wanted = {*range(1, _EVERY_LENGTH + 1), *lengths[-2:]}
+    for size in (2**power for power in _POWERS):
+        wanted |= {size - 1, size, size + 1, 3 * size // 2 + 2}
+    return sorted(n for n in wanted if n in lengths and n > complete)
 
 
 def _varied_words(vocab: int, count: int, length: int, rng: np.random.Generator) -> Ints:

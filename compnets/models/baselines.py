@@ -9,6 +9,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from compnets.models.positions import sinusoids
+from compnets.models.trackers import SHARPNESS
+
+_GRU_INPUTS = 32
+_STEP_LOGITS = (-5.0, -2.0)  # step sizes start between about 0.007 and 0.13, as is usual for these layers
 
 
 class PrototypeReadout(nn.Module):
@@ -19,7 +23,8 @@ class PrototypeReadout(nn.Module):
         self.prototypes = nn.Parameter(torch.randn(classes, width) / math.sqrt(width))
 
     def forward(self, hidden: Tensor) -> Tensor:
-        return 8 * functional.normalize(hidden, dim=-1) @ functional.normalize(self.prototypes, dim=-1).T
+        states, prototypes = (functional.normalize(each, dim=-1) for each in (hidden, self.prototypes))
+        return SHARPNESS * states @ prototypes.T  # [B, T, classes]
 
 
 def _readout(width: int, classes: int, prototype: bool) -> nn.Module:
@@ -49,15 +54,17 @@ class Bag(_Streaming):
         )
 
     def stream(self, tokens: Tensor, state: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        sums = self.embed(tokens).cumsum(1) + (0 if state is None else state[:, None])
+        sums = self.embed(tokens).cumsum(1)  # [B, T, width]
+        if state is not None:
+            sums = sums + state[:, None]
         return self.head(sums), sums[:, -1]
 
 
 class Gru(_Streaming):
     def __init__(self, vocab: int, classes: int, *, prototype: bool = False, width: int = 128) -> None:
         super().__init__()
-        self.embed = nn.Embedding(vocab, 32)
-        self.gru = nn.GRU(32, width, batch_first=True)
+        self.embed = nn.Embedding(vocab, _GRU_INPUTS)
+        self.gru = nn.GRU(_GRU_INPUTS, width, batch_first=True)
         self.head = _readout(width, classes, prototype)
 
     def stream(self, tokens: Tensor, state: Tensor | None = None) -> tuple[Tensor, Tensor]:
@@ -76,7 +83,7 @@ class _SelectiveLayer(nn.Module):
         self.conv = nn.Conv1d(inner, inner, taps, groups=inner)
         self.select = nn.Linear(inner, 2 * modes)
         self.step = nn.Linear(inner, inner)
-        nn.init.uniform_(self.step.bias, -5.0, -2.0)
+        nn.init.uniform_(self.step.bias, *_STEP_LOGITS)
         self.log_decay = nn.Parameter(torch.arange(1.0, modes + 1).log().repeat(inner, 1))
         self.project = nn.Linear(inner, width)
 
@@ -86,7 +93,7 @@ class _SelectiveLayer(nn.Module):
             u.new_zeros(len(u), self.conv.kernel_size[0] - 1, u.shape[2]),
             u.new_zeros(len(u), *self.log_decay.shape),
         )
-        recent, memory = state or blank
+        recent, memory = state or blank  # [B, taps - 1, inner], [B, inner, modes]
         window = torch.cat([recent, u], dim=1)
         u = functional.silu(self.conv(window.mT).mT)
         write, read = self.select(u).chunk(2, dim=-1)  # [B, T, modes]
@@ -144,7 +151,9 @@ class HouseholderRnn(_Streaming):
         eye = torch.eye(keys.shape[-1], device=keys.device, dtype=keys.dtype)
         factors = eye - 2 * self.betas.sigmoid() * keys[..., None] * keys[..., None, :]
         matrices = reduce(torch.matmul, factors.unbind())  # [vocab, heads, size, size]
-        state, states = self.first.expand(len(tokens), -1, -1) if state is None else state, []
+        if state is None:
+            state = self.first.expand(len(tokens), -1, -1)  # [B, heads, size]
+        states = []
         for column in tokens.unbind(1):
             # A step only shrinks the state. Rescaling keeps its direction, and stops underflow.
             state = functional.normalize(
@@ -183,8 +192,8 @@ class _Block(nn.Module):
         )
 
     def forward(self, x: Tensor) -> Tensor:
-        q, k, v = self.qkv(x).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
-        x = x + self.mix(
-            functional.scaled_dot_product_attention(q, k, v, is_causal=True).transpose(1, 2).flatten(2)
-        )
+        joined = self.qkv(x).unflatten(-1, (3, self.heads, -1))  # [B, T, 3, heads, size]
+        query, key, value = joined.permute(2, 0, 3, 1, 4)  # each [B, heads, T, size]
+        read = functional.scaled_dot_product_attention(query, key, value, is_causal=True)
+        x = x + self.mix(read.transpose(1, 2).flatten(2))  # [B, T, width]
         return torch.add(x, self.mlp(x))

@@ -19,6 +19,9 @@ from compnets.spaces.specs import Spec
 # none: free points. word: one path to the word's end in the cover. letter: a based loop for each letter.
 Winding = Literal["none", "word", "letter"]
 
+_HEADS, _LAYERS = 4, 2
+_QUIET = 0.1  # scales a wiggle, so that a decoder starts near the plain loops as the compiled one does
+
 
 class Mixing(Words):
     """A sequence model gives each letter a state, and a linear head turns that into the letter's points."""
@@ -32,14 +35,14 @@ class Mixing(Words):
         self.mixer = mixer(width, len(self.generators))
         self._outputs = self.dim if winding == "none" else self._space.freedom
         self.head = nn.Linear(width, self.points_per_letter * self._outputs)
-        if winding != "none":  # start near the plain loops, as the compiled decoder does
+        if winding != "none":
             for parameter in self.head.parameters():
-                parameter.data *= 0.1
+                parameter.data *= _QUIET
 
     def forward(self, tokens: Tensor) -> Tensor:
         if not tokens.shape[1]:
             return self.head.bias.new_zeros(len(tokens), 0, self.dim)
-        hidden = self.mixer(self.letters(tokens), tokens)
+        hidden = self.mixer(self.letters(tokens), tokens)  # [B, T, width]
         made: Tensor = self.head(hidden).unflatten(-1, (-1, self._outputs))  # [B, T, points, outputs]
         if self._winding == "word":
             return _to_the_end(_covered(self._space), tokens, made.flatten(1, 2))
@@ -56,12 +59,16 @@ class _Attention(nn.Module):
         super().__init__()
         self._masked = masked
         self.blocks = nn.ModuleList(
-            nn.TransformerEncoderLayer(width, 4, 2 * width, dropout=0.0, batch_first=True) for _ in range(2)
+            nn.TransformerEncoderLayer(width, _HEADS, 2 * width, dropout=0.0, batch_first=True)
+            for _ in range(_LAYERS)
         )
 
     def forward(self, hidden: Tensor, tokens: Tensor) -> Tensor:
-        hidden = hidden if self._masked else hidden + sinusoids(hidden)
-        mask = ~torch.eye(tokens.shape[1], dtype=torch.bool, device=tokens.device) if self._masked else None
+        mask = None  # [T, T], True where attention is forbidden
+        if self._masked:
+            mask = ~torch.eye(tokens.shape[1], dtype=torch.bool, device=tokens.device)
+        else:
+            hidden = hidden + sinusoids(hidden)
         for block in self.blocks:
             hidden = block(hidden, mask)
         return hidden
@@ -71,10 +78,10 @@ class _Transported(nn.Module):
     def __init__(self, width: int, generators: int) -> None:
         super().__init__()
         self._generators = generators
-        self.attention = nn.ModuleList(TransportAttention(width, 4, generators) for _ in range(2))
+        self.attention = nn.ModuleList(TransportAttention(width, _HEADS, generators) for _ in range(_LAYERS))
         self.mlps = nn.ModuleList(
             nn.Sequential(nn.Linear(width, 2 * width), nn.ReLU(), nn.Linear(2 * width, width))
-            for _ in range(2)
+            for _ in range(_LAYERS)
         )
 
     def forward(self, hidden: Tensor, tokens: Tensor) -> Tensor:
@@ -108,19 +115,20 @@ class Cover(Words):
 
     def forward(self, tokens: Tensor) -> Tensor:
         space = _covered(self._space)
-        shapes = 0.1 * self.mlp(space.corners(tokens)[0][:, -1] / torch.pi).unflatten(-1, (MODES, -1))
+        ends = space.corners(tokens)[0][:, -1]  # [B, freedom]
+        shapes = _QUIET * self.mlp(ends / torch.pi).unflatten(-1, (MODES, -1))  # [B, modes, freedom]
         return _to_the_end(space, tokens, cosine_modes(tokens.shape[1] * space.points).to(shapes) @ shapes)
 
 
 class Sorting(LoopDecoder):
-    """A control: it gathers each generator's letters before it decodes, and so does not compose."""
+    """The paper's on the torus: it gathers each generator's letters first, and so does not compose."""
 
     def forward(self, tokens: Tensor) -> Tensor:
         return super().forward(tokens.gather(1, (tokens % len(self.generators)).argsort(dim=1, stable=True)))
 
 
 class FrameFlipping(LoopDecoder):
-    """A Klein bottle control: it inverts a after an odd number of b's, and so leaves the word's class."""
+    """Nearest to the paper's Klein decoder: it inverts a after an odd number of b's, and leaves the class."""
 
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec, cells=False)

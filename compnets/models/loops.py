@@ -18,8 +18,10 @@ from compnets.spaces.obstacles import Obstacles
 from compnets.spaces.space import Space, sweep
 from compnets.spaces.specs import Spec, make_space
 
-MODES = 12
-_WAVES = (2, 4, 8)
+MODES = 12  # cosines in a generator's shape, which are enough to reach the paper's noise
+_WAVES = (2, 4, 8)  # the frequencies at which a 2-cell sees its disc
+_RINGS, _SPOKES = 12, 64  # of the grid on which a disc's energy is summed
+_LARGEST_WEIGHT = 1e3
 LONGEST_PLAN = 200
 MOST_NUMBERS = 200_000_000  # in one curve or one homotopy
 
@@ -76,6 +78,10 @@ class LoopDecoder(Words):
     `spec` is a presentation such as `<a, b | ab = ba>`, a name such as `klein`, an Agda file, or a TOML
     file or its table. The 2-cells serve `deform` alone. Without them, this is the paper's transport
     decoder.
+
+    >>> klein = LoopDecoder("klein")
+    >>> klein.equal(klein.read(klein.decode("baB")), "A")
+    True
     """
 
     modes: Tensor
@@ -124,11 +130,12 @@ class LoopDecoder(Words):
 
     def cell_energy(self) -> Tensor:
         """The Dirichlet energy of the relations' discs. Lowering it trains the 2-cells, and nothing else."""
-        radius, turn = torch.linspace(0, 1, 13).to(self.modes), torch.linspace(0, math.tau, 65).to(self.modes)
+        radius = torch.linspace(0, 1, _RINGS + 1).to(self.modes)
+        turn = torch.linspace(0, math.tau, _SPOKES + 1).to(self.modes)
         grid = radius[:, None, None] * torch.stack([turn.cos(), turn.sin()], dim=-1)
         energy = self.modes.new_zeros(())
         for index in range(len(self.cells)):
-            disc = self._disc(index, grid, self._wiggle().detach())
+            disc = self._disc(index, grid, self._wiggle().detach())  # [radii, turns, dim]
             outwards = disc.diff(dim=0)[:, 1:].square().sum(-1) * (radius[1:, None] - radius[1] / 2)
             around = disc.diff(dim=1)[1:].square().sum(-1) / radius[1:, None]
             energy = energy + (outwards.sum() * turn[1] / radius[1] + around.sum() * radius[1] / turn[1]) / 2
@@ -161,12 +168,14 @@ class LoopDecoder(Words):
 
     def _wiggle(self) -> Tensor:
         # Far past where tanh is flat, the clamp keeps a sum of huge weights from overflowing to NaN.
-        return self.modes @ self.shapes.clamp(-1e3, 1e3)
+        return self.modes @ self.shapes.clamp(
+            -_LARGEST_WEIGHT, _LARGEST_WEIGHT
+        )  # [generators, points, freedom]
 
     def _table(self) -> Tensor:
         generators = torch.arange(len(self.generators), device=self.shapes.device)
         loops = self._space.loops(generators, self._wiggle())
-        return torch.cat([loops, backwards(loops)])
+        return torch.cat([loops, backwards(loops)])  # [tokens, points, dim]
 
     def _disc(self, index: int, place: Tensor, wiggle: Tensor) -> Tensor:
         bend = self.cells[index](_waves(place)) if self.cells else place.new_zeros(self._space.bend_dim)

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 # On the unit sphere, 8 h.p is -|h - p|^2 / T up to a constant, with T = 0.25: the paper's soft projection.
-_SHARPNESS = 8.0
+SHARPNESS = 8.0
 _RATE, _BETAS = 0.05, (0.9, 0.99)
 _ROWS_AT_ONCE = 1024  # of the search for nearest prototypes, so that a large group's fits in memory
 _POLAR_FITS = 300  # each cuts the distance from a representation by a constant factor
@@ -87,11 +87,11 @@ class ProjectedTracker(nn.Module):
 
     def _logits(self, states: Tensor) -> Tensor:
         temperature = 1.0 if self.training else self.temperature or 1.0
-        return _SHARPNESS / temperature * states @ self.prototypes.T
+        return SHARPNESS / temperature * states @ self.prototypes.T
 
     def _loss(self, logits: Tensor, labels: Tensor) -> Tensor:
         """Cross-entropy, and a pull of each state onto its label's prototype."""
-        alignment = logits.gather(1, labels[:, None]) / _SHARPNESS
+        alignment = logits.gather(1, labels[:, None]) / SHARPNESS
         return functional.cross_entropy(logits, labels) + (1 - alignment).mean()
 
     @torch.no_grad()

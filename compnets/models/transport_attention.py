@@ -3,9 +3,15 @@
 import torch
 from torch import Tensor, nn
 
+_ROTARY_BASE = 10_000  # RoPE's
+
 
 class TransportAttention(nn.Module):
-    """Generator i turns plane j of each head by the learned angle `angles[i, j]`, so generators commute."""
+    """Generator i turns plane j of each head by the learned angle `angles[i, j]`, so generators commute.
+
+    >>> TransportAttention(8, 2, 3)(torch.randn(1, 5, 8), torch.randint(4, (1, 5, 3))).shape
+    torch.Size([1, 5, 8])
+    """
 
     def __init__(self, width: int, heads: int, generators: int) -> None:
         super().__init__()
@@ -13,12 +19,12 @@ class TransportAttention(nn.Module):
         self.query, self.key, self.value = (nn.Linear(width, width) for _ in range(3))
         self.out = nn.Linear(width, width)
         planes = width // heads // 2
-        rates = 10_000 ** -(torch.arange(planes) / planes)
+        rates = _ROTARY_BASE ** -(torch.arange(planes) / planes)
         self.angles = nn.Parameter(torch.stack([rates.roll(index) for index in range(generators)]))
 
     def forward(self, hidden: Tensor, positions: Tensor) -> Tensor:
         """[B, T, width] states at [B, T, generators] group elements."""
-        query, key, value = (
+        query, key, value = (  # each [B, heads, T, size]
             layer(hidden).unflatten(-1, (self.heads, -1)).transpose(1, 2)
             for layer in (self.query, self.key, self.value)
         )

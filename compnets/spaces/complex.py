@@ -13,6 +13,8 @@ from compnets.spaces.space import Points, Space, along, polar, walk
 
 _DEEPEST = 0.4  # how far into a disc a generator may lean
 
+_BEND = 0.7  # just under 1/sqrt(2), so that a bent point stays inside its disc
+
 
 class Wedge(Space):
     """Unit circles in R^3 that touch the y axis at the origin. The first two are the paper's."""
@@ -74,7 +76,7 @@ class Complex(Space):
 
         (side, learned), (_, straight) = edge(wiggle), edge(torch.zeros_like(wiggle))
         collar = self._beside(letters[side].abs() - 1, torch.lerp(straight, learned, 2 * radius - 1))
-        inside = 2 * place + (1 - 2 * radius) * 0.7 * bend.tanh()
+        inside = 2 * place + (1 - 2 * radius) * _BEND * bend.tanh()
         index = torch.full_like(side, self.presentation.relators.index(relator))
         return torch.where(radius >= 0.5, collar, self._in_disc(index, *polar(inside, len(relator))))
 

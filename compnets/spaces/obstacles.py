@@ -18,7 +18,13 @@ from compnets.spaces.taut import Discs, Path
 
 _NARROWEST = 1e-4  # gap, as a share of the larger radius beside it
 _FINEST = 1e-11  # gap or radius, as a share of the largest coordinate
-_STRIDES = 12
+_STRIDES = 12  # of a point towards its goal; each is short enough to cross no obstacle
+_STRIDE_SHARE = 0.9  # of the room that a step has, so that rounding never takes it the whole way
+_REACH = 4  # a radian of wiggle moves a point's goal by this many steps of its track
+_MARGIN = 0.15  # round an obstacle, as a share of its radius, but at most a third of the gap to the next
+_FLOOR = 0.25  # the share of that margin which training may not enter
+_NUDGE = 1e-3  # of the least margin
+_TINY = 1e-30  # keeps a step of no length from dividing by zero
 
 
 class Obstacle(NamedTuple):
@@ -43,14 +49,14 @@ class Obstacles(Space):
         self.title = f"plane with {len(obstacles)} obstacle{'s' * (len(obstacles) > 1)}"
         self._base, self._obstacles = base, list(obstacles)
         radii = np.array([each.radius for each in obstacles])
-        margins = np.minimum(0.15 * radii, _gaps(base, obstacles) / 3)
+        margins = np.minimum(_MARGIN * radii, _gaps(base, obstacles) / 3)
         centres = np.array([complex(*each.centre) for each in obstacles]) - complex(*base)
         # Classes are told apart from a hair off the base, so that no obstacle is exactly behind another.
-        self._nudge = 1e-3 * margins.min() * np.exp(1j)
+        self._nudge = _NUDGE * margins.min() * np.exp(1j)
         self._discs = Discs(centres, radii, radii + margins)
         self.constant("base", torch.tensor(base, dtype=torch.float64))
         self.constant("centres", torch.view_as_real(torch.from_numpy(centres)))
-        self.constant("floors", torch.from_numpy(radii + margins / 4))
+        self.constant("floors", torch.from_numpy(radii + _FLOOR * margins))
         # Kept with the weights, so that a saved model's paths never depend on a later planner.
         self.register_buffer("tracks", self._plan() if tracks is None else tracks)
         self.points = self.tracks.shape[1] - 1
@@ -61,16 +67,15 @@ class Obstacles(Space):
 
     def loops(self, generators: Tensor, wiggle: Tensor) -> Tensor:
         """Each point strides from its track towards its goal, never further than its two steps have room."""
-        path = self.tracks[generators]
+        path = self.tracks[generators]  # [..., points + 1, 2]
         step = torch.linalg.vector_norm(path.diff(dim=-2), dim=-1).mean(-1)[..., None, None]
-        goal = path + 4 * step * walk(wiggle.new_zeros(2), wiggle)
+        goal = path + _REACH * step * walk(wiggle.new_zeros(2), wiggle)
         for _ in range(_STRIDES):
             room = self._room(path).clamp(min=0)
-            allowed = torch.nn.functional.pad(0.9 * room[..., 1:].minimum(room[..., :-1]), (1, 1)).unsqueeze(
-                -1
-            )
+            beside = _STRIDE_SHARE * room[..., 1:].minimum(room[..., :-1])
+            allowed = torch.nn.functional.pad(beside, (1, 1)).unsqueeze(-1)  # the two ends stay at the base
             wanted = torch.linalg.vector_norm(goal - path, dim=-1, keepdim=True)
-            path = path + (goal - path) * allowed / wanted.maximum(allowed).clamp(min=1e-30)
+            path = path + (goal - path) * allowed / wanted.maximum(allowed).clamp(min=_TINY)
         return self.base + path[..., :-1, :]
 
     def read(self, curve: Points, tolerance: float) -> Word | None:
@@ -104,13 +109,14 @@ class Obstacles(Space):
 
     def _plan(self) -> Tensor:
         paths = [self._lasso(index) for index in range(len(self._obstacles))]
-        steps = 32 * math.ceil(max(map(self._discs.steps_needed, paths)) / 32)
+        needed = max(map(self._discs.steps_needed, paths))
+        steps = Space.points * math.ceil(needed / Space.points)
         return torch.view_as_real(torch.from_numpy(np.stack([self._discs.resample(p, steps) for p in paths])))
 
     def _room(self, path: Tensor) -> Tensor:
         """[..., steps]: how far each step of a path is from the nearest obstacle's floor."""
         offset, step = self.centres - path[..., :-1, None, :], path.diff(dim=-2).unsqueeze(-2)
-        nearest = ((offset * step).sum(-1) / step.square().sum(-1).clamp(min=1e-30)).clamp(0, 1)
+        nearest = ((offset * step).sum(-1) / step.square().sum(-1).clamp(min=_TINY)).clamp(0, 1)
         distances: Tensor = torch.linalg.vector_norm(offset - nearest.unsqueeze(-1) * step, dim=-1)
         return (distances - self.floors).amin(-1)
 

@@ -15,8 +15,11 @@ from compnets.algebra.words import Word, inverse, reduced
 Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]
 
-RING, TUBE = 2.0, 0.8
-_LONGEST_STEP = math.pi / 2
+RING, TUBE = 2.0, 0.8  # the paper's radii
+_LONGEST_STEP = math.pi / 2  # well short of the half turn at which a step could have gone either way
+_LEAST_COSINE = 0.05  # between two lines in a row; near a right angle the lift's sign is a guess
+_DEEP = 0.45  # into a disc, from where a point is read by the disc's coordinates and not by the circles'
+_TINY = 1e-300  # keeps a step of no length from dividing by zero
 
 
 def torus(curve: Floats, tolerance: float) -> Word | None:
@@ -51,7 +54,7 @@ def projective_plane(curve: Floats, tolerance: float) -> Word | None:
     values, vectors = np.linalg.eigh(entries[:, [[0, 3, 4], [3, 1, 5], [4, 5, 2]]])
     lines = _closed(vectors[:, :, -1])
     cosines = (lines[1:] * lines[:-1]).sum(1)
-    if np.abs(values - [0, 0, 1]).max() > tolerance or np.abs(cosines).min() < 0.05:
+    if np.abs(values - [0, 0, 1]).max() > tolerance or np.abs(cosines).min() < _LEAST_COSINE:
         return None
     return (1,) * int((cosines < 0).sum() % 2)
 
@@ -90,12 +93,13 @@ def presentation_complex(
     letter = np.concatenate(relators)[(lengths.cumsum() - lengths)[disc] + side]
 
     # Near the circles a disc's own coordinates vanish, and near its centre the circles' do.
-    deep, nearest = depth > 0.45, np.linalg.norm(planes, axis=2).argmax(1)
+    deep, nearest = depth > _DEEP, np.linalg.norm(planes, axis=2).argmax(1)
     seen = planes[rows, nearest] / (1 - np.minimum(depth, 0.5))[:, None]
     circle = np.where(deep, np.abs(letter) - 1, nearest)
     from_disc = np.angle(np.exp(1j * math.tau * (around - side) * np.sign(letter)))
     angle = np.where(deep, from_disc, np.arctan2(seen[:, 1], 1 - seen[:, 0]))
 
+    # Rebuild each point from what was read. Whatever is left over is its distance from the space.
     expected_planes, expected_owns = np.zeros_like(planes), np.zeros_like(owns)
     expected_planes[rows, circle] = (1 - depth)[:, None] * np.stack([1 - np.cos(angle), np.sin(angle)], 1)
     turn = math.tau * around / lengths[disc]
@@ -108,7 +112,8 @@ def presentation_complex(
 
     hops, near = _hops(circle, angle)
     inside = deep[1:] & deep[:-1] & (disc[1:] == disc[:-1])
-    if not (inside | (near & (np.abs(np.diff(depth)) < 0.45) & ~(deep[1:] & deep[:-1]))).all():
+    along_the_circles = near & (np.abs(np.diff(depth)) < _DEEP) & ~(deep[1:] & deep[:-1])
+    if not (inside | along_the_circles).all():
         return None
     corner = side + (angle * letter < 0)  # the nearer end of the side
     word: list[int] = []
@@ -128,7 +133,7 @@ def obstacles(curve: Floats, centres: Floats, radii: Floats, viewpoint: Floats) 
     for number, (centre, radius) in enumerate(zip((centres - viewpoint) @ [1, 1j], radii, strict=True), 1):
         turned = (points - centre) * abs(centre) / centre  # the ray is now the positive real axis
         start, step = turned[:-1], np.diff(turned)
-        nearest = (-(start * step.conj()).real / np.maximum(np.abs(step) ** 2, 1e-300)).clip(0, 1)
+        nearest = (-(start * step.conj()).real / np.maximum(np.abs(step) ** 2, _TINY)).clip(0, 1)
         if np.abs(start + nearest * step).min() <= radius:
             return None
         for index in np.flatnonzero(np.diff(turned.imag > 0)):
@@ -144,15 +149,16 @@ def _closed(values: NDArray[Any]) -> NDArray[Any]:
 
 def _turns(angles: Floats) -> list[int] | None:
     steps = np.diff(np.unwrap(angles, axis=0), axis=0)
-    return (
-        None
-        if np.abs(steps).max() >= _LONGEST_STEP
-        else np.rint(steps.sum(0) / math.tau).astype(int).tolist()
-    )
+    if np.abs(steps).max() >= _LONGEST_STEP:
+        return None
+    return [round(total / math.tau) for total in steps.sum(0)]
 
 
 def _powers(exponents: Iterable[tuple[int, int]]) -> Word:
-    return tuple(x for letter, power in exponents for x in [letter if power > 0 else -letter] * abs(power))
+    word: list[int] = []
+    for letter, power in exponents:
+        word += [letter if power > 0 else -letter] * abs(power)
+    return tuple(word)
 
 
 def _hops(circle: Indices, angle: Floats) -> tuple[Indices, NDArray[np.bool_]]:

@@ -15,6 +15,8 @@ from compnets.algebra.words import Word
 
 Points = NDArray[np.float64]
 
+_WIGGLE = 0.5  # radians; twice this, after the mean is taken out, and a plain step stay below pi/2
+
 
 class Space(nn.Module, ABC):
     """Nothing here is learned. A `wiggle` [..., points, freedom] of any values gives a valid loop."""
@@ -66,7 +68,7 @@ def walk(ends: Tensor, wiggle: Tensor) -> Tensor:
     `wiggle` [..., N, F] shapes the steps. Its mean is taken out, so the path arrives, and it is bounded, so
     that no step reaches pi/2 and the class can be read back from the points whatever the weights.
     """
-    bounded = 0.5 * wiggle.tanh()
+    bounded = _WIGGLE * wiggle.tanh()
     steps = ends.unsqueeze(-2) / wiggle.shape[-2] + bounded - bounded.mean(-2, keepdim=True)
     return nn.functional.pad(steps.cumsum(-2), (0, 0, 1, 0))
 

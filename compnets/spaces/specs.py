@@ -24,6 +24,7 @@ from compnets.spaces.space import Space
 Spec = str | os.PathLike[str] | Mapping[str, Any]
 
 LARGEST_SPEC = 2**20
+_LARGEST_TORUS = 16  # dimensions; it has a relation for each pair of them
 _NAMES = ("circle", "torus", "torus-N", "wedge", "wedge-N", "klein", "rp2", "genus-N")
 _ALIASES = {
     "klein-bottle": "klein",
@@ -108,10 +109,14 @@ def _named(text: str) -> Presentation | None:
     if not (match := _SIZED.fullmatch(name)):
         return None
     kind, size = match[1] or "torus", int(match[2] or match[3] or 2)
-    most = {"wedge": MOST_GENERATORS, "genus": MOST_GENERATORS // 2}.get(kind, 16)
+    most = {"wedge": MOST_GENERATORS, "genus": MOST_GENERATORS // 2}.get(kind, _LARGEST_TORUS)
     require_count(f"the size of {text.strip()}", size, 1, most)
     count = 2 * size if kind == "genus" else size
-    names = string.ascii_lowercase[:count] if count <= 26 else [f"x{i}" for i in range(1, count + 1)]
+    names = (
+        string.ascii_lowercase[:count]
+        if count <= len(string.ascii_lowercase)
+        else [f"x{i}" for i in range(1, count + 1)]
+    )
     relators = [] if kind == "wedge" else [_handles(size)] if kind == "genus" else _commutators(size)
     return Presentation(tuple(names), tuple(relators))
 

@@ -9,9 +9,17 @@ from numpy.typing import NDArray
 
 Path = NDArray[np.complex128]
 
-_ROUNDS = 40
+_ROUNDS = 40  # of tightening, at most
+_SETTLED = 1e-4  # the share of its length that a round must save for another to follow
 _REACH = 160  # vertices that one shortcut may skip
-_SHARP = math.radians(3)
+_SHARP = math.radians(3)  # a corner that is worth rounding off
+_HALVINGS = 8  # of a corner's angle, which take a full reversal below that
+_CUT = 0.49  # of the shorter side; under a half, so that the cuts of neighbouring corners never meet
+_RETREAT, _RETREATS = 0.7, 30  # a blocked cut shrinks by this factor, until it is too small to matter
+_STEP = 0.35  # of the local scale: the longest step of a resampled path
+_LEAST_STEPS = 16  # spread evenly, so that a long straight gets some
+_SKIRT = 0.25  # of a margin, outside the berth: room for a lasso's chords
+_TINY = 1e-300  # keeps a step of no length from dividing by zero
 _PIECE = 0.12  # of the local scale: the resolution at which corners are cut
 
 
@@ -26,7 +34,7 @@ class Discs:
     def distances(self, starts: Any, ends: Any) -> NDArray[np.float64]:
         """[segments, discs]: from each segment to each centre."""
         offset, step = self.centres - np.asarray(starts)[..., None], np.asarray(ends - starts)[..., None]
-        nearest = ((offset * step.conj()).real / np.maximum(np.abs(step) ** 2, 1e-300)).clip(0, 1)
+        nearest = ((offset * step.conj()).real / np.maximum(np.abs(step) ** 2, _TINY)).clip(0, 1)
         return np.asarray(np.abs(offset - nearest * step))
 
     def scale(self, points: Path) -> NDArray[np.float64]:
@@ -36,7 +44,7 @@ class Discs:
     def lasso(self, index: int) -> Path:
         """From 0 straight to one disc, once anticlockwise round it, and back, skirting the discs between."""
         heading = self.centres[index] / abs(self.centres[index])
-        centres, wide = self.centres / heading, self.berths + 0.25 * (self.berths - self.radii)
+        centres, wide = self.centres / heading, self.berths + _SKIRT * (self.berths - self.radii)
         tether = [np.zeros(1, complex)]
         for other in np.argsort(centres.real):
             centre = centres[other]
@@ -57,7 +65,7 @@ class Discs:
             for _ in range(2):
                 path = self._round_off(self._shortcut(self._shortcut(self._divide(path))))[::-1]
             length, before = float(np.abs(np.diff(path)).sum()), length
-            if length >= before * (1 - 1e-4):
+            if length >= before * (1 - _SETTLED):
                 break
         return path
 
@@ -72,7 +80,7 @@ class Discs:
 
     def _effort(self, path: Path) -> NDArray[np.float64]:
         lengths = np.abs(np.diff(path))
-        density = 1 / (0.35 * self.scale((path[1:] + path[:-1]) / 2)) + 16 / lengths.sum()
+        density = 1 / (_STEP * self.scale((path[1:] + path[:-1]) / 2)) + _LEAST_STEPS / lengths.sum()
         return np.concatenate([[0], (lengths * density).cumsum()])
 
     def _arc(self, index: int, centre: complex, radius: float, start: float, sweep: float) -> Path:
@@ -98,16 +106,17 @@ class Discs:
 
     def _round_off(self, path: Path) -> Path:
         """Replace each sharp corner by two blunter ones, as far apart as there is room for."""
-        for _ in range(8):
+        for _ in range(_HALVINGS):
             steps = np.diff(path)
             sharp = np.flatnonzero(np.abs(np.angle(steps[1:] * steps[:-1].conj())) > _SHARP)
             back, forth, corners = -steps[sharp], steps[sharp + 1], path[sharp + 1]
-            reach = 0.49 * np.minimum(np.abs(back), np.abs(forth))
+            reach = _CUT * np.minimum(np.abs(back), np.abs(forth))
             back, forth = back * reach / np.abs(back), forth * reach / np.abs(forth)
-            for _ in range(30):
+            for _ in range(_RETREATS):
                 if not (blocked := self._blocked(corners + back, corners, corners + forth)).any():
                     break
-                back, forth = np.where(blocked, 0.7 * back, back), np.where(blocked, 0.7 * forth, forth)
+                shrink = np.where(blocked, _RETREAT, 1)
+                back, forth = shrink * back, shrink * forth
             cut = sharp[~blocked] + 1
             path[cut] += back[~blocked]
             path = np.insert(path, cut + 1, (corners + forth)[~blocked])

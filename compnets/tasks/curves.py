@@ -10,7 +10,11 @@ Distance = Callable[[Tensor, Tensor], Tensor]
 
 
 def chamfer(first: Tensor, second: Tensor) -> Tensor:
-    """The mean squared distance to the other [..., points, dim] cloud's nearest point, averaged both ways."""
+    """The mean squared distance to the other [..., points, dim] cloud's nearest point, averaged both ways.
+
+    >>> float(chamfer(torch.eye(2), torch.eye(2).flip(0)))
+    0.0
+    """
     # The search needs no gradient. Centring keeps it accurate far from the origin.
     with torch.no_grad():
         centre = second.mean(-2, keepdim=True)
@@ -22,7 +26,11 @@ def chamfer(first: Tensor, second: Tensor) -> Tensor:
 
 
 def ordered_error(first: Tensor, second: Tensor) -> Tensor:
-    """The mean squared distance between points of the same index. Unlike Chamfer's, it sees direction."""
+    """The mean squared distance between points of the same index. Unlike Chamfer's, it sees direction.
+
+    >>> float(ordered_error(torch.eye(2), torch.eye(2).flip(0)))
+    2.0
+    """
     return (first - second).square().sum(-1).mean(-1)
 
 
@@ -32,7 +40,12 @@ def curve_loss(
     curves: Sequence[Tensor],
     distance: Distance,
 ) -> Tensor:
-    """The mean distance from each word's loop to its curve. Each distinct word is decoded once."""
+    """The mean distance from each word's loop to its curve. Each distinct word is decoded once.
+
+    >>> decode = lambda tokens: tokens[..., None].float()
+    >>> float(curve_loss(decode, [(1, 2)], [torch.tensor([[1.0], [4.0]])], ordered_error))
+    2.0
+    """
     by_length: dict[int, dict[tuple[int, ...], int]] = defaultdict(dict)
     by_shape: dict[tuple[int, int], list[tuple[int, Tensor]]] = defaultdict(list)
     for word, curve in zip(words, curves, strict=True):

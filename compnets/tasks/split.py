@@ -19,6 +19,10 @@ _MOST_PATTERNS = 8
 _CHUNK = 2**20  # tokens in memory at once
 _SHORT = 256  # words up to this long come from the transfer matrix, and longer ones by rejection
 _LARGEST_TABLE = 20_000_000
+_MOST_TRANSITIONS = 500_000  # of the automaton that looks for the patterns
+_MOST_WORK = 10**8  # additions, for an exact chance level
+_REJECTIONS, _GRACE = 50, 4  # rejection gives up below one word in fifty, after a few words' worth of tries
+_LONG, _FEWEST_BITS = 1024, 64  # so few long words means that their number grows only as a polynomial
 _DEFAULTS = (("0,2", "2,0"), ("0,0",), ("1,1",), ("0,1,0",))
 
 
@@ -32,7 +36,7 @@ class Split:
         starts = sorted(
             {word[:n] for pattern in patterns for word in pattern.words for n in range(len(word))}
         )
-        if len(starts) * 2 ** len(patterns) * self.vocab > 500_000:
+        if len(starts) * 2 ** len(patterns) * self.vocab > _MOST_TRANSITIONS:
             raise CompnetsError("these patterns are too many and too long to sample; hold out fewer")
         number = {start: index for index, start in enumerate(starts)}
         ends = [
@@ -88,7 +92,7 @@ class Split:
         those that the length allows.
         """
         group = self.group
-        if length > _SHORT or length * len(group) * self._next.size > 10**8:
+        if length > _SHORT or length * len(group) * self._next.size > _MOST_WORK:
             return group._period / len(group)
         targets = (self._next[:, None, :] * len(group) + group._edges).ravel()
         mass: NDArray[Any] = np.zeros(len(self._next) * len(group))
@@ -137,15 +141,13 @@ class Split:
         seeds: list[int] = []
         overlap = max(len(word) for pattern in self.patterns for word in pattern.words) - 1
         for attempt in itertools.count():
-            if len(seeds) == count or attempt > 50 * (len(seeds) + 4):
+            if len(seeds) == count or attempt > _REJECTIONS * (len(seeds) + _GRACE):
                 break
             seed, missing, tail = int(rng.integers(2**63)), self.patterns, np.zeros(0, self._dtype)
             for chunk in self._free_word(seed, length, width):
                 window = np.concatenate([tail, chunk])
-                missing, tail = (
-                    [p for p in missing if not p.occurs_in(window[None])[0]],
-                    window[len(window) - overlap :],
-                )
+                missing = [p for p in missing if not p.occurs_in(window[None])[0]]
+                tail = window[len(window) - overlap :]
                 if not missing:
                     seeds.append(seed)
                     break
@@ -162,7 +164,7 @@ class Split:
             nodes, elements = np.divmod(pairs[~reached.ravel()[pairs]], len(group))
         if unused := [t for t in range(self.vocab) if not allowed[0, t]]:
             why = f"training would never see token {unused[0]}"
-        elif self._log_count(self._avoids, 1024) < 64 * math.log(2):
+        elif self._log_count(self._avoids, _LONG) < _FEWEST_BITS * math.log(2):
             left = round(self.count(8, training=True))
             why = f"only {left} words of length 8 are left for training, constant words or nearly so"
         elif not reached.any(0).all():

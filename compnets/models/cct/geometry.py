@@ -5,7 +5,10 @@ from torch import Tensor, nn
 
 from compnets.models.cct.trace import Trace, earlier, full_precision, normed, zeroed
 
-NEIGHBOURS = 6
+NEIGHBOURS = 6  # this and the next two are the paper's (§4.3)
+_LARGEST_COORDINATE = 20
+_GATE_BIAS = -5.0
+_SHORTEST = 1e-4  # squared length, so that points which coincide have a curvature
 
 
 class Geometry(nn.Module):
@@ -18,11 +21,11 @@ class Geometry(nn.Module):
         self.edge_in, self.edge_out = nn.Linear(2 * half, half), nn.Linear(half, half)
         self.triangle_in, self.triangle_out = nn.Linear(3 * half, half), nn.Linear(half, half)
         self.gate, self.readout = nn.Linear(width, width), zeroed(half, width)
-        nn.init.constant_(self.gate.bias, -5.0)
+        nn.init.constant_(self.gate.bias, _GATE_BIAS)
 
     def forward(self, hidden: Tensor, trace: Trace) -> Tensor:
-        given = normed(hidden)
-        points = self.coordinates(given).clamp(-20, 20)
+        given = normed(hidden)  # [B, T, width]
+        points = self.coordinates(given).clamp(-_LARGEST_COORDINATE, _LARGEST_COORDINATE)  # [B, T, half]
         with torch.no_grad(), full_precision(points):
             near, real = self.neighbours(points.to(given.dtype))
         message = self.edges(points, near, real) + self.triangles(points, near, real)
@@ -47,8 +50,9 @@ class Geometry(nn.Module):
     def triangles(self, points: Tensor, near: Tensor, real: Tensor) -> Tensor:
         """A token and two of its neighbours make a triangle if one of the two is the other's neighbour."""
         first, second = torch.triu_indices(near.shape[2], near.shape[2], 1, device=near.device)
-        links = (gathered(near.masked_fill(~real, -1), near)[..., None] == near[:, :, None, None]).any(3)
-        closed = (links | links.mT)[:, :, first, second] & real[:, :, second]
+        theirs = gathered(near.masked_fill(~real, -1), near)  # [B, T, k, k]: each neighbour's neighbours
+        links = (theirs[..., None] == near[:, :, None, None]).any(3)  # [B, T, k, k]
+        closed = (links | links.mT)[:, :, first, second] & real[:, :, second]  # [B, T, pairs]
         own, nearer, farther = _by_vertex(self.triangle_in, points, 3)
         corners = gathered(nearer, near[:, :, first]) + gathered(farther, near[:, :, second])
         return _pooled(self.triangle_out, corners.add_(own[:, :, None]).relu_(), closed)
@@ -59,7 +63,7 @@ class Geometry(nn.Module):
         # Ollivier's curvature, with the transport cost of two neighbourhoods taken between their centres.
         centres = (points + (around * real[..., None]).sum(2)) / (1 + real.sum(2, keepdim=True))
         moved = (gathered(centres, near) - centres[:, :, None]).square().mean(-1)
-        curvature = 1 - ((moved + 1e-4) / (lengths + 1e-4)).sqrt()
+        curvature = 1 - ((moved + _SHORTEST) / (lengths + _SHORTEST)).sqrt()
         for name, values in (("sheaf", lengths), ("curvature", curvature**2), ("mean curvature", curvature)):
             trace.note(name, (values * real).sum(2, keepdim=True) / count)
         trace.note("adjunction", (points @ self.coordinates.weight - given).square())

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from compnets.models.cct.trace import Trace, earlier, full_precision, normed, zeroed
 
 TIERS = (64, 32, 128)  # buffer, working, episodic
+_KEPT = 0.9  # of episodic memory from one window to the next, so that it stays bounded
 
 
 class Memory(nn.Module):
@@ -13,7 +14,9 @@ class Memory(nn.Module):
 
     def __init__(self, width: int, tiers: tuple[int, int, int] = TIERS) -> None:
         super().__init__()
-        self._tiers, self._sizes = list(tiers), [width // 8, width // 8, width // 4, 6]
+        self._tiers = list(tiers)
+        # A query, a key, a value, and for each tier a gate to read and a gate to write.
+        self._sizes = [width // 8, width // 8, width // 4, 2 * len(tiers)]
         self.project = nn.Linear(width, sum(self._sizes))
         self.addresses = nn.Parameter(torch.randn(sum(tiers), width // 8) / (width // 8) ** 0.5)
         self.start = nn.Parameter(0.02 * torch.randn(sum(tiers), width // 4))
@@ -22,16 +25,17 @@ class Memory(nn.Module):
     def forward(self, hidden: Tensor, trace: Trace) -> Tensor:
         name = f"memory {len(trace.hidden)}"
         with full_precision(hidden):
-            query, key, value, gates = self.project(normed(hidden.to(self.start.dtype))).split(
-                self._sizes, -1
-            )
-            reads = self._address(query, gates[..., :3].softmax(-1))
-            writes = self._address(key, gates[..., 3:].sigmoid())
+            projected = self.project(normed(hidden.to(self.start.dtype)))
+            query, key, value, gates = projected.split(self._sizes, -1)
+            read_gates, write_gates = gates.chunk(2, dim=-1)  # each [B, T, tiers]
+            reads = self._address(query, read_gates.softmax(-1))  # [B, T, slots]
+            writes = self._address(key, write_gates.sigmoid())  # [B, T, slots]
             # [B, slots, width + 1]: the sum of what was written, and its weight
             held = trace.before.get(name, value.new_zeros(len(value), len(self.start), value.shape[-1] + 1))
             seen = self.visible(hidden).to(value.dtype)
             reads = reads / (1 + held[:, None, :, -1] + seen @ writes)
-            read = reads @ (self.start + held[..., :-1]) + (reads @ writes.mT * seen) @ value
+            from_before = reads @ (self.start + held[..., :-1])  # [B, T, width / 4]
+            read = from_before + (reads @ writes.mT * seen) @ value  # and from this window's earlier tokens
             if "state" in trace.wanted:
                 trace.after[name] = self._consolidated(
                     held + writes.mT @ nn.functional.pad(value, (0, 1), value=1)
@@ -50,6 +54,6 @@ class Memory(nn.Module):
         """The buffer empties into like working slots, and half of working memory into like episodic ones."""
         buffer, working, episodic = held.split(self._tiers, 1)
         first, second, third = self.addresses.split(self._tiers)
-        episodic = 0.9 * episodic + (third @ second.T).softmax(0) @ (working / 2)
+        episodic = _KEPT * episodic + (third @ second.T).softmax(0) @ (working / 2)
         working = working / 2 + (second @ first.T).softmax(0) @ buffer
         return torch.cat([torch.zeros_like(buffer), working, episodic], 1)

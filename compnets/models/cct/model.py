@@ -22,6 +22,9 @@ from compnets.models.cct.trace import Trace
 
 _LOSSES = ("precision", "top-down", "self-model", "sheaf", "adjunction", "curvature")
 _DIAGNOSTICS = ("mean curvature", *NEEDS)
+_NARRATIVE = 128  # the paper's
+_FULL_WIDTH = 256  # below it, the paper's memory and narrative would outweigh the backbone
+_SMALL_TIERS = (8, 4, 16)
 
 
 class Window(NamedTuple):
@@ -36,6 +39,10 @@ class CCT(nn.Module):
     Attention spans one `window`; a longer input goes on in further windows, which only memory and the
     narrative connect. `causal=False` is the literal reading of GT-Full, which sees future tokens.
     `tokenizer` is the JSON of a `tokenizers.Tokenizer`; without one, tokens are bytes.
+
+    >>> model, tokens = CCT(SmallGPT(width=32)), torch.randint(256, (2, 8))
+    >>> torch.equal(model(tokens), model.backbone(tokens))  # every component starts at passthrough
+    True
     """
 
     components: Mapping[str, str] = MappingProxyType(
@@ -58,7 +65,9 @@ class CCT(nn.Module):
         (self.vocab, width), positions = self._body.wte.weight.shape, len(self._body.wpe.weight)
         self.causal, self.window, self.tokenizer = causal, window or positions, tokenizer
         require_count("window", self.window, 1, positions)
-        narrative, tiers = (128, TIERS) if width >= 256 else (width // 4, (8, 4, 16))
+        narrative, tiers = _NARRATIVE, TIERS
+        if width < _FULL_WIDTH:
+            narrative, tiers = width // 4, _SMALL_TIERS
         self.layers = nn.ModuleList(
             nn.ModuleDict(
                 {

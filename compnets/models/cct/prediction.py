@@ -7,6 +7,8 @@ from torch import Tensor, nn
 
 from compnets.models.cct.trace import Trace, full_precision, normed, zeroed
 
+_LEAST_PRECISION = 1e-6  # so that its logarithm stays finite
+
 
 class PrecisionWeighted(nn.Module):
     """Predicts the layer below, and weighs each feature's error by a learned precision that starts at 1."""
@@ -15,17 +17,17 @@ class PrecisionWeighted(nn.Module):
         super().__init__()
         self.predict = nn.Sequential(nn.Linear(width, width // 2), nn.GELU(), nn.Linear(width // 2, width))
         self.precision = zeroed(width, width)
-        nn.init.constant_(self.precision.bias, math.log(math.e - 1))
+        nn.init.constant_(self.precision.bias, math.log(math.e - 1))  # where softplus is 1
         self.film = nn.Parameter(torch.zeros(2, width))
 
     def forward(self, hidden: Tensor, trace: Trace) -> Tensor:
         with full_precision(hidden):
             higher, lower = (normed(h.to(self.film.dtype)) for h in (hidden, trace.hidden[-1].detach()))
-            error = lower - self.predict(higher)
+            error = lower - self.predict(higher)  # [B, T, width]
             precision = nn.functional.softplus(self.precision(higher))
             weighted = precision * error
             if "precision" in trace.wanted:  # the paper's equation 1
-                trace.note("precision", (weighted * error - (precision + 1e-6).log()) / 2)
+                trace.note("precision", (weighted * error - (precision + _LEAST_PRECISION).log()) / 2)
             change: Tensor = weighted * torch.addcmul(self.film[1], self.film[0], hidden)
             return hidden + (change * precision / (1 + precision)).to(hidden.dtype)
 
@@ -42,7 +44,7 @@ class TopDown(nn.Module):
         self.film = zeroed(width, 2 * width)
 
     def forward(self, hidden: Tensor, trace: Trace) -> Tensor:
-        below = normed(torch.stack(trace.hidden, dim=2).detach())
+        below = normed(torch.stack(trace.hidden, dim=2).detach())  # [B, T, layers, width]
         errors = below - self.predict(normed(hidden)).view_as(below)
         if "top-down" in trace.wanted:
             trace.note("top-down", errors.square())

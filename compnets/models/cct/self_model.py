@@ -21,9 +21,11 @@ class SelfModel(nn.Module):
     def forward(self, hidden: Tensor, trace: Trace) -> Tensor:
         given = normed(hidden.detach())
         start = trace.before.get("narrative", given.new_zeros(len(given), 1, self.narrative.hidden_size))
-        story = self.narrative(given, start.transpose(0, 1).contiguous())[0].to(given.dtype)
+        story = self.narrative(given, start.transpose(0, 1).contiguous())[0].to(
+            given.dtype
+        )  # [B, T, narrative]
         expected = self.expect(torch.cat([start, story[:, :-1]], dim=1)).log_softmax(-1)
-        actual = (given @ self.probes.T).log_softmax(-1)
+        actual = (given @ self.probes.T).log_softmax(-1)  # [B, T, probes]
         trace.signals["narrative"], trace.after["narrative"] = story, story[:, -1:]
         trace.signals["competence"] = (-_divergence(actual, expected)).exp()
         if "self-model" in trace.wanted:  # with the target detached, or the probes would collapse
@@ -42,7 +44,9 @@ class Dashboard(nn.Module):
         given, alike = normed(hidden.detach()), nn.functional.cosine_similarity
         autonomy = 1 - alike(given, normed(trace.hidden[0].detach()), dim=-1)
         competence = trace.signals.get("competence", torch.zeros_like(autonomy))
-        needs = torch.stack([autonomy, competence, alike(given, given.cumsum(1), dim=-1)], dim=-1)
+        needs = torch.stack(
+            [autonomy, competence, alike(given, given.cumsum(1), dim=-1)], dim=-1
+        )  # [B, T, 3]
         counts = torch.arange(1, hidden.shape[1] + 1, device=hidden.device)
         trace.signals["needs"] = needs.cumsum(1) / counts[:, None]
         for name, values in zip(NEEDS, needs.unbind(-1), strict=True):
@@ -60,8 +64,8 @@ class Concordance(nn.Module):
         self.gate = zeroed(len(NEEDS) + narrative, width)
 
     def forward(self, hidden: Tensor, trace: Trace) -> Tensor:
-        signals = [
-            trace.signals.get(n, hidden.new_zeros(*hidden.shape[:2], size)) for n, size in self._sizes.items()
-        ]
+        signals = []
+        for name, size in self._sizes.items():  # a bypassed component's signal is zero
+            signals.append(trace.signals.get(name, hidden.new_zeros(*hidden.shape[:2], size)))
         scale: Tensor = 2 * self.gate(torch.cat(signals, dim=-1)).sigmoid()
         return hidden * scale

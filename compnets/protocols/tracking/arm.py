@@ -31,8 +31,12 @@ Labelled = list[tuple[Ints, Ints]]  # words and labels, in groups of one length
 
 VALIDATION_WORDS = 200
 _RATE = 3e-3
-_FORWARD_WORDS = 8
-_SEARCH_LENGTH = 260
+_FORWARD_WORDS = 8  # on which an automaton's forward is compared with its table, at each horizon
+_LONGEST_FORWARD, _FORWARD_STATES = 2**14, 2**20  # its scan holds every state's image at every position
+_SEARCH_LENGTH = 260  # just past 256, where a counter in a byte would wrap
+_SEARCH_WORDS = 4096
+_EDGES_AT_ONCE = 4096  # of the Cayley graph, under local supervision
+_NEAR_TIES = 0.05  # the share of labels that may round apart between two forms of one model
 
 
 @dataclass(frozen=True)
@@ -49,7 +53,7 @@ class Arm:
     @property
     def forward_limit(self) -> int:
         """The longest words on which an automaton's own forward is run."""
-        return min(2**14, max(2**19 // len(self.split.group) * 2, _SEARCH_LENGTH))
+        return min(_LONGEST_FORWARD, max(_FORWARD_STATES // len(self.split.group) // 2 * 2, _SEARCH_LENGTH))
 
     def __call__(self, cell: Cell) -> dict[str, Any]:
         group = self.split.group
@@ -70,7 +74,7 @@ class Arm:
         lengths = range(1, min(max(self.horizons), _SEARCH_LENGTH) + 1)
         if reader.transitions is None:
             search = search_black_box(
-                self.split.vocab, wrong_product(group, reader.predict), lengths, rng("search"), 4096
+                self.split.vocab, wrong_product(group, reader.predict), lengths, rng("search"), _SEARCH_WORDS
             )
         else:
             table = reader.transitions
@@ -123,7 +127,7 @@ class Arm:
         def batch(step: int) -> tuple[Tensor, ...]:
             if self.supervision == "local":
                 states, tokens = torch.unravel_index(
-                    torch.randperm(group._edges.size)[:4096], group._edges.shape
+                    torch.randperm(group._edges.size)[:_EDGES_AT_ONCE], group._edges.shape
                 )
                 return states, tokens, torch.from_numpy(group._edges).long()[states, tokens]
             words, labels = tensors[int(torch.multinomial(shares, 1))]
@@ -180,7 +184,7 @@ class Arm:
 
     def _require_stream_is_forward(self, reader: Reader, words: Ints) -> None:
         pieces = (piece for piece in np.array_split(words, 3, axis=1) if piece.size)
-        if np.mean(reader.follow(pieces) != reader.predict(words)) > 0.05:  # a few near ties may round apart
+        if np.mean(reader.follow(pieces) != reader.predict(words)) > _NEAR_TIES:
             raise CompnetsError(
                 "the model's stream and its forward give different labels; the law `streaming` shows where"
             )

@@ -27,6 +27,11 @@ BUDGETS = {
 }
 
 _VISITS = 20  # of each Cayley edge, on average, in the training words of a larger group
+_MOST_EDGES, _FEWEST_WORDS = 200, 10_000  # past either, words of the budget's length do not cover the group
+_SHORT, _LONG = 8, 32
+_MOST_WORDS = 100_000
+_STEPS_AN_EDGE, _LEAST_STEPS, _MOST_STEPS = 2, 600, 3000  # what A5 and S5 need, with room to spare
+_FINAL_WORDS, _FINAL_STEPS = 1000, 1500
 
 
 def budget_for(name: str, split: Split, supervision: str) -> Budget:
@@ -37,10 +42,10 @@ def budget_for(name: str, split: Split, supervision: str) -> Budget:
     if name == "paper":
         return budget
     words, length, steps = budget.words, budget.length, budget.steps
-    if edges > 200 or split.count(8, training=True) < 10_000:
-        length = 32
-        words = max(words, min(math.ceil(_VISITS * edges / length), 100_000))
-        steps = max(steps, min(2 * edges, 3000), 600)
+    if edges > _MOST_EDGES or split.count(_SHORT, training=True) < _FEWEST_WORDS:
+        length = _LONG
+        words = max(words, min(math.ceil(_VISITS * edges / length), _MOST_WORDS))
+        steps = max(steps, min(_STEPS_AN_EDGE * edges, _MOST_STEPS), _LEAST_STEPS)
     if supervision == "final":  # one label a word, where prefix labels give one a token
-        words, steps = max(words, 5 * BUDGETS["small"].words), max(steps, 1500)
+        words, steps = max(words, _FINAL_WORDS), max(steps, _FINAL_STEPS)
     return Budget(name, words, length, steps, budget.batch)

@@ -7,13 +7,14 @@ import torch
 from torch import Tensor, nn
 
 from compnets.algebra.factors import Ints
-from compnets.protocols.tracking.reading import Reader
+from compnets.protocols.tracking.reading import MOST_LOGITS, Reader
 from compnets.tasks.patterns import commutator
 from compnets.tasks.split import Split
 
 TEMPERATURES = (0.25, 0.5, 0.75, 1.0, 1.5, 2.0, 3.0)
 MEASURES = ("accuracy", "homomorphism error", "state drift", "commutator gap")
-_WORDS = 50
+_WORDS = 50  # the paper's, for each seed
+_COMMUTATORS = 12
 
 
 def diagnose(
@@ -46,7 +47,8 @@ def _measure(reader: Reader, split: Split, length: int, rng: np.random.Generator
     def beliefs(words: Ints) -> tuple[Tensor, float]:
         """The distribution after each word, and its mean distance on the way from being sure of a label."""
         last, doubt = [], 0.0
-        for logits in reader.logits(words, tokens=2**24 // len(group) if reader.method == "stream" else None):
+        at_once = MOST_LOGITS // len(group) if reader.method == "stream" else None
+        for logits in reader.logits(words, tokens=at_once):
             probabilities = logits.float().softmax(-1).cpu()
             last.append(probabilities[:, -1].clone())
             doubt += float((1 - probabilities.amax(-1)).sum())
@@ -57,7 +59,7 @@ def _measure(reader: Reader, split: Split, length: int, rng: np.random.Generator
     halves = (beliefs(half)[0].argmax(-1).numpy() for half in np.array_split(words, 2, axis=1))
     composed = torch.from_numpy(group.multiply(*halves))
     gaps = []
-    for a, b in group._clashes[:12].tolist():
+    for a, b in group._clashes[:_COMMUTATORS].tolist():
         # Against a word for the identity that has the same letters: a a^-1 b b^-1.
         trivial = (a, *group._spell_inverse(a), b, *group._spell_inverse(b))
         ends = beliefs(np.array([commutator(group, a, b), trivial]))[0]

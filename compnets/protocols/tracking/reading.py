@@ -16,6 +16,7 @@ from compnets.algebra.scan import AutomatonScan
 
 NO_ANSWER = -1  # the label of logits that hold NaN, which argmax would count as a guess
 _TOKENS = 2**14  # in one forward
+MOST_LOGITS = 2**24  # at once, which take 64 MB
 
 
 class Reader:
@@ -28,7 +29,7 @@ class Reader:
         self.transitions = declared_transitions(model, group)
         self._scan = None if self.transitions is None else AutomatonScan(self.transitions)
         self.method = "automaton" if self._scan else "stream" if self._stream else "forward"
-        self._tokens = max(1, min(_TOKENS, 2**24 // len(group)))
+        self._tokens = max(1, min(_TOKENS, MOST_LOGITS // len(group)))
 
     @torch.no_grad()
     def logits(self, words: Ints, tokens: int | None = None) -> Iterator[Tensor]:
