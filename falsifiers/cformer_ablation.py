@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from compnets.protocols import Claim, Findings
-from falsifiers._ladders import Runs, lead, over_shortcut
+from falsifiers._ladders import Runs, lead
 from falsifiers._rows import audit_table, select
 from falsifiers.cformer_tasks import JUMP, LADDERS, LISTOPS_LEAD, difference
 
@@ -16,11 +16,10 @@ PROPERTIES = "cformer"
 BUILDS_ON = "cformer-tasks"
 
 NO_CYCLE = "v3 without cycle injection"
-_ARMS = {
-    "listops": (NO_CYCLE, "v3 in a random basis", "v1.5", "v1.5 without Hodge"),
-    "circulation": (NO_CYCLE,),
-}
+_ARMS = {"listops": (NO_CYCLE,), "circulation": (NO_CYCLE,)}
+_FIRST_FIX = ("v1.5 without Hodge", "v1.5")
 _MORE = {  # what each arm asks
+    "v3 in a random basis": "The Hodge projectors beat random ones of their ranks by 3.4 points on ListOps",
     "v3 without separate projections": "Separate projections gain v3 3.4 points on ListOps",
     "v3 without the tile chain": "The chain of tiles gains v3 3.4 points on ListOps",
     "v3 with a tile MLP": "v3 is 3.4 points better on ListOps without an MLP beside its channels",
@@ -30,6 +29,7 @@ _MORE = {  # what each arm asks
 def runs(scale: str) -> Runs:
     found = LADDERS[scale].compare("changes", "ladder", _ARMS, {})
     if scale == "paper":
+        found |= LADDERS[scale].compare("first-fix", "ladder", {"listops": _FIRST_FIX}, {})
         found |= LADDERS[scale].compare("more-changes", "ladder", {"listops": tuple(_MORE)}, {})
     return found
 
@@ -61,21 +61,15 @@ CLAIMS = [
     _change(
         "hodge-does-not-help-v1.5",
         "Removing the Hodge decomposition from v1.5 costs nothing on ListOps (it gained 0.6 points)",
-        *("v1.5 without Hodge", "v1.5", 0.006),
+        *(*_FIRST_FIX, 0.006),
         margin=LISTOPS_LEAD,
         source="The ablation of the first, wrong fix",
-        competence=partial(over_shortcut, "listops", ("v1.5", "v1.5 without Hodge")),
+        needs=["ladder", "test", "first-fix"],
     ),
     _change(
         "cycle-injection-helps",
         "Cycle injection gains v3 3.4 points on ListOps, as much as its claimed lead",
         *("v3", NO_CYCLE, LISTOPS_LEAD),
-        kind="question",
-    ),
-    _change(
-        "hodge-basis-matters",
-        "The Hodge projectors beat random ones of the same ranks by 3.4 points on ListOps",
-        *("v3", "v3 in a random basis", LISTOPS_LEAD),
         kind="question",
     ),
     *(

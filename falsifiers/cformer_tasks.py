@@ -21,7 +21,7 @@ LISTOPS_LEAD, PATHFINDER_LEAD, JUMP = 0.034, 0.29, 0.64
 _PAIR = ("v3", "transformer")
 _PLANTED = {"listops": LISTOPS_LEAD, "pathfinder": PATHFINDER_LEAD}
 _ARMS = {
-    "listops": (*_PAIR, HINTED, "v1", "transformer 6x"),
+    "listops": (*_PAIR, HINTED, "v1"),
     "pathfinder": (*_PAIR, HINTED),
     "circulation": ("v3", "v1"),
 }
@@ -62,6 +62,7 @@ def runs(scale: str) -> Runs:
     ladders = LADDERS[scale]
     found: Runs = {"ladder": ladders.climb(), **ladders.compare("test", "ladder", _ARMS, _PLANTED)}
     if scale == "paper":
+        found |= ladders.compare("larger", "ladder", {"listops": ["transformer 6x"]}, {})
         tasks = ["text", "retrieval", "image", *(["cifar-10"] if real_file(*CIFAR_FILES) else [])]
         rungs = [Rung(task, 1024, None, 20_000, 50, 2000) for task in tasks]
         rungs.append(Rung(MORE_LISTOPS, 1024, None, 100_000, 50, 2000))
@@ -151,6 +152,8 @@ CLAIMS = [
         "v3 beats a transformer with six times its parameters on ListOps",
         *("listops", "v3", "transformer 6x", 0.0),
         source="Contribution 4",
+        needs=["ladder", "test", "larger"],
+        command=_AT_PAPER_SCALE["command"],
     ),
     difference(
         "one-epoch",
