@@ -17,7 +17,7 @@ from falsifiers._rungs import Rung, data_of, shortcuts
 Runs = dict[str, Experiment | Later]
 Arms = Mapping[str, Sequence[str]]  # the models of each task
 
-WELL_PAST = 0.05  # of accuracy over the best shortcut, for a rung to count as learned
+WELL_PAST = 0.1  # of accuracy over the best shortcut, for a rung to count as learned
 _CLIMBERS = ("v3", "transformer")
 _SEARCH_SHARE = 0.25  # of the steps, for each rate that is tried
 _SEARCH_SEED = 1000  # none of the tested seeds

@@ -15,7 +15,7 @@ from compnets.strategies import groups, words
 pytestmark = pytest.mark.tracker
 
 # A prototype readout acts on each position alone, so one model with it stands for all.
-# The readout tracker runs the projected one's train mode, and its scan is dear.
+# The readout tracker runs the projected one's train mode.
 NAMES = [
     name for name in TRACKERS if not name.endswith(("-prototype", "-readout")) or name == "bag-prototype"
 ]
@@ -55,7 +55,7 @@ def test_the_readout_tracker_skips_to_the_state_that_it_streams_to(data, group, 
     first, second = (torch.tensor([data.draw(words(group, max_len=100))]) for _ in range(2))
     logits, state = model.stream(torch.cat([first, second], dim=1))
     torch.testing.assert_close(model.final_state(second, model.final_state(first)), state)
-    torch.testing.assert_close(model(first), logits[:, : first.shape[1]])
+    torch.testing.assert_close(model.train()(first), logits[:, : first.shape[1]])
 
 
 def roughly_right(group, seed):

@@ -125,6 +125,11 @@ class ReadoutTracker(ProjectedTracker):
     True
     """
 
+    def forward(self, tokens: Tensor) -> Tensor:
+        if self.training:
+            return super().forward(tokens)
+        return self.stream(tokens)[0]  # the scan multiplies whole matrices, which is `width` times the work
+
     def transitions(self) -> None:
         return None
 
@@ -152,12 +157,15 @@ class ReadoutTracker(ProjectedTracker):
         table = single = self.rotations.double()
         for _ in range(span - 1):
             table = (table[:, None] @ single).flatten(0, 1)  # [vocab^k, width, width]
-        table = table.to(state.dtype)
+        rows = table.to(state.dtype).flatten(0, 1)  # [vocab^span * width, width]
         whole = tokens.shape[1] // span * span
         places = vocab ** torch.arange(span, device=tokens.device).flip(0)
         codes = (tokens[:, :whole].reshape(len(tokens), whole // span, span) * places).sum(-1)  # [B, steps]
-        for column in codes.unbind(1):
-            state = _rotated(state, table, column)
+        width = state.shape[1]
+        within = torch.arange(width, device=tokens.device)
+        for first_rows in (width * codes)[..., None].unbind(1):
+            # The state times a matrix is a weighted sum of its rows, which this reads without copying them.
+            state = functional.embedding_bag(first_rows + within, rows, mode="sum", per_sample_weights=state)
         for column in tokens[:, whole:].unbind(1):
             state = _rotated(state, self.rotations, column)
         return state
