@@ -14,6 +14,7 @@ nox.options.sessions = ["lint", "types", "functoriality", "tests", "properties",
 nox.options.default_venv_backend = "none"  # `_python` makes the shared environment
 
 TORCH = "torch==2.13.0"
+LIBRARIES = ("accelerate", "e3nn", "lightning", "onnxruntime", "onnxscript", "peft", "torch-geometric")
 PYTEST = ("-m", "pytest", "-n", "auto", "--maxprocesses=4")
 
 _passed: set[str] = set()
@@ -131,6 +132,13 @@ def lm_eval(session: nox.Session) -> None:
         _python(session), "-m", "pip", "install", "lm-eval>=0.4.9", external=True, silent=True
     )
     _run(session, "-m", "pytest", "-q", "tests/protocols/test_language.py", "-m", "lm_eval", *session.posargs)
+
+
+@nox.session
+def libraries(session: nox.Session) -> None:
+    """Models and trainers of libraries that are heavy to install. It adds them to the environment."""
+    session.run_install(_python(session), "-m", "pip", "install", *LIBRARIES, external=True, silent=True)
+    _run(session, *PYTEST, "-q", "tests", "-m", "libraries", *session.posargs)
 
 
 @nox.session

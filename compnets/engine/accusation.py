@@ -27,6 +27,8 @@ PICTURE = 16  # rows and columns of the two sides that a result keeps, round the
 def accusation(
     profile: Profile, clause: Clause, trial: Trial, judgement: Judgement, unshrunk: Violation | None = None
 ) -> Verdict:
+    if clause.explain:
+        judgement = clause.explain(trial, judgement)
     case, comparison = clause.prepared(trial.case), judgement.comparison
     witness = witness_of(profile, clause, trial)
     batch, length = Shapes(profile, clause).measure(trial.case)

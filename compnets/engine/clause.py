@@ -1,8 +1,10 @@
 """One statement of a law: what must hold, in which cases, and how closely."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Literal
+
+from torch import nn
 
 from compnets.engine.cases import Case, Model, Sides, Trial
 from compnets.engine.judgement import Judgement
@@ -42,12 +44,14 @@ class Clause:
     padded: bool = True  # whether the subject's masks may pad
     generic: bool = False  # ties and zeros are outside its domain, so shrinking must not make any
     second_calls: bool = True  # whether a model that keeps state is also tried after an earlier call
+    history: Callable[[], None] | None = None  # what happens to the model first, such as training
     effort: float = 1.0  # its share of a usual search
 
     # How closely
     exact: bool = False
     floor: float = 0.0  # gaps below this share of the output hold, however steady they are
     literal: bool = False  # random draws are part of the fault, so none is frozen and no noise is measured
+    seeded: bool = False  # equal seeds must align the draws, since one side cannot be frozen
     no_dropout: bool = False  # frozen dropout is the identity, since one side may have lost it
     left: Callable[[Model, Case], Tensors] | None = None  # with it, only this side can be rounded anew
     doubtful: bool = False  # a violation has an innocent reading, so it is inconclusive
@@ -58,6 +62,9 @@ class Clause:
     owner: Callable[[tuple[int, ...]], str] | None = None  # names a position that has no meaning as an index
     inner: Sides | None = None  # the equation for a value inside the model, if it is not `sides`
     locatable: bool = True
+    # The submodules of a second model that the sides run, under the paths of those that they stand for.
+    companions: Callable[[Trial], Mapping[str, nn.Module]] = lambda trial: {}
+    explain: Callable[[Trial, Judgement], Judgement] | None = None  # adds a place or a message, once
 
     @property
     def equation_sides(self) -> Sides:

@@ -16,6 +16,11 @@ from compnets.engine.dispatch import Interceptor, in_backward, operator_name, re
 from compnets.engine.frozen_draws import FREEZERS
 from compnets.engine.places import Place, current_place
 
+REDRAWN = (
+    "the backward pass draws new random numbers, in the place of those that the forward used. "
+    "A checkpoint must restore the random state (preserve_rng_state=True)"
+)
+
 
 @dataclass(frozen=True)
 class Drawn:

@@ -16,6 +16,7 @@ from compnets.subjects.leaves import Tensors
 from compnets.subjects.signature import Signature
 
 GRADIENTS = "gradients"  # the name under which all of them are compared, flattened into one row
+INPUT = "the input "  # before an input's name, so that it cannot clash with a parameter's
 GOLDEN_ANGLE = 2.39996  # its multiples never repeat, so no pattern in an output cancels them
 MASKED_LOGIT = 1e8  # no real output is so large
 
@@ -38,12 +39,22 @@ def real_inputs(signature: Signature, values: Tensors) -> Tensors:
     return {leaf.name: values[leaf.name].requires_grad_() for leaf, _ in signature.of_kind(Real)}
 
 
+def differentiable(outputs: Tensors) -> Tensors:
+    """Beside outputs that have gradients, one that has none is a metric. Alone, it has lost them."""
+    real = {name: y for name, y in outputs.items() if y.is_floating_point()}
+    return {name: y for name, y in real.items() if y.requires_grad} or real
+
+
+def generic_weights(count: int, start: int = 1) -> Tensor:
+    return torch.arange(start, start + count, dtype=torch.float64).mul(GOLDEN_ANGLE).cos()
+
+
 def linear_loss(outputs: Tensors) -> Tensor:
     """In float64 on the CPU, so that summing adds no rounding of its own. Masked logits are left out."""
     loss, start = torch.zeros((), dtype=torch.float64), 1
     for y in filter(torch.is_floating_point, outputs.values()):
         flat = y.flatten().cpu().double()
-        weights = torch.arange(start, start + len(flat), dtype=torch.float64).mul(GOLDEN_ANGLE).cos()
+        weights = generic_weights(len(flat), start)
         loss = loss + (flat.masked_fill(flat.abs() > MASKED_LOGIT, 0.0) * weights).sum()
         start += len(flat)
     return loss
@@ -64,8 +75,15 @@ def gradients_of(loss: Tensor, sources: Mapping[str, Tensor]) -> dict[str, Tenso
 
 def flattened(gradients: Mapping[str, Tensor | None], sources: Mapping[str, Tensor]) -> Tensors:
     """One row for all, since a gradient that is zero but for rounding is small only beside the others."""
-    filled = [torch.zeros_like(sources[name]) if each is None else each for name, each in gradients.items()]
-    return {GRADIENTS: flat_row(filled)}
+    return {GRADIENTS: flat_row(list(filled(gradients, sources).values()))}
+
+
+def filled(gradients: Mapping[str, Tensor | None], sources: Mapping[str, Tensor]) -> Tensors:
+    """Dense, and zero for a tensor that the loss does not reach."""
+    return {
+        name: torch.zeros_like(sources[name]) if gradient is None else gradient.to_dense()
+        for name, gradient in gradients.items()
+    }
 
 
 def flat_row(tensors: Sequence[Tensor]) -> Tensor:

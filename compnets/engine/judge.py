@@ -17,7 +17,7 @@ from compnets._support.errors import CompnetsError
 from compnets.engine.cases import Case, Model, Trial
 from compnets.engine.clause import Clause
 from compnets.engine.comparison import Comparison, Pair
-from compnets.engine.draw_log import DrawLog, draws_differ_innocently
+from compnets.engine.draw_log import REDRAWN, DrawLog, draws_differ_innocently
 from compnets.engine.judgement import Arithmetic, Judgement
 from compnets.engine.places import module_paths
 from compnets.engine.profile import Profile
@@ -36,11 +36,6 @@ FINE_JITTER = 4 * FLOAT32_EPS  # for float64, where it stands for constants that
 JITTERS, FEW_JITTERS, HASTY_JITTERS = 16, 6, 2  # runs that measure noise: usual, for large models, to shrink
 TAILS = (0.001, 0.999)  # frozen draws sit here too, so that a branch taken rarely is taken
 LOOKS = 3  # frozen runs after which a model that drew only dropout masks is taken to draw no more
-
-_REDRAWN = (
-    "the backward pass draws new random numbers, in the place of those that the forward used. "
-    "A checkpoint must restore the random state (preserve_rng_state=True)"
-)
 
 
 class Judge:
@@ -80,7 +75,7 @@ class Judge:
         strict = self._clause.exact or not seeded.same_shape
         suspect = not seeded.identical and (seeded.drew_noise or strict or seeded.exceeds(self._gross))
         unexplored = seeded.drew_noise and (self._quantile_matters or self._frozen_runs < LOOKS)
-        if not seeded.finite or not (suspect or unexplored):
+        if self._clause.seeded or not seeded.finite or not (suspect or unexplored):
             return self._weigh(trial, Arithmetic(), seeded)
         frozen = self._with_draws_frozen(trial)
         if frozen.status == "violated":
@@ -128,18 +123,20 @@ class Judge:
                 if not has_one_input or draws_differ_innocently(logs)
                 else Judgement("unexplained", seeded)
             )
-        if all(log.forward == logs[0].forward for log in logs) and (
+        forwards = [[(each.place.submodule, each.shape) for each in log.forward] for log in logs]
+        if all(forward == forwards[0] for forward in forwards) and (
             found := self._violation(trial, Arithmetic(jitter=COARSE_JITTER), seeded, self._gross)
         ):
-            return replace(found, message=_REDRAWN, place=redrawn)
+            return replace(found, message=REDRAWN, place=redrawn)
         return Judgement("unexplained", seeded)
 
     def _draw_logs(self, trial: Trial) -> list[DrawLog]:
         logs: list[DrawLog] = []
+        paths = {id(part): path for path, part in self._clause.companions(trial).items()}
+        paths |= module_paths(self._sandbox.module)
 
         def new_log() -> DrawLog:
-            models = filter(None, (self._sandbox.companion, self._sandbox.module))
-            logs.append(DrawLog({key: path for model in models for key, path in module_paths(model).items()}))
+            logs.append(DrawLog(paths))
             return logs[-1]
 
         compare(self._profile, self._clause, trial, Arithmetic(), new_log)

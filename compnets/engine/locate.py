@@ -69,7 +69,7 @@ def locate(profile: Profile, clause: Clause, trial: Trial, judgement: Judgement)
     if clause.test or not clause.locatable:
         return None
     sandbox = profile.sandbox
-    with suppress(*USER_FAULTS), Recorder(sandbox.module, sandbox.companion) as recorder:
+    with suppress(*USER_FAULTS), Recorder(sandbox.module, clause.companions(trial)) as recorder:
         layouts = dict(_layouts(profile, clause, trial, recorder))
         cases = []
 
@@ -87,8 +87,24 @@ def locate(profile: Profile, clause: Clause, trial: Trial, judgement: Judgement)
                 verdicts[point, call] = _breaks(
                     profile, clause, cases[0], recorder.tapes, point, call, layout
                 )
+        if clause.left:
+            verdicts |= dict.fromkeys(_folded(verdicts, recorder.tapes[0]), False)
         return _first_lasting(profile, verdicts, recorder.tapes[0])
     return None
+
+
+def _folded(verdicts: dict[tuple[Point, int], bool | None], tape: Tape) -> list[tuple[Point, int]]:
+    """Values that differ only on their way into a submodule whose output agrees, as after folding a norm."""
+    absorbed = [
+        tape.seen[point][call]
+        for point, call in verdicts
+        if point.before and verdicts.get((Point(point.before), call)) is False
+    ]
+    return [
+        (point, call)
+        for (point, call), broken in verdicts.items()
+        if broken and any(torch.equal(tape.seen[point][call], value) for value in absorbed)
+    ]
 
 
 def _first_lasting(
@@ -97,7 +113,7 @@ def _first_lasting(
     """The first break that no enclosing submodule mends before it returns."""
     module, judged = profile.sandbox.module, [key for key, broken in verdicts.items() if broken is not None]
     for index, (point, call) in enumerate(judged):
-        owners_outputs = {}
+        owners_outputs: dict[Point, bool | None] = {}
         for later in judged[index + 1 :]:
             if later[0].encloses(point):
                 owners_outputs.setdefault(later[0], verdicts[later])
@@ -144,7 +160,7 @@ def _layouts(
     profile: Profile, clause: Clause, trial: Trial, recorder: Recorder
 ) -> Iterator[tuple[Point, _Layout]]:
     sandbox, signature = profile.sandbox, profile.signature
-    sandbox.load(Setting(trial.weights, trial.mode))
+    sandbox.load(Setting(trial.weights, trial.mode, history=clause.history))
     sizes, outputs = [], []
     for wanted in _two_sizes(profile, clause):
         values = sandbox.prepare(profile.resizer.sample(wanted))

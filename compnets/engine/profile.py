@@ -3,7 +3,7 @@
 import difflib
 from functools import cached_property
 
-from compnets._support.errors import CompnetsError
+from compnets._support.errors import CompnetsError, unknown
 from compnets.engine.output_axes import OutputAxes
 from compnets.engine.probe import read_signature
 from compnets.engine.resizing import Resizer
@@ -21,7 +21,8 @@ class Profile:
         self.reading = read_signature(sandbox, hints)
         self.signature = self.reading.signature
         for axis in self.subject.limits.keys() - {LONGEST}:
-            self._require_input_axis(axis)
+            if axis not in self.signature.example_sizes:
+                raise unknown("axis among the limits:", axis, self.signature.example_sizes)
         self.resizer = Resizer(sandbox, self.signature, hints)
         self.sizes = self.resizer.sizes
         self._output_axes = OutputAxes(sandbox, self.resizer, self.reading)

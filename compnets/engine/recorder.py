@@ -1,7 +1,7 @@
 """Recording what goes into and comes out of every submodule."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
@@ -44,14 +44,12 @@ class Tape:
 
 
 class Recorder(ExitStack):
-    def __init__(self, *models: nn.Module | None) -> None:
+    def __init__(self, model: nn.Module, companions: Mapping[str, nn.Module]) -> None:
         super().__init__()
         self.tapes: list[Tape] = []
         self._running: list[str] = []
         self._room = MOST_NUMBERS
-        named = {
-            id(part): (path, part) for model in filter(None, models) for path, part in model.named_modules()
-        }
+        named = {id(part): (path, part) for path, part in (*companions.items(), *model.named_modules())}
         for path, part in named.values():
             plain = ".".join(name for name in path.split(".") if name not in _WRAPPERS)
             is_wrapper = any(name in _WRAPPERS for name in part._modules)

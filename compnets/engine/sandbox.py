@@ -56,6 +56,7 @@ class Setting:
     jitter: float = 0.0
     jitter_seed: int = 0
     warm_up: int = 0  # the length of an earlier call whose traces stay in the model
+    history: Callable[[], None] | None = None  # runs once the weights are in place, and its traces stay
 
     def same_as(self, other: "Setting") -> bool:
         rest = replace(self, weights=Weights()) == replace(other, weights=Weights())
@@ -77,7 +78,6 @@ class Sandbox:
         self.precision = str(self.dtype).removeprefix("torch.")
         self.has_float64 = self.device.type != "mps"
         self.earlier_input: Callable[[int], Tensors] | None = None  # for a warm-up; the profile sets it
-        self.companion: nn.Module | None = None  # a law's second model, whose submodules mirror these
         self.setting = Setting()
         self._is_loaded = False
         self._start = self.pristine  # from which each forward starts
@@ -87,14 +87,14 @@ class Sandbox:
         self._has_own_train = any(
             getattr(part.train, "__func__", None) is not nn.Module.train for part in module.modules()
         )
-        self._units = {name: unit(value) for name, value in self.movable.items()}
+        self.units = {name: unit(value) for name, value in self.movable.items()}
         self._values: tuple[Weights, dict[str, Tensor]] = Weights(), self.movable
 
     # Putting the model in a setting
 
     def values(self, weights: Weights) -> dict[str, Tensor]:
         if not weights.same_as(self._values[0]):
-            self._values = weights, weights.values(self.movable, self._units)
+            self._values = weights, weights.values(self.movable, self.units)
         return self._values[1]
 
     def load(self, setting: Setting, overrides: Mapping[str, Tensor] | None = None) -> None:
@@ -118,6 +118,11 @@ class Sandbox:
         if setting.warm_up and self.earlier_input:
             watcher = Rewriter(setting.precision) if setting.precision else None
             self.forward(self.prepare(self.earlier_input(setting.warm_up)), watcher=watcher)
+            self._start_from_here()
+        if setting.history:
+            with _default_dtype(setting.precision):
+                setting.history()
+            self.module.train(setting.mode == "train")
             self._start_from_here()
         self._is_loaded, self._untouched = overrides is None, True
 

@@ -46,11 +46,8 @@ def load_trial(profile: Profile, clause: Clause, trial: Trial, arithmetic: Arith
     """Put the model in the trial's setting. Returns the case in the law's terms, ready for the model."""
     sandbox, case = profile.sandbox, clause.prepared(trial.case)
     precision = torch.float64 if arithmetic.wide else None
-    sandbox.load(
-        Setting(
-            trial.weights, trial.mode, precision, arithmetic.jitter, arithmetic.jitter_seed, trial.warm_up
-        )
-    )
+    jitter = arithmetic.jitter, arithmetic.jitter_seed
+    sandbox.load(Setting(trial.weights, trial.mode, precision, *jitter, trial.warm_up, clause.history))
     return replace(case, x=sandbox.prepare(case.x), other=sandbox.prepare(case.other))
 
 

@@ -1,7 +1,10 @@
 """Which laws to check: those that are named, those that a subject declares, or those that apply to it."""
 
 import inspect
+import json
+import re
 from collections.abc import Callable, Iterable
+from typing import Any
 
 from compnets._support.errors import CompnetsError, unknown
 from compnets._support.references import resolve
@@ -33,9 +36,8 @@ def laws_for(subject: Subject, laws: Laws | None, options: Options | None = None
 def as_law(law: object, group: Group | None = None) -> Law:
     found = law
     if isinstance(law, str):
-        name, _, argument = law.partition("=")
-        if argument and name in LAWS:
-            return _with_argument(LAWS[name], argument)
+        if _has_arguments(law):
+            return _with_arguments(law)
         if ":" not in law and law not in LAWS:
             raise unknown("law", law, LAWS)
         found = LAWS.get(law) or resolve(law)
@@ -55,21 +57,42 @@ def as_law(law: object, group: Group | None = None) -> Law:
     return found
 
 
-def _with_argument(kind: Callable[..., Law], argument: str) -> Law:
-    """`local=3` is `Local(3)`."""
+def _has_arguments(text: str) -> bool:
+    name, *arguments = re.split("[=,]", text)
+    return name in LAWS and any(arguments)
+
+
+def _with_arguments(text: str) -> Law:
+    """`local=3,axis=width` is `Local(3, axis="width")`."""
+    head, *options = re.split(r",\s*(?=\w+=)", text)
+    name, _, first = head.partition("=")
+    if name not in LAWS:
+        raise CompnetsError(f"{text!r} should be NAME, NAME=VALUE or NAME=VALUE,OPTION=VALUE")
+    kind: Callable[..., Law] = LAWS[name]
+    keywords = {key: _value(value) for key, _, value in (option.partition("=") for option in options)}
+    if strangers := [key for key in keywords if key not in inspect.signature(kind).parameters]:
+        raise unknown(f"option of {name}:", strangers[0], inspect.signature(kind).parameters)
     try:
-        return kind(int(argument) if argument.isdecimal() else argument)
+        return kind(_value(first), **keywords) if first else kind(**keywords)
     except TypeError as error:
         raise CompnetsError(
-            f"this law cannot be made from {argument!r} alone; declare it in a Subject"
+            f"this law cannot be made from {text!r} alone; declare it in a Subject"
         ) from error
+
+
+def _value(text: str) -> Any:
+    """A number, `true` or `false`, or else the text itself."""
+    try:
+        return json.loads(text)
+    except ValueError:
+        return text
 
 
 def _as_declared(law: Law | str, declared: list[Law]) -> list[Law]:
     """A law asked for by name keeps the options with which the subject declares it."""
     if own := [each for each in declared if each.name == law]:
         return own
-    if isinstance(law, str) and ":" not in law and law.partition("=")[0] not in LAWS:
+    if isinstance(law, str) and ":" not in law and law not in LAWS and not _has_arguments(law):
         raise unknown("law", law, dict.fromkeys([*LAWS, *(each.name for each in declared)]))
     return [as_law(law)]
 
