@@ -83,6 +83,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--effort", type=float, default=1.0, metavar="X", help="scales the number of cases")
     add("--timeout", type=float, metavar="SECONDS", help="for one forward pass (default: 300)")
+    add("--require-proof", action="store_true", help="a law that was only searched is inconclusive")
+    add("--no-weights", action="store_true", help="prove an hf: architecture from its config.json alone")
     add("--gpu", action="store_true", help="run on CUDA, or fail")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
 
@@ -102,10 +104,14 @@ def run(args: Namespace) -> int:
         laws = [*(law for law in laws if law != "passthrough"), Passthrough(branches)]
     if args.channel and laws and not any(str(law).startswith("channels-") for law in laws):
         laws.append("channels-alive")
+    if args.no_weights and (args.weights or args.gpu):
+        raise CompnetsError("--no-weights runs no kernels, so it goes with neither --weights nor --gpu")
     if args.write_test:
         require_test_file(args.write_test)
     timeout = DEFAULT_TIMEOUT if args.timeout is None else args.timeout
-    options = checked_options(args.seed, args.effort, timeout, "cuda" if args.gpu else None)
+    options = checked_options(
+        args.seed, args.effort, timeout, "cuda" if args.gpu else None, args.require_proof
+    )
     if args.max_len is not None:
         require_count("--max-len", args.max_len, 1, LENGTH_LIMIT)
     inputs = tokens(max(len(group.letters), 2)) if group else None
@@ -180,8 +186,9 @@ def _check_target(
 
 def _subject(target: str, inputs: Inputs | None, args: Namespace) -> Subject:
     from compnets.targets.resolver import load, with_longest, with_weights
+    from compnets.targets.weightless import without_weights
 
-    subject = load(target, inputs)
+    subject = without_weights(target, args.max_len) if args.no_weights else load(target, inputs)
     if args.weights:
         subject = with_weights(subject, args.weights)
     if args.max_len:

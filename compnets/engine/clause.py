@@ -28,6 +28,7 @@ class Clause:
     # What must hold. `reads` brings its own sides. Beside it, `sides` may say more, by comparing shapes.
     sides: Sides | None = None
     reads: Reads | None = None
+    beyond_reads: str = ""  # what such `sides` say, which a proof of `reads` has to assume
     test: Callable[[Trial], Judgement] | None = None  # for what is no equation between tensors
     prepare: Callable[[Case], Case] | None = None  # from a drawn case to one in the law's terms
     outputs: tuple[str, ...] | None = None  # those that it speaks of, if not all

@@ -41,7 +41,7 @@ class Coverage:
         self._responsive: set[Mode] = set()
         tables = [(leaf.name, tokens.size) for leaf, tokens in profile.signature.of_kind(Tokens)]
         along = [table for table in tables if shapes.axis in profile.signature.axes[table[0]]]
-        self._token_leaf, vocabulary = next(iter(along + tables), (None, 0))
+        self._token_leaf, vocabulary = [*along, *tables, ("", 0)][0]
         self._tokens = torch.zeros(vocabulary, dtype=torch.bool)
         self._rounding = self._scale = 0.0
         self._frozen = 0

@@ -14,6 +14,7 @@ from compnets.engine.judge import Judge
 from compnets.engine.options import Options
 from compnets.engine.plan import plan_for
 from compnets.engine.profile import Profile
+from compnets.engine.result import Proof
 from compnets.engine.sandbox import MODES, Mode
 from compnets.engine.search import search
 from compnets.engine.shapes import Shapes
@@ -33,6 +34,7 @@ class Law(ABC):
     """
 
     name: str
+    _provable = False  # its clauses say what outputs read, so it can be checked without weights
 
     @abstractmethod
     def _clauses(self, profile: Profile) -> list[Clause]:
@@ -42,14 +44,19 @@ class Law(ABC):
         return Hints()
 
     def _search(self, profile: Profile, options: Options) -> Verdict:
-        clauses, parts, notes = self._clauses(profile), {}, []
+        clauses = self._clauses(profile)
+        verdicts: list[Verdict] = []
         for clause in clauses:
-            verdict = search(profile, self.name, clause, options)
-            parts[clause.name] = verdict.outcome
-            notes += verdict.notes
-            if verdict.outcome != "passed":
+            verdicts.append(search(profile, self.name, clause, options))
+            if verdicts[-1].outcome != "passed":
                 break
-        return replace(verdict, parts=parts if len(clauses) > 1 else {}, notes=tuple(dict.fromkeys(notes)))
+        parts = {clause.name: each.outcome for clause, each in zip(clauses, verdicts, strict=False)}
+        return replace(
+            verdicts[-1],
+            parts=parts if len(clauses) > 1 else {},
+            notes=tuple(dict.fromkeys(note for each in verdicts for note in each.notes)),
+            proof=_joint_proof(clauses, verdicts) if verdicts[-1].outcome == "passed" else None,
+        )
 
     def _replay(self, profile: Profile, options: Options, witness: Witness) -> Verdict:
         """Run a saved counterexample on the model as it is now."""
@@ -80,6 +87,21 @@ class Law(ABC):
     def _reference(self) -> str | None:
         """The name by which another process finds this law."""
         return self.name
+
+
+def _joint_proof(clauses: list[Clause], verdicts: list[Verdict]) -> Proof | None:
+    """Every clause about what is read must be proved. The proof names the others, which were searched."""
+    attempted = [each.proof for clause, each in zip(clauses, verdicts, strict=True) if clause.reads]
+    proofs = [proof for proof in attempted if proof]
+    if not proofs or len(proofs) < len(attempted):
+        return None
+    shapes = [sizes for sizes in proofs[0].shapes if all(sizes in proof.shapes for proof in proofs)]
+    assumes = [assumption for proof in proofs for assumption in proof.assumes]
+    assumes += [f"{c.equation}, which is searched and not proved" for c in clauses if not c.reads]
+    if len(proofs) > 1 and len({clause.axis for clause in clauses if clause.reads}) > 1:
+        shapes = [sizes for proof in proofs for sizes in proof.shapes]
+        assumes.append("each shape was proved for the one axis that was varied in it")
+    return Proof(shapes, list(dict.fromkeys(assumes)), proofs[0].modes) if shapes else None
 
 
 def checked_modes(modes: Iterable[Mode]) -> tuple[Mode, ...]:

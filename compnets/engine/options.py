@@ -20,6 +20,7 @@ class Options:
     effort: float = 1.0
     timeout: float = DEFAULT_TIMEOUT
     device: torch.device | None = None  # without one, the model stays where it is
+    require_proof: bool = False  # a pass that was only searched is inconclusive
 
 
 def checked_options(
@@ -27,6 +28,7 @@ def checked_options(
     effort: float,
     timeout: float = DEFAULT_TIMEOUT,
     device: torch.device | str | None = None,
+    require_proof: bool = False,
 ) -> Options:
     if seed is None:
         text = os.environ.get("COMPNETS_SEED") or "0"
@@ -37,7 +39,7 @@ def checked_options(
     for name, value, most in (("effort", effort, MOST_EFFORT), ("the timeout", timeout, LONGEST_TIMEOUT)):
         if not (isinstance(value, int | float) and math.isfinite(value) and 0 < value <= most):
             raise CompnetsError(f"{name} must be above 0 and at most {most}, not {value!r}")
-    return Options(seed, effort, timeout, None if device is None else _device(device))
+    return Options(seed, effort, timeout, None if device is None else _device(device), require_proof)
 
 
 def _device(name: torch.device | str) -> torch.device:

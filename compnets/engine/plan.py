@@ -6,7 +6,7 @@ A core of cases always runs. The other lists share a budget, counted in estimate
 
 import random
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import cycle, islice
 
@@ -33,18 +33,23 @@ LEAST_BUDGET, MOST_BUDGET = 1.2, 10.0
 TOKENS_SHARE, EQUAL_AXES_SHARE, BATCHES_SHARE, CUTS_SHARE, RANDOM_SHARE = 0.15, 0.25, 0.1, 0.35, 0.15
 RESHAPED_COST = 1.5  # forwards of different shapes round differently, so those trials run again in float64
 SHARING = 6  # listed cases in a row that use one perturbation, which costs as much as a small forward
+PROVED_BUDGET, PROVED_CORE = 1.0, 0.5  # beside a proof, for the lists and for the core
 LEAST_RANDOM = 4
 SEEDS = 2**31
 
 
 class Plan:
-    def __init__(self, shapes: Shapes, clause: Clause, options: Options) -> None:
+    def __init__(self, shapes: Shapes, clause: Clause, options: Options, proved: Sequence[Draw] = ()) -> None:
+        """`proved` are shapes at which a proof has settled all that the clause says."""
+        self._proved = {(draw.batch, draw.length) for draw in proved}
         self._shapes, self._clause, self._seed = shapes, clause, options.seed
         self._rng = random.Random(options.seed)
         self._repeats = 1.0 if clause.cut == "anywhere" else RESHAPED_COST
         self._next_strength = cycle(clause.strengths or (0.0,))
         self._core = list(self._core_draws())
         usual = min(max(2 * sum(map(self._seconds, self._core)), LEAST_BUDGET), MOST_BUDGET)
+        if proved:
+            self._core, usual = list(self._beside_a_proof(self._core)), PROVED_BUDGET
         self._budget = options.effort * clause.effort * usual
 
     def draws(self, work_per_trial: Callable[[], float]) -> Iterator[Draw]:
@@ -96,6 +101,22 @@ class Plan:
             yield self._draw(1, longest, mode, cut=longest - self._rng.randint(1, 5))
             yield self._draw(1, longest, mode, cut=self._rng.randint(longest // 8, longest // 3))
 
+    def _beside_a_proof(self, core: list[Draw]) -> Iterator[Draw]:
+        """A proof does not see NaN or a constant output, so some cases stay: in each mode the smallest at
+        initial and at moved weights, and the longest once. The others stay while they are cheap."""
+        left, kinds, longest = PROVED_CORE, set(), max(draw.length for draw in core)
+        reach = max(length for _, length in self._proved)
+        for draw in core:
+            kind = "longest" if draw.length == longest and kinds else (draw.mode, bool(draw.strength))
+            is_first = kind not in kinds or (draw.mode, bool(draw.strength)) not in kinds
+            is_open = (draw.batch, draw.length) not in self._proved
+            if is_first or draw.length > reach:
+                kinds |= {kind, (draw.mode, bool(draw.strength))}
+                yield draw
+            elif is_open and self._seconds(draw) <= left:
+                left -= self._seconds(draw)
+                yield draw
+
     def _listed(self) -> Iterator[Draw]:
         """What one list leaves of its share passes to the next."""
         lists = (
@@ -108,6 +129,8 @@ class Plan:
         for share, draws in lists:
             left += share * self._budget
             for draw in draws:
+                if (draw.batch, draw.length) in self._proved:
+                    continue
                 if self._seconds(draw) > left:
                     if left < self._shapes.seconds(1, 1):
                         break
@@ -183,7 +206,8 @@ class Plan:
                 weights_seed=self._weights_seed(seed),
             )
 
-        yield from drawn(draws(), max(LEAST_RANDOM, int(budget / usual)), self._seed)
+        count = max(0 if self._proved else LEAST_RANDOM, int(budget / usual))
+        yield from drawn(draws(), count, self._seed) if count else ()
 
     def _draw(
         self,
@@ -261,8 +285,8 @@ class GivenPlan(Plan):
         return self._shapes.examples[::-1]
 
 
-def plan_for(shapes: Shapes, clause: Clause, options: Options) -> Plan:
-    return (GivenPlan if shapes.is_given else Plan)(shapes, clause, options)
+def plan_for(shapes: Shapes, clause: Clause, options: Options, proved: Sequence[Draw] = ()) -> Plan:
+    return (GivenPlan if shapes.is_given else Plan)(shapes, clause, options, proved)
 
 
 def _unique(values: Iterable[int]) -> list[int]:

@@ -58,6 +58,26 @@ class Counterexample:
 
 
 @dataclass(frozen=True)
+class Proof:
+    """At each of `shapes` and in each of `modes`, the law holds for every input and every weight.
+
+    >>> import compnets, torch
+    >>> subject = compnets.Subject(torch.nn.Linear(4, 4), compnets.features(4, max_len=8))
+    >>> proof = compnets.check(subject, "causal", effort=0.1).results[0].proof
+    >>> {"batch": 1, "time": 8} in proof.shapes, proof.modes
+    (True, ['eval', 'train'])
+    """
+
+    shapes: list[dict[str, int]]
+    assumes: list[str]
+    modes: list[str]
+
+    def __getitem__(self, key: str) -> Any:
+        """As in the JSON."""
+        return vars(self)[key]
+
+
+@dataclass(frozen=True)
 class Result:
     """One law's outcome on one subject.
 
@@ -79,6 +99,7 @@ class Result:
     seed: int = 0
     expected_failure: str | None = None  # the reason that the subject gives
     evidence: Evidence | None = None
+    proof: Proof | None = None
 
     @property
     def _standing(self) -> Outcome:

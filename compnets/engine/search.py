@@ -1,10 +1,11 @@
-"""The search for a case that violates one clause."""
+"""Judging one clause: a proof if it is about what outputs read, and a search for a counterexample."""
 
 from contextlib import suppress
 from dataclasses import replace
 
 from compnets._support.errors import CompnetsError
 from compnets.engine.accusation import Violation, accusation
+from compnets.engine.aim import aimed_draws
 from compnets.engine.cases import Trial
 from compnets.engine.clause import Clause
 from compnets.engine.coverage import Coverage
@@ -15,17 +16,17 @@ from compnets.engine.options import Options
 from compnets.engine.plan import plan_for
 from compnets.engine.probe import AWAKE
 from compnets.engine.profile import Profile
+from compnets.engine.proof import Attempt, Prover
 from compnets.engine.sandbox import ModelRaised
 from compnets.engine.shapes import Draw, Shapes
 from compnets.engine.shrink import Shrinker
 from compnets.engine.verdict import Verdict
+from compnets.engine.weightless import NEEDS_WEIGHTS, NOT_SEARCHED, Weightless
 from compnets.engine.weights import Weights
 from compnets.subjects.domains import Padding, Real
 
-WARM_FIRST, WARM_EVERY = (
-    40,
-    6,
-)  # a stateful model gets so many cases as a second call too, then one in so many
+# A stateful model gets so many cases as a second call too, then one in so many.
+WARM_FIRST, WARM_EVERY = 40, 6
 MOST_CRASHES = 25  # after this many, the model is too broken to go on
 CALMER = 4  # times shorter: a chaotic case is tried again at this length
 BLUNT = "the model does not run in float64, so a fault as small as its rounding would be missed"
@@ -38,14 +39,35 @@ def search(profile: Profile, law: str, clause: Clause, options: Options) -> Verd
         return Verdict(
             "inconclusive", f"no case fits in {sizes} and the batches at hand, so nothing was checked"
         )
-    return Search(profile, law, clause, shapes, options).run()
+    weightless = isinstance(profile.sandbox, Weightless)
+    if weightless and not clause.reads:
+        return Verdict("inconclusive", f"{clause.equation}: {NEEDS_WEIGHTS}")
+    if not clause.reads:
+        return Search(profile, law, clause, shapes, options, Attempt()).run()
+    prover = Prover(profile, clause, shapes, options)
+    attempt = prover.run()
+    if weightless and attempt.proof:
+        return Verdict("passed", notes=(NOT_SEARCHED,), proof=attempt.proof)
+    if weightless:
+        return Verdict("inconclusive", prover.explanation())
+    verdict = Search(profile, law, clause, shapes, options, attempt).run()
+    if verdict.outcome != "passed":
+        return verdict
+    if attempt.proof:
+        return replace(verdict, proof=attempt.proof)
+    return replace(verdict, notes=(*verdict.notes, prover.explanation()))
 
 
 class Search:
-    def __init__(self, profile: Profile, law: str, clause: Clause, shapes: Shapes, options: Options) -> None:
+    def __init__(
+        self, profile: Profile, law: str, clause: Clause, shapes: Shapes, options: Options, attempt: Attempt
+    ) -> None:
         self._profile, self._clause, self._shapes = profile, clause, shapes
         self._judge = Judge(profile, clause)
-        self._plan = plan_for(shapes, clause, options)
+        # A proof holds for one pattern of masks, and says nothing of sides that differ in shape.
+        is_whole = not clause.sides and all(leaf.domain.free for leaf in profile.signature.leaves.values())
+        self._plan = plan_for(shapes, clause, options, attempt.proved if attempt.proof and is_whole else ())
+        self._aimed = aimed_draws(attempt.failure, shapes, clause, options) if attempt.failure else iter(())
         self._coverage = Coverage(profile, shapes)
         self._memory = Memory(profile.subject, law, clause.name)
         self._crashes: list[ModelRaised] = []
@@ -53,7 +75,7 @@ class Search:
 
     def run(self) -> Verdict:
         # Remembered draws come last, so that a seed gives the same counterexample with or without them.
-        violation = self._planned() or self._remembered()
+        violation = self._planned() or self._aim() or self._remembered()
         searched = self._coverage.searched()
         if violation:
             shrinker = Shrinker(self._profile, self._clause, self._shapes, self._judge, self._plan)
@@ -72,6 +94,15 @@ class Search:
                 return violation
             if len(self._crashes) >= MOST_CRASHES:
                 break
+        return None
+
+    def _aim(self) -> Violation | None:
+        """Aimed cases may overflow or crash a sound model, so they can show a fault and do nothing else."""
+        judge = Judge(self._profile, self._clause)
+        for trial in map(self._shapes.trial, self._aimed):
+            with suppress(CompnetsError):
+                if (judgement := judge(trial)).status == "violated":
+                    return trial, judgement
         return None
 
     def _remembered(self) -> Violation | None:
@@ -94,7 +125,7 @@ class Search:
         if draw.strength:
             attempts.append(replace(trial, weights=replace(AWAKE, seed=trial.weights.seed)))
         has_further_axes = len(self._profile.sizes.keys() - {self._shapes.axis, self._shapes.batch_axis}) > 0
-        is_skewed = draw.style == "skewed" and signature.of_kind(Real)
+        is_skewed = draw.style == "skewed" and bool(signature.of_kind(Real))
         if draw.example is None and (is_skewed or has_further_axes or signature.of_kind(Padding)):
             style = "plain" if is_skewed else draw.style
             tame = self._shapes.trial(replace(draw, style=style, usual=True)).case

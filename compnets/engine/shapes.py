@@ -14,10 +14,11 @@ from compnets.engine.cases import Case, Trial
 from compnets.engine.clause import Clause
 from compnets.engine.cost import Census, Cost, fit_cost
 from compnets.engine.limits import count_accepted, declared_sizes
+from compnets.engine.planting import Planting
 from compnets.engine.profile import Profile
 from compnets.engine.sandbox import Inapplicable, Mode, ModelRaised, Setting
 from compnets.engine.weights import Weights
-from compnets.subjects.domains import Style, Tokens
+from compnets.subjects.domains import Real, Style, Tokens
 from compnets.subjects.signature import Sizes
 
 LARGEST_BATCH, SMALL_BATCH = 256, 8  # a crash up to the small one is a fault, and no limit
@@ -42,6 +43,7 @@ class Draw:
     weights_seed: int | None = None  # where it is not the next after `seed`
     example: int | None = None  # which of the user's own examples it is
     usual: bool = False  # further axes keep the example's size, and nothing is padded
+    planting: Planting | None = None  # of a case that a failed proof aimed
 
 
 class Shapes:
@@ -55,6 +57,11 @@ class Shapes:
         self.accepted = profile.sizes[self.axis] if self.axis else range(1, 2)
         if self.axis in self._signature.edge_axes and len(self.accepted) > 1:
             self.accepted = range(1, max(self.accepted[-1], LONG) + 1)
+        self.lengths = [length for length in self.accepted if self.cuts(length)]
+
+    def extend(self, longest: int) -> None:
+        """To a length that the model takes, beyond those that a search tries by default."""
+        self.accepted = range(self.accepted.start, longest + 1, self.accepted.step)
         self.lengths = [length for length in self.accepted if self.cuts(length)]
 
     def cuts(self, length: int) -> range:
@@ -129,6 +136,8 @@ class Shapes:
             x, other = signature.with_other(
                 example if clause.padded else signature.unpadded(example), draw.seed
             )
+        if draw.planting:
+            x, other = draw.planting.into(signature, x, other)
         weights_seed = draw.seed + 1 if draw.weights_seed is None else draw.weights_seed
         weights = Weights(draw.strength, weights_seed) if draw.strength else Weights()
         return Trial(Case(x, other, draw.cut, draw.seed + 2), draw.mode, weights)
@@ -137,7 +146,11 @@ class Shapes:
 
     def seconds(self, batch: int, length: int) -> float:
         """The rough cost of one trial. The graphs of a batch share its nodes, so they add nothing."""
-        return self._survey[0].seconds(1 if self.batch_axis in self._signature.group_axes else batch, length)
+        return self.cost.seconds(1 if self.batch_axis in self._signature.group_axes else batch, length)
+
+    @property
+    def cost(self) -> Cost:
+        return self._survey[0]
 
     @property
     def inner_sizes(self) -> list[int]:
@@ -152,6 +165,10 @@ class Shapes:
     @cached_property
     def vocabulary(self) -> int:
         return max((tokens.size for _, tokens in self._signature.of_kind(Tokens)), default=0)
+
+    @property
+    def has_features(self) -> bool:
+        return bool(self._signature.of_kind(Real))
 
     @cached_property
     def _survey(self) -> tuple[Cost, list[int], bool]:

@@ -15,6 +15,8 @@ def render_result(result: Mapping[str, Any]) -> str:
         rows += _counterexample(found)
     if result["message"]:
         rows.append(("note" if result["outcome"] in ("passed", "falsified") else "cause", result["message"]))
+    if proof := result.get("proof"):
+        rows += _proved(proof)
     if result["searched"].get("lengths") and (not found or found["dead"]):
         rows += _searched(result["searched"], result["seed"])
     rows += [("note", note) for note in result["notes"]]
@@ -76,6 +78,16 @@ def _where(found: Mapping[str, Any]) -> list[tuple[str, str]]:
         shown = source.relative_to(Path.cwd()) if source.is_relative_to(Path.cwd()) else source
         code += f", {shown}:{found['line']}"
     return [("where", place), ("", code)]
+
+
+def _proved(proof: Mapping[str, Any]) -> list[tuple[str, str]]:
+    shapes = sorted(proof["shapes"], key=lambda sizes: list(sizes.values())[::-1])
+    listed = ", ".join("x".join(map(str, sizes.values())) for sizes in shapes)
+    return [
+        ("proved", f"for every input and every weight, in {' and '.join(proof['modes'])} mode"),
+        ("", f"at {' x '.join(shapes[0])} = {listed}"),
+        *(("assumes", assumption) for assumption in proof["assumes"]),
+    ]
 
 
 def _searched(searched: Mapping[str, Any], seed: int) -> list[tuple[str, str]]:

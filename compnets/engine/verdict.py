@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from compnets._support.outcome import Outcome
-from compnets.engine.result import Counterexample, Evidence
+from compnets.engine.result import Counterexample, Evidence, Proof
 
 HOLDS_NOW = "the saved case no longer fails; run `compnets check` to search for others"
 
@@ -29,8 +29,11 @@ class Verdict:
     parts: Mapping[str, str] = field(default_factory=dict)
     searched: Mapping[str, Any] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    proof: Proof | None = None
 
     @property
     def evidence(self) -> Evidence | None:
+        if self.proof and self.outcome == "passed":
+            return "proved"
         kinds: dict[Outcome, Evidence] = {"passed": "searched", "falsified": "counterexample"}
         return kinds.get(self.outcome)

@@ -27,6 +27,7 @@ class BatchIndependent(Law):
     """
 
     name = "batch-independent"
+    _provable = True
 
     def __init__(self, axis: str = BATCH) -> None:
         self._axis = checked_name("axis", axis)
@@ -40,6 +41,7 @@ class BatchIndependent(Law):
             "f(x)[0::2] = f(x[0::2]) and f(x)[1::2] = f(x[1::2])",
             self._sides,
             reads=Reads(by_position(self._axis)),
+            beyond_reads="the size of the batch, and a row's place in it, change no output (not proved)",
             outputs=tuple(profile.require_output_axis(self._axis)),
             batch_axis=self._axis,
             modes=("eval",),

@@ -25,6 +25,7 @@ class Causal(Law):
     """
 
     name = "causal"
+    _provable = True
 
     def __init__(self, axis: str = TIME) -> None:
         self._axis = checked_name("axis", axis)

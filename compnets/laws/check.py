@@ -18,9 +18,12 @@ from compnets.engine.quiet import HIDDEN, quiet
 from compnets.engine.result import Report, Result
 from compnets.engine.sandbox import TimedOut, open_sandbox
 from compnets.engine.verdict import Verdict
+from compnets.engine.weightless import NEEDS_WEIGHTS, Unfollowed, is_weightless, open_weightless
 from compnets.laws.catalogue import LAWS
 from compnets.laws.choice import Laws, laws_for
 from compnets.subjects.subject import Subject, target_of
+
+ONLY_SEARCHED = "a proof was required, and the search that found no counterexample is none"
 
 
 def check(
@@ -31,6 +34,7 @@ def check(
     effort: float = 1.0,
     timeout: float = DEFAULT_TIMEOUT,
     device: torch.device | str | None = None,
+    require_proof: bool = False,
 ) -> Report:
     """Judge each law. The model and the random streams are left as they were.
 
@@ -43,18 +47,21 @@ def check(
         effort: Scales the number of cases.
         timeout: Seconds for one forward pass.
         device: Where to run. By default, where the model is.
+        require_proof: Whether a law that was only searched is inconclusive.
 
     >>> import compnets, torch
     >>> subject = compnets.Subject(torch.nn.Linear(4, 2), example=torch.randn(3, 4))
     >>> [result.law for result in compnets.check(subject, effort=0.1).results]
     ['batch-independent', 'live', 'deterministic']
     """
-    options = checked_options(seed, effort, timeout, device)
+    options = checked_options(seed, effort, timeout, device, require_proof)
     return Report(tuple(check_one(subject, law, options) for law in laws_for(subject, laws, options)))
 
 
 def check_one(subject: Subject, law: Law, options: Options) -> Result:
     verdict = _verdict(subject, law, options, law._search)
+    if options.require_proof and verdict.evidence == "searched":
+        verdict = replace(verdict, outcome="inconclusive", message=ONLY_SEARCHED)
     return _result(subject, law, options, _with_saved_file(subject, law, options, verdict))
 
 
@@ -121,13 +128,21 @@ def _with_saved_file(subject: Subject, law: Law, options: Options, verdict: Verd
 def _verdict(
     subject: Subject, law: Law, options: Options, work: Callable[[Profile, Options], Verdict]
 ) -> Verdict:
+    weightless = is_weightless(subject.model)
+    if weightless and not law._provable:
+        return Verdict("inconclusive", NEEDS_WEIGHTS)
     try:
-        with quiet() as printed, open_sandbox(subject, options) as sandbox:
+        with (
+            quiet() as printed,
+            (open_weightless if weightless else open_sandbox)(subject, options) as sandbox,
+        ):
             profile = Profile(sandbox, law._hints())
             verdict = work(profile, options)
     except KeyboardInterrupt as interruption:
         interruption.add_note(f"while checking {law.name} of {subject.name}")
         raise
+    except Unfollowed as error:
+        return Verdict("inconclusive", str(error))
     except TimedOut as error:
         return Verdict("error", f"in {law.name}, {error}")
     except USER_FAULTS as error:
@@ -150,4 +165,5 @@ def _result(subject: Subject, law: Law, options: Options, verdict: Verdict) -> R
         options.seed,
         subject.expected_failures.get(law.name),
         verdict.evidence,
+        verdict.proof if verdict.evidence == "proved" else None,
     )

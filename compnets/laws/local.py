@@ -23,6 +23,7 @@ class Local(Law):
     """
 
     name = "local"
+    _provable = True
 
     def __init__(self, radius: int, axis: str = TIME) -> None:
         require_count("radius", radius, 0, LENGTH_LIMIT)

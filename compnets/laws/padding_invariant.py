@@ -32,6 +32,7 @@ class PaddingInvariant(Law):
     """
 
     name = "padding-invariant"
+    _provable = True
 
     def __init__(self, side: Side | None = None, mask: str | None = None) -> None:
         if side not in (None, "right", "left"):

@@ -35,6 +35,7 @@ class SegmentIndependent(Law):
     """
 
     name = "segment-independent"
+    _provable = True
 
     def __init__(self, segments: str | None = None, *, modes: Iterable[Mode] | None = None) -> None:
         self._segments = None if segments is None else checked_name("segments", segments)
@@ -48,7 +49,7 @@ class SegmentIndependent(Law):
 
     def _clauses(self, profile: Profile) -> list[Clause]:
         name = self._segments or next(iter(profile.signature.segment_leaves()), None)
-        if name not in profile.signature.leaves or profile.subject.inputs:
+        if name is None or name not in profile.signature.leaves or profile.subject.inputs:
             raise CompnetsError(
                 "segment-independent needs the argument that gives each position's segment: give the Subject "
                 'an example, and use SegmentIndependent("NAME")'
@@ -105,7 +106,7 @@ class _Segments:
         right: Tensors = {}
         for first in (0, 1):
             apart = model(signature.take(case.x, groups, graphs[first::2]))
-            together = {}
+            together: Tensors = {}
             for labels in self.labels(signature, case.x):
                 (axis,), members = labels.axes, (labels.values % 2 == first).nonzero()[:, 0]
                 for name, y in whole.items():

@@ -10,7 +10,7 @@ from compnets.engine.result import Report
 from compnets.laws.check import check
 from compnets.laws.choice import Laws, laws_for
 from compnets.subjects.subject import Subject, target_of
-from compnets.testing.ledger import RESULTS
+from compnets.testing.ledger import OPTIONS, RESULTS
 
 
 @dataclass(frozen=True)
@@ -21,11 +21,13 @@ class Case:
     law: Law
     _seed: int | None
     _effort: float
+    _require_proof: bool = False
 
     def run(self) -> Report:
         """Check the law, and fail the test unless it passed."""
         __tracebackhide__ = True
-        report = check(self.subject, [self.law], seed=self._seed, effort=self._effort)
+        strict = self._require_proof or OPTIONS["require_proof"]
+        report = check(self.subject, [self.law], seed=self._seed, effort=self._effort, require_proof=strict)
         RESULTS.extend({"law": r.law, "outcome": r.outcome, "text": str(r)} for r in report.results)
         report.raise_for_failure()
         if reason := report.results[0].expected_failure:
@@ -45,10 +47,12 @@ def parametrize_with_laws(
     seed: int | None = None,
     effort: float = 1.0,
     expected_failures: Mapping[str, str] | None = None,
+    require_proof: bool = False,
 ) -> Any:
     """Decorate `def test_laws(case): case.run()`. `expected_failures` replaces the subjects' own.
 
-    Where laws are named or declared, no model is built until its test runs.
+    Where laws are named or declared, no model is built until its test runs. With `require_proof`, or
+    pytest's `--compnets-require-proof`, a law that was only searched fails its test.
 
     >>> import compnets, torch
     >>> @compnets.parametrize_with_laws(compnets.Subject(torch.nn.Tanh(), compnets.features(2)), ["causal"])
@@ -63,7 +67,9 @@ def parametrize_with_laws(
             replace(each, expected_failures=expected_failures, _target=target_of(each)) for each in subjects
         ]
     laws = list(laws) if isinstance(laws, Iterable) and not isinstance(laws, str) else laws
-    cases = [Case(each, law, seed, effort) for each in subjects for law in laws_for(each, laws)]
+    cases = [
+        Case(each, law, seed, effort, require_proof) for each in subjects for law in laws_for(each, laws)
+    ]
     if not cases:  # pytest would skip the test, and the run would pass
         raise CompnetsError("parametrize_with_laws needs at least one subject and one law")
     return pytest.mark.parametrize("case", cases, ids=[repr(case) for case in cases])

@@ -1,10 +1,11 @@
 """Shows what passing laws searched, and fails a gate in which no check ran. It imports no torch."""
 
 from collections.abc import Generator
+from functools import partial
 
 import pytest
 
-from compnets.testing.ledger import RESULTS
+from compnets.testing.ledger import OPTIONS, RESULTS
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -17,9 +18,14 @@ def pytest_addoption(parser: pytest.Parser) -> None:
             "fail the run unless a check of this law passed in it; skipped and deselected tests do not count"
         ),
     )
+    parser.getgroup("compnets").addoption(
+        "--compnets-require-proof", action="store_true", help="fail each law that was only searched"
+    )
 
 
 def pytest_configure(config: pytest.Config) -> None:
+    config.add_cleanup(partial(OPTIONS.update, dict(OPTIONS)))
+    OPTIONS["require_proof"] = config.getoption("compnets_require_proof")
     if not hasattr(config, "workerinput"):
         config.pluginmanager.register(_Tally(config.getoption("compnets_require")))
 

@@ -25,6 +25,9 @@ from compnets.engine.prover.stops import FINITE, RANDOM, RETURNS, Stop, Stopped,
 
 aten = torch.ops.aten
 
+# Enough for a check that raises in each of some layers, or for four independent branches.
+MOST_PATHS = 16
+
 _ASSERTIONS = frozenset({"_assert_async", "_assert_tensor_metadata"})
 _REPLACES_MEMORY = frozenset({"resize", "resize_as", "set", "_resize_output"})
 _ALIASES = frozenset({"_unsafe_view", "unsafe_split", "unsafe_split_with_sizes"})  # views that do not say so
@@ -43,6 +46,7 @@ class Interpreter(TorchDispatchMode):
         self.trail: Trail | None = None
         self.decisions = list(script)
         self.branches: list[tuple[Shadow, Stop]] = []  # each condition, and where it was asked
+        self.operations = 0
         self.busy = False  # the prover's own code is running
         self._thread, self._draws = threading.get_ident(), 0
 
@@ -86,6 +90,7 @@ class Interpreter(TorchDispatchMode):
         if _is_composite(func):  # in inference mode these arrive whole
             with self:
                 return func._op_dk(torch.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
+        self.operations += 1
         with self.working():
             try:
                 return self._interpret(func, args, kwargs)
@@ -193,6 +198,8 @@ class Interpreter(TorchDispatchMode):
             if call.first.dtype != torch.bool:
                 raise Unsupported("a value that is not constant reaches Python")
         self.branches.append((call.others(), Stop("Python branches on a value", here(str(call.operator)))))
+        if len(self.branches) >= MOST_PATHS:  # a loop that waits for a value would never end
+            raise Unsupported(f"Python branches on values in more than {MOST_PATHS} ways")
         if len(self.decisions) < len(self.branches):
             self.decisions.append(False)
         return self.decisions[len(self.branches) - 1]

@@ -4,17 +4,20 @@ A rule never looks at a value that is not known, so a dry run proves the same. I
 device, so that the model and torch choose the same path as in a real call.
 """
 
-from typing import Any
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch._ops import OpOverload
 from torch.utils._pytree import tree_map_only
 
 from compnets.engine.prover.call import Call, out_arguments, tensors_in, written_arguments
 from compnets.engine.prover.rules import rule_for
 from compnets.engine.prover.rules.indexing import is_mask
 from compnets.engine.prover.shadow import with_rank
-from compnets.engine.prover.stops import Unsupported
+from compnets.engine.prover.stops import PAST_THE_TABLE, Unsupported
 
 # Their shapes follow from their arguments, but torch's meta kernels do not take every type that they do.
 _STATIC = frozenset({"histc", "_grouped_mm"})
@@ -29,12 +32,20 @@ def run(call: Call, args: Any, kwargs: dict[str, Any], *, dry: bool) -> Any:
         return operator(*args, **kwargs)
     if written_arguments(operator) == ("self",) and isinstance(args[0], Tensor):
         return args[0]
+    if call.name == "embedding":
+        _require_rows(call)
     device = kwargs.get("device") or call.operands[0].device
 
     def allocated(meta: Tensor) -> Tensor:
         return torch.empty_strided(meta.shape, meta.stride(), dtype=meta.dtype, device=device)
 
     return tree_map_only(Tensor, allocated, _on_meta(call, args, kwargs))
+
+
+def _require_rows(call: Call) -> None:
+    """The kernel would refuse a position past the table, and a proof at that length would be of nothing."""
+    if (call.of(call["indices"]).least >= len(call["weight"])).any():
+        raise Unsupported(PAST_THE_TABLE)
 
 
 def _require_static_shape(call: Call, args: Any, kwargs: dict[str, Any]) -> None:
@@ -62,7 +73,39 @@ def _on_meta(call: Call, args: Any, kwargs: dict[str, Any]) -> Any:
         return torch.empty(len(call["self"]), call["mat2"].shape[2], dtype=dtype, device="meta")
     if call.name == "native_batch_norm" and not call["training"]:  # on the CPU it saves no statistics
         return meta(call.first), *(torch.empty(0, dtype=call.first.dtype, device="meta") for _ in range(2))
-    args, kwargs = tree_map_only(Tensor, meta, (args, kwargs))
-    if "device" in kwargs:
-        kwargs["device"] = torch.device("meta")
-    return call.operator(*args, **kwargs)
+    if call.name == "index" or written_arguments(call.operator):
+        args, kwargs = tree_map_only(Tensor, meta, (args, kwargs))
+        return call.operator(*args, **kwargs)
+    arguments = {**kwargs, "device": torch.device("meta")} if "device" in kwargs else kwargs
+    return _meta_result(
+        call.operator, _described(args), _described(arguments.items()), torch.get_default_dtype()
+    )
+
+
+class _Layout(NamedTuple):
+    shape: torch.Size
+    stride: tuple[int, ...]
+    dtype: torch.dtype
+
+
+def _described(values: Iterable[Any]) -> tuple[Any, ...]:
+    """Hashable, and with each number's type: 1 and 1.0 are equal, and promote differently."""
+
+    def described(value: Any) -> Any:
+        if isinstance(value, Tensor):
+            return _Layout(value.shape, value.stride(), value.dtype)
+        return (list, _described(value)) if isinstance(value, list | tuple) else (type(value), value)
+
+    return tuple(map(described, values))
+
+
+def _rebuilt(value: Any) -> Any:
+    if isinstance(value, _Layout):
+        return torch.empty_strided(value.shape, value.stride, dtype=value.dtype, device="meta")
+    return [_rebuilt(item) for item in value[1]] if value[0] is list else value[1]
+
+
+@lru_cache(maxsize=1024)
+def _meta_result(operator: OpOverload, args: Any, kwargs: Any, default_dtype: torch.dtype) -> Any:
+    """Meta kernels are slow, and each layer of a model asks the same."""
+    return operator(*map(_rebuilt, args), **dict(map(_rebuilt, kwargs)))

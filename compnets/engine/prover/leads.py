@@ -39,6 +39,8 @@ class Leads:
     def notice(self, call: Call, *, values_are_real: bool) -> None:
         if call.name in _SOFTMAXES and (scores := call[_SOFTMAXES[call.name]]) is not None:
             self._notice_mask(call.of(scores))
+        if call.name in ("isinf", "isnan") and call.of(call.first).labelled:
+            extend(self.thresholds, [math.inf])
         if call.name not in _COMPARISONS | _LIMITS | _SHIFTS | _LOOKUPS:
             return
         dependent = [tensor for tensor in call.operands if call.of(tensor).labelled]

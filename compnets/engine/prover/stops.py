@@ -14,6 +14,10 @@ ROUTED = "rounding aside, an expert's output for one token does not depend on it
 RANDOM = "random draws are the same on both sides"
 RETURNS = "the call returns: inputs on which it raises an error are not covered"
 
+# Two reasons to stop that are no limit of the prover: the call would raise.
+RAISED = "the model raised"
+PAST_THE_TABLE = "an index is past the end of its table"
+
 _TORCH = str(Path(torch.__file__).parent)
 _PROVER = str(Path(__file__).parent)
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")

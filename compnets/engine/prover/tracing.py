@@ -16,14 +16,12 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only
 
 from compnets._support.errors import USER_FAULTS, describe
 from compnets.engine.prover.escapes import Watch
-from compnets.engine.prover.interpreter import Interpreter
+from compnets.engine.prover.interpreter import MOST_PATHS, Interpreter
 from compnets.engine.prover.leads import Leads, Trail
 from compnets.engine.prover.shadow import ACTIVATION_BOUND, LARGEST_LABEL, UNKNOWN, Shadow, union
 from compnets.engine.prover.state import Holdings, Snapshot
-from compnets.engine.prover.stops import RETURNS, Place, Stop, Stopped, Unsupported
+from compnets.engine.prover.stops import RAISED, RETURNS, Place, Stop, Stopped, Unsupported
 
-# Enough for a check that raises in each of some layers, or for four independent branches.
-MOST_PATHS = 16
 # Each attempt but the last has found a held tensor that is not what it was taken for.
 _MOST_ATTEMPTS = 4
 # A trace wraps methods of torch's classes, for the whole process.
@@ -58,6 +56,7 @@ class Trace:
     stop: Stop | None = None
     branch: Stop | None = None  # the first branch on the input that changes what is computed
     leads: Leads = field(default_factory=Leads)
+    operations: int = 0  # that were interpreted, on all paths
 
 
 @dataclass
@@ -171,6 +170,7 @@ class _Tracer:
             if path := self._run(interpreter):
                 paths.append(path)
             taken = interpreter.decisions
+            self.result.operations += interpreter.operations
             scripts += [[*taken[:index], True] for index in range(len(script), len(taken))]
             count += 1
             if count + len(scripts) > MOST_PATHS:
@@ -201,7 +201,7 @@ class _Tracer:
             except Stopped:
                 assert interpreter.stop is not None
             except USER_FAULTS as error:
-                failure = Stop(f"the model raised {describe(error)}", Place("its forward"))
+                failure = Stop(f"{RAISED} {describe(error)}", Place("its forward"))
             if interpreter.stop is not None:
                 raise _Ended(interpreter.stop)
             if name := snapshot.kept_state(self.holdings):

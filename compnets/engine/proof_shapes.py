@@ -1,0 +1,134 @@
+"""The shapes at which a proof is tried: those where faults hide, as many as a budget of counts allows."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+from torch import nn
+
+from compnets.engine.clause import Clause
+from compnets.engine.cost import PER_OPERATION
+from compnets.engine.options import Options
+from compnets.engine.probe import DEFAULT_LENGTH
+from compnets.engine.profile import Profile
+from compnets.engine.shapes import Draw, Shapes
+from compnets.subjects.axes import TIME
+from compnets.subjects.subject import LONGEST
+
+FIRST_SHAPE = (3, 9)  # batch and length; long enough that a failure there tells the search where to look
+USUAL_SHAPES = ((2, 2), (1, 2), (2, 67))  # equal axes, the least, and past a block of 64
+LONGEST_PROVED = 4096  # unless the user asks for more: a mask of this size has 16 million entries
+
+# Estimated seconds, from counts and never from a clock, so that a seed fixes the shapes.
+PER_TRACE, PER_TRACED_OPERATION = 2e-3, 2.5e-4
+DRY_ABOVE = 0.2  # of arithmetic in one trace; above it the kernels are not run
+BUDGET = 0.3  # for the shapes beyond the usual ones and the longest
+LEAST_OPTIONAL = 2
+LOOP_BUDGET, LARGE_LOOP_BUDGET = 0.5, 15.0  # for what a Python loop over positions adds to one shape
+
+_LIMIT_NAME = re.compile(
+    r"max_\w*(len|length|positions?|position_embeddings)|n_positions|n_ctx|block_size|context_len(gth)?"
+)
+
+
+class ProofShapes:
+    def __init__(self, profile: Profile, clause: Clause, shapes: Shapes, options: Options) -> None:
+        self._profile, self._clause, self._shapes, self._options = profile, clause, shapes, options
+
+    def first(self) -> Draw:
+        """The others are chosen once its trace has shown what one costs."""
+        shapes = self._shapes
+        return self._of_example(shapes.examples[-1]) if shapes.is_given else self._draw(*FIRST_SHAPE)
+
+    def others(self, operations: int, mentioned: list[int | float]) -> list[Draw]:
+        """From small to large. `mentioned` are numbers in the model's code, which may be lengths."""
+        shapes, first = self._shapes, self.first()
+        chosen = {} if shapes.is_given else {_key(each): each for each in self._usual()}
+        chosen[_key(first)] = first
+        left, taken = BUDGET * self._options.effort, 0
+        for draw in self._optional(mentioned):
+            cost = len(self._clause.modes) * (PER_TRACE + PER_TRACED_OPERATION * operations)
+            cost += self._loop_seconds(draw.length) + min(self.arithmetic(draw), DRY_ABOVE)
+            is_due = taken < LEAST_OPTIONAL and self._is_affordable(draw.length)
+            if _key(draw) not in chosen and (cost <= left or is_due):
+                chosen[_key(draw)], left, taken = draw, left - cost, taken + 1
+        del chosen[_key(first)]
+        return sorted(chosen.values(), key=lambda draw: (draw.length, draw.batch))
+
+    def at_the_limit(self) -> Draw | None:
+        """A search stops at a default length. A proof goes on to the limit that the model names."""
+        shapes, subject, reads = self._shapes, self._profile.subject, self._clause.reads
+        stated = {TIME, LONGEST} & subject.limits.keys() or (subject.inputs and subject.inputs.max_len)
+        at_default = shapes.accepted[-1] + shapes.accepted.step > DEFAULT_LENGTH
+        if (
+            stated
+            or shapes.is_given
+            or shapes.axis != TIME
+            or not at_default
+            or not reads
+            or reads.last_reads
+        ):
+            return None
+        limits = [each for each in _named_limits(self._profile.sandbox.module) if each > shapes.accepted[-1]]
+        if not limits:
+            return None
+        length = range(shapes.accepted[0], min(*limits, LONGEST_PROVED) + 1, shapes.accepted.step)[-1]
+        if length <= shapes.accepted[-1] or not self._is_affordable(length):
+            return None
+        return replace(self._draw(1, shapes.lengths[-1]), length=length)
+
+    def arithmetic(self, draw: Draw) -> float:
+        return self._shapes.seconds(draw.batch, draw.length) / 2  # a trial is two forwards
+
+    def _usual(self) -> Iterator[Draw]:
+        lengths = self._shapes.lengths
+        longest = next((length for length in reversed(lengths) if self._is_affordable(length)), lengths[0])
+        return (self._draw(batch, min(length, longest)) for batch, length in (*USUAL_SHAPES, (1, longest)))
+
+    def _optional(self, mentioned: list[int | float]) -> Iterator[Draw]:
+        shapes = self._shapes
+        if shapes.is_given:
+            yield from map(self._of_example, shapes.examples)
+            return
+        named = [each for each in mentioned if isinstance(each, int) and each > FIRST_SHAPE[1]]
+        sizes = [each for each in dict.fromkeys((*named, *shapes.inner_sizes)) if each <= shapes.lengths[-1]]
+        yield from (self._draw(2, size) for size in sizes)
+        yield from map(self._of_example, shapes.examples)
+        yield from (self._draw(size, 5) for size in sizes if size in shapes.batches)
+        yield from (self._draw(2, size + 1) for size in sizes)
+
+    def _loop_seconds(self, length: int) -> float:
+        steps = self._shapes.cost.per_step / PER_OPERATION * length
+        return len(self._clause.modes) * steps * PER_TRACED_OPERATION
+
+    def _is_affordable(self, length: int) -> bool:
+        budget = LARGE_LOOP_BUDGET if self._profile.sandbox.large else LOOP_BUDGET
+        return length <= FIRST_SHAPE[1] or self._loop_seconds(length) <= budget * max(self._options.effort, 1)
+
+    def _draw(self, batch: int, length: int) -> Draw:
+        shapes, length = self._shapes, self._shapes.nearest(length)
+        return self._of(shapes.batch_near(batch), length, shapes.cuts(length))
+
+    def _of_example(self, example: tuple[int, int, int]) -> Draw:
+        number, batch, length = example
+        return replace(self._of(batch, length, self._shapes.cuts_of_example(length)), example=number)
+
+    def _of(self, batch: int, length: int, cuts: range) -> Draw:
+        # An odd seed pads, so that masks are met with and without padding.
+        seed = (self._options.seed + 2 * length + batch) % 2**31
+        return Draw(batch, length, cuts[len(cuts) // 2], self._clause.modes[0], 0.0, seed)
+
+
+def _key(draw: Draw) -> tuple[int, int, int | None]:
+    return draw.batch, draw.length, draw.example
+
+
+def _named_limits(module: nn.Module) -> Iterator[int]:
+    for path, part in module.named_modules():
+        if isinstance(part, nn.Embedding) and re.search(r"pos|wpe", path.rpartition(".")[2]):
+            yield part.num_embeddings
+        own = vars(part)
+        for holder in (part, own.get("config"), own.get("cfg"), own.get("args")):
+            for name, value in getattr(holder, "__dict__", {}).items():
+                if type(value) is int and _LIMIT_NAME.fullmatch(name):
+                    yield value

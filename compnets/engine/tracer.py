@@ -1,0 +1,68 @@
+"""One trace of a subject: its inputs get their labels, and each output says which labels it may read."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from compnets.engine import prover
+from compnets.engine.profile import Profile
+from compnets.engine.prover import Place, Stop, Trace
+from compnets.engine.sandbox import Mode, Setting, TimedOut
+from compnets.subjects.leaves import Tensors
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """The inputs of one call, and a label for each element of those whose influence is followed."""
+
+    values: Tensors
+    labels: dict[str, Tensor]
+
+
+class Tracer:
+    def __init__(self, profile: Profile) -> None:
+        self._profile, self._sandbox = profile, profile.sandbox
+        self._changing: set[str] = set()  # what a call in one mode moves is no constant in the other
+
+    def structure(self, values: Tensors) -> list[str]:
+        """The inputs that keep their values in a proof: masks, positions, segments and edges."""
+        leaves = self._profile.signature.leaves
+        return [name for name in values if not (name in leaves and leaves[name].domain.free)]
+
+    def __call__(
+        self,
+        inputs: Labelled,
+        mode: Mode,
+        *,
+        dry: bool = False,
+        suspect: tuple[float, float] | None = None,
+        call: Callable[[Tensors], Tensors] | None = None,
+    ) -> Trace:
+        """`call` runs in the place of the forward."""
+        sandbox, known, labels = self._sandbox, self.structure(inputs.values), inputs.labels
+
+        def traced(values: Tensors) -> Trace:
+            return prover.trace(
+                lambda: (call or sandbox.call)(values),
+                sandbox.module,
+                labelled=[(values[name], each) for name, each in labels.items()],
+                arbitrary=[x for name, x in values.items() if name not in labels and name not in known],
+                known=[values[name] for name in known],
+                dry=dry,
+                changing=self._changing,
+                suspect=suspect,
+            )
+
+        sandbox.load(Setting(mode=mode))
+        try:
+            return sandbox.run(traced, sandbox.prepare(inputs.values))
+        except TimedOut:
+            return Trace(stop=Stop("it takes longer than the timeout", Place("its forward")))
+
+
+def anywhere(flags: Tensor) -> tuple[int, ...] | None:
+    """The index of a True near the middle of those that there are."""
+    found = torch.atleast_1d(flags).nonzero()
+    return tuple(found[len(found) // 2].tolist())[: flags.ndim] if len(found) else None
