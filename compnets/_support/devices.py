@@ -20,3 +20,12 @@ def visible_cards() -> list[str]:
     count = torch.cuda.device_count()
     listed = [card.strip() for card in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",") if card.strip()]
     return listed[:count] or [str(index) for index in range(count)]
+
+
+def turn_off_tf32() -> None:
+    """cuDNN rounds float32 to ten bits by default, which would pass for a leak or a difference in scores.
+
+    These are torch's older switches, which every version has. Setting them never raises; reading them can.
+    """
+    torch.backends.cuda.matmul.allow_tf32 = False
+    torch.backends.cudnn.allow_tf32 = False

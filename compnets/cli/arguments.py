@@ -9,6 +9,7 @@ from compnets.cli import (
     audit,
     certify,
     check,
+    compare,
     compile,
     decode,
     deform,
@@ -45,6 +46,7 @@ def make_parser() -> ArgumentParser:
         protocols, "extrapolation", study, "train on short inputs and test on long ones", kind="Extrapolation"
     )
     _add(protocols, "leakage", leakage, "find whether a language model's loss rests on the future")
+    _add(commands, "compare", compare, "give verdicts from a table of finished runs")
     _add(commands, "perplexity", perplexity, "measure a language model on text")
     _add(commands, "train", train, "train CCT through its seven phases")
     _add(commands, "evaluate", evaluate, "score a language model on lm-eval's tasks")

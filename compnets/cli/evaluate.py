@@ -31,10 +31,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    from compnets._support.devices import require_cuda
+    from compnets._support.devices import require_cuda, turn_off_tf32
     from compnets._support.randomness import seeded
+    from compnets._support.tables import render_table
     from compnets.protocols.language.lm_eval import Scorer
-    from compnets.report.tables import render_table
     from compnets.targets.language_models import load
 
     require_count("--context", args.context, 1, 65_536)
@@ -49,6 +49,7 @@ def run(args: Namespace) -> int:
     with seeded(0):
         loaded = load(args.model, args.tokenizer, args.weights)
     loaded.require_context(args.model, args.context)
+    turn_off_tf32()
     loaded.model.to("cuda" if args.gpu else "cpu")
     manager = tasks.TaskManager(include_path=args.include_path and str(args.include_path))
     names = args.task or list(_PAPER_TASKS)

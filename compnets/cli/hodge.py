@@ -45,8 +45,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> int:
     import numpy as np
 
+    from compnets._support.tables import render_table
     from compnets.algebra import Hodge
-    from compnets.report.tables import render_table
     from compnets.tasks.flow_files import read_flows
 
     if args.json:
@@ -107,8 +107,8 @@ def _warn_of_twins(nodes: list[str]) -> None:
 def _write_details(
     args: Namespace, flows: Flows, parts: dict[str, Any], potential: Any, energy: dict[str, float]
 ) -> None:
+    from compnets._support.tables import write_csv
     from compnets.report.figures import plot_flow
-    from compnets.report.tables import write_csv
 
     write_csv(
         args.out / "potentials.csv", ["node", "potential"], zip(flows.nodes, potential.tolist(), strict=True)

@@ -15,10 +15,11 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
+    from compnets._support.tables import write_table
     from compnets.protocols.claims import CLAIMS_FORMAT, as_shown
     from compnets.protocols.findings import Findings
+    from compnets.protocols.findings_tables import write_tables
     from compnets.report.html import render_page
-    from compnets.report.tables import write_table, write_tables
 
     root: Path = args.folder
     if not root.is_dir():

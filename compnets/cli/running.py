@@ -12,6 +12,12 @@ from compnets._support.outcome import EXIT_STATUS
 def add_arguments(parser: ArgumentParser, seeds: str = "5, or the study's own") -> None:
     add = parser.add_argument
     add("--seeds", type=int, metavar="COUNT", help=f"how many seeds (default: {seeds})")
+    add(
+        "--max-seeds",
+        type=int,
+        metavar="COUNT",
+        help="double the seeds, up to COUNT, until there is a verdict; the intervals allow for it",
+    )
     add("--first-seed", type=int, metavar="N", help="default: 0")
     add(
         "--out",
@@ -21,7 +27,7 @@ def add_arguments(parser: ArgumentParser, seeds: str = "5, or the study's own") 
         help="the results folder; an unfinished run in it resumes",
     )
     add("--gpu", action="store_true", help="run on CUDA, or fail")
-    add("--jobs", type=int, metavar="N", help="cells at once (default: one a core up to 8, or one a card)")
+    add("--jobs", type=int, metavar="N", help="cells at once (default: one a core, up to 8 or 8 a card)")
     add("--slurm", action="store_true", help="run the cells as a Slurm job array")
     add(
         "--slurm-option",
@@ -51,6 +57,7 @@ def run_and_print(study: Any, args: Namespace) -> int:
         jobs=args.jobs,
         slurm=slurm,
         checkpoint_seconds=args.checkpoint_seconds,
+        max_seeds=args.max_seeds,
     )
     print(f"{findings}\n\nAll tables are in {args.out}. For a page with plots: compnets report {args.out}")
     return EXIT_STATUS[findings.outcome]

@@ -26,8 +26,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> int:
     from compnets.models import CCT, SmallGPT
     from compnets.protocols import PhasedTraining
+    from compnets.protocols.batches import checksum
     from compnets.protocols.language.phased_run import FROM_SCRATCH, phased_experiment
-    from compnets.protocols.training import checksum
     from compnets.targets.language_models import factory
     from compnets.tasks import Corpus
 
@@ -54,5 +54,6 @@ def run(args: Namespace) -> int:
     }
     # A pretrained backbone is large enough to gain from the cores that a single cell leaves idle.
     threads = 1 if isinstance(model.backbone, SmallGPT) else 2
+    del model, loaded  # each cell builds its own, and this process only waits
     experiment = phased_experiment(factory(args.model), recipe, text, windows, config=config, threads=threads)
     return running.run_and_print(experiment, args)

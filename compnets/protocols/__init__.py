@@ -3,6 +3,7 @@
 from compnets._support.components import Component
 from compnets.protocols.ablation.protocol import Ablation
 from compnets.protocols.claims import Claim, judge_claims
+from compnets.protocols.comparison.protocol import compare
 from compnets.protocols.experiment import Cell, Experiment
 from compnets.protocols.extrapolation import Extrapolation
 from compnets.protocols.findings import Findings, Plot
@@ -29,6 +30,7 @@ __all__ = [
     "PhasedTraining",
     "Plot",
     "clopper_pearson",
+    "compare",
     "cosine",
     "falsify",
     "fit_curves",

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,11 +12,17 @@ from torch import nn
 
 from compnets._support.errors import CompnetsError, require_count
 from compnets._support.tensor_files import save_tensors
+from compnets.protocols.batches import Batches
 from compnets.protocols.findings import Findings
+from compnets.protocols.observer import Observer
 
 MOST_CELLS = 100_000
 
 Results = Mapping[str, Mapping[int, Mapping[str, Any]]]  # arm, then seed, for the cells that finished
+
+CPU = torch.device("cpu")
+# Where a protocol tries the user's functions before any cell runs: on the kind of device that the cells get.
+REHEARSAL_DEVICE: ContextVar[torch.device] = ContextVar("rehearsal device", default=CPU)
 
 
 class Diverged(Exception):
@@ -31,6 +38,13 @@ class Cell:
     device: torch.device
     _folder: Path | None = None  # without one, nothing is kept
     _checkpoint_seconds: float = math.inf
+    _observer: Observer | None = None  # while a user's `fit` runs
+    _batches: Batches | None = None
+
+    @property
+    def folder(self) -> Path | None:
+        """Where a loop of your own may keep files, such as the checkpoints that it resumes from."""
+        return self._folder
 
     def save_weights(self, model: nn.Module) -> None:
         """Keep the model's state in the cell's folder, as `weights.safetensors`."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,11 +11,18 @@ import torch
 from compnets._support.errors import CompnetsError, require_count
 from compnets._support.outcome import Outcome
 from compnets._support.randomness import derive, seeded
-from compnets.protocols.experiment import Cell, Experiment, Results
+from compnets.protocols.batches import Batch, Batches, as_batch, checksum
+from compnets.protocols.experiment import REHEARSAL_DEVICE, Cell, Experiment, Results
 from compnets.protocols.findings import Findings, Plot
-from compnets.protocols.statistics import Interval, at_least, at_most, mean_interval
-from compnets.protocols.supervised import Batch, Supervised, as_batch, blaming
-from compnets.protocols.training import checksum
+from compnets.protocols.statistics import (
+    Interval,
+    at_least,
+    at_most,
+    mean_interval,
+    more_seeds,
+    seeds_to_settle,
+)
+from compnets.protocols.supervised import Supervised, blaming
 
 _LONGEST = 2**24
 _VERDICTS = {True: "holds", False: "fails", None: "inconclusive"}
@@ -63,11 +70,9 @@ class Extrapolation(Supervised):
             batch = as_batch(self.data(self.batch_size, max(self.train_lengths)), "data")
             longest = as_batch(self.data(2, self._lengths[-1]), "data")
             self._require_longer_data(longest)
-        with blaming("building the model"):
-            model = self._build(self.first_seed)
-        self._rehearse(model, batch)
+        study, model = self._rehearsed(batch)
         with blaming(f"at length {self._lengths[-1]}, the longest of test_lengths, the model"):
-            self._predict(model, longest[0], torch.device("cpu"))
+            study._predict(model, longest[0], REHEARSAL_DEVICE.get())
         config = self._config([batch, longest]) | {
             "train_lengths": list(self.train_lengths),
             "lengths": self._lengths,
@@ -75,7 +80,7 @@ class Extrapolation(Supervised):
         }
         return Experiment(
             "extrapolation",
-            {"model": self._run},
+            {"model": study._run},
             self._summarise,
             seeds=self.seeds,
             first_seed=self.first_seed,
@@ -105,7 +110,7 @@ class Extrapolation(Supervised):
 
         model = self._build(cell.seed)
         initial = checksum(list(model.state_dict().values()))
-        history = self._train(cell, model, batch, self.steps)
+        history = self._train(cell, model, Batches(batch, self.batch_size, cell.seed), self.steps)
         cell.save_weights(model)
         scores, constants = [], []
         for length in self._lengths:
@@ -116,7 +121,7 @@ class Extrapolation(Supervised):
             # NaN past the training lengths is a failure to extrapolate. Within them it is a divergence.
             scores.append(score if math.isfinite(score) or length <= max(self.train_lengths) else None)
             constants.append(self._constant_score(output, y) if scores[-1] is not None else None)
-        return {"scores": scores, "constants": constants, "initial_weights": initial, **asdict(history)}
+        return {"scores": scores, "constants": constants, "initial_weights": initial, **history}
 
     def _meets(self, interval: Interval) -> bool | None:
         return (at_least if self._sign > 0 else at_most)(interval, self.threshold)
@@ -164,6 +169,13 @@ class Extrapolation(Supervised):
         failing = next((row["length"] for row in rows if row["verdict"] in ("fails", "not finite")), None)
         replicates = len({(cell["initial_weights"], cell["checksum"]) for cell in cells})
         outcome, message = self._verdict(rows, baselines, failing, replicates)
+        needed = None
+        if outcome == "inconclusive" and replicates == len(cells):
+            unclear = [index for index, row in enumerate(rows) if row["verdict"] == "inconclusive"]
+            intervals = [mean_interval([cell["scores"][i] for cell in cells], len(lengths)) for i in unclear]
+            counts = [seeds_to_settle(each, self.threshold, len(cells), len(lengths)) for each in intervals]
+            needed = max(counts, default=None)
+            message += f" {more_seeds(needed)}" if needed else ""
         if trend:
             message += (
                 f" The score changes by {round(trend['per_doubling'] or 0, 12) + 0.0:+.3g} for "
@@ -192,7 +204,7 @@ class Extrapolation(Supervised):
                     guides={"threshold": self.threshold},
                 )
             ],
-            extra={"first_failing_length": failing, "trend": trend},
+            extra={"first_failing_length": failing, "trend": trend, "seeds_needed": needed},
         )
 
     def _verdict(
@@ -223,7 +235,7 @@ class Extrapolation(Supervised):
         if unclear := [row["length"] for row in rows if row["verdict"] != "holds"]:
             return (
                 "inconclusive",
-                f"The interval straddles the threshold at length {unclear[0]}; more seeds would narrow it.",
+                f"The interval straddles the threshold at length {unclear[0]}.",
             )
         if trivial := [
             row["length"] for row in baselines if self._sign * (row["score"] - self.threshold) >= 0

@@ -1,7 +1,9 @@
 """Every interval that a protocol reports. Seeds are the unit of replication."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +12,11 @@ from scipy import special
 from compnets._support.errors import CompnetsError
 
 ALPHA = 0.05
+_POWER = 0.8  # the chance of a verdict with the number of seeds that is advised
+FEWEST_SEEDS = 3  # with two, an interval is 13 standard errors wide on each side
+_MOST_SEEDS = 1000  # past this, advice on seeds is of no use
+
+_looks: ContextVar[int] = ContextVar("looks", default=1)
 
 
 class Interval(NamedTuple):
@@ -29,7 +36,7 @@ def clopper_pearson(successes: int, trials: int, alpha: float = ALPHA) -> Interv
     """The exact two-sided interval for a proportion."""
     if not 0 <= successes <= trials or not trials:
         raise CompnetsError(f"{successes} of {trials} is not a proportion")
-    failures = trials - successes
+    failures, alpha = trials - successes, alpha / _looks.get()
     low = special.betaincinv(successes, failures + 1, alpha / 2) if successes else 0.0
     high = special.betaincinv(successes + 1, failures, 1 - alpha / 2) if failures else 1.0
     return Interval(successes / trials, float(low), float(high))
@@ -55,6 +62,22 @@ def paired_interval(
     return mean_interval([a - b for a, b in zip(first, second, strict=True)], comparisons, alpha)
 
 
+def welch_interval(
+    samples: Sequence[Sequence[float]], weights: Sequence[float], comparisons: int = 1
+) -> Interval:
+    """The interval for a weighted sum of the means of independent samples, by Welch and Satterthwaite."""
+    mean = float(np.dot(weights, [np.mean(sample) for sample in samples]))
+    counts = np.array([len(sample) for sample in samples])
+    if counts.min() < 2:
+        return Interval(mean, -math.inf, math.inf)
+    variances = np.square(weights) * np.array([np.var(sample, ddof=1) for sample in samples]) / counts
+    if not variances.any():
+        return Interval(mean, mean, mean)
+    freedom = 1 / np.sum((variances / variances.sum()) ** 2 / (counts - 1))
+    half = _quantile(freedom + 1, comparisons, ALPHA) * math.sqrt(variances.sum())
+    return Interval(mean, mean - half, mean + half)
+
+
 def ratio_interval(part: Sequence[float], whole: Sequence[float], comparisons: int = 1) -> Interval | None:
     """Fieller's interval for a ratio of paired means, or None if the whole cannot be told from zero."""
     count = len(part)
@@ -78,5 +101,42 @@ def at_most(interval: Interval, bound: float) -> bool | None:
     return at_least(Interval(-interval.estimate, -interval.high, -interval.low), -bound)
 
 
-def _quantile(count: int, comparisons: int, alpha: float) -> float:
-    return float(special.stdtrit(count - 1, 1 - alpha / (2 * comparisons)))
+def seeds_to_settle(interval: Interval, bound: float, seeds: int, comparisons: int = 1) -> int:
+    """About how many seeds would put the interval on one side of `bound`, if its mean and spread stay."""
+    if seeds < 2 or math.isinf(interval.high):
+        return max(FEWEST_SEEDS, seeds + 1)
+    spread = (interval.high - interval.estimate) / _quantile(seeds, comparisons, ALPHA) * math.sqrt(seeds)
+    for count in range(seeds + 1, _MOST_SEEDS):
+        errors = _quantile(count, comparisons, ALPHA) + float(special.stdtrit(count - 1, _POWER))
+        if errors * spread / math.sqrt(count) <= abs(interval.estimate - bound):
+            return count
+    return max(_MOST_SEEDS, seeds + 1)
+
+
+def more_seeds(count: int) -> str:
+    """What to do next about an interval that straddles its bound."""
+    if count >= _MOST_SEEDS:
+        return f"The estimate is so near the bound that even {_MOST_SEEDS:,} seeds may not settle it."
+    return f"About {count} seeds in all would settle it, if the estimates hold."
+
+
+def look_counts(seeds: int, most: int) -> list[int]:
+    """The numbers of seeds at which a run looks for a verdict. Each look costs width, so they double."""
+    counts = [seeds]
+    while counts[-1] < most:
+        counts.append(min(2 * counts[-1], most))
+    return counts
+
+
+@contextmanager
+def allowing_for_looks(looks: int) -> Iterator[None]:
+    """Give each look an equal share of the error rate, so that every interval holds at all looks together."""
+    token = _looks.set(looks)
+    try:
+        yield
+    finally:
+        _looks.reset(token)
+
+
+def _quantile(count: float, comparisons: int, alpha: float) -> float:
+    return float(special.stdtrit(count - 1, 1 - alpha / (2 * comparisons * _looks.get())))

@@ -2,23 +2,24 @@
 
 import math
 import time
-import zlib
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 from compnets._support.files import file_name
 from compnets._support.randomness import derive, seed_everything
+from compnets.protocols.batches import checksum, to_device
 from compnets.protocols.checkpoints import load_state, save_state
-from compnets.protocols.experiment import Cell, Diverged
+from compnets.protocols.experiment import CPU, Cell, Diverged
+from compnets.protocols.precision import has_bfloat16, in_bfloat16
 
 _CURVE_POINTS = 100
+_LOSSES_AT_ONCE = 50  # so at most this many steps are wasted after a divergence
 
 
 @dataclass
@@ -70,59 +71,49 @@ def train(
     None, are kept in the history, and so outlive a kill.
     """
     rates = [group["lr"] for group in optimizer.param_groups]
-    checkpoint = checkpoint_of(cell, phase)
-    resumes = checkpoint and checkpoint.exists()
-    history = _restore(load_state(checkpoint), model, optimizer) if checkpoint and resumes else History()
-    # bfloat16 has float32's range, so it needs no loss scaling. Cards that only emulate it stay in float32.
-    autocast = (
-        mixed_precision
-        and cell.device.type == "cuda"
-        and torch.cuda.is_bf16_supported(including_emulation=False)
-    )
-    saved = reported = time.monotonic()
-    pause = cell._checkpoint_seconds
-    while history.steps < steps and not history.stopped_early:
-        step = history.steps
-        seed_everything(derive(cell.seed, phase, "data", step))
-        data = batch(step)
-        history.checksum = checksum(data, history.checksum)
-        seed_everything(derive(cell.seed, phase, "forward", step))
-        model.train()
-        with torch.autocast(cell.device.type, torch.bfloat16, enabled=autocast):
-            value = loss(model, to_device(data, cell.device))
-        if not math.isfinite(number := value.item()):
-            raise Diverged(f"the loss is {number} at step {step + 1}")
-        optimizer.zero_grad()
-        if value.requires_grad:  # an arm may have bypassed all that it could train
-            value.backward()
-        if clip:
-            nn.utils.clip_grad_norm_(model.parameters(), clip)
-        for group, rate in zip(optimizer.param_groups, rates, strict=True):
-            group["lr"] = rate * schedule(step)
-        optimizer.step()
+    checkpoints = _Checkpoints(cell, phase, model, optimizer)
+    history, losses = checkpoints.restore(), _Losses(cell.device, steps)
+    mixed = mixed_precision and has_bfloat16(cell.device)
+    reported = time.monotonic()
+    with cell._batches.seeded_by_caller() if cell._batches else nullcontext(), losses.blamed_first(history):
+        while history.steps < steps and not history.stopped_early:
+            step = history.steps
+            seed_everything(derive(cell.seed, phase, "data", step))
+            data = batch(step)
+            history.checksum = checksum(data, history.checksum)
+            seed_everything(derive(cell.seed, phase, "forward", step))
+            model.train()
+            with in_bfloat16(cell.device) if mixed else nullcontext():
+                value = loss(model, to_device(data, cell.device))
+            losses.add(history, value)
+            optimizer.zero_grad()
+            if value.requires_grad:  # an arm may have bypassed all that it could train
+                value.backward()
+            if clip:
+                nn.utils.clip_grad_norm_(model.parameters(), clip)
+            for group, rate in zip(optimizer.param_groups, rates, strict=True):
+                group["lr"] = rate * schedule(step)
+            optimizer.step()
 
-        history.steps += 1
-        if measure:
-            with torch.no_grad():
-                model.eval()
-                if (figures := measure(history.steps)) is not None:
-                    history.measured.append([history.steps, figures])
-        history.stopped_early = bool(stop and stop(history.steps))
-        last = history.steps == steps or history.stopped_early
-        if last or history.steps % math.ceil(steps / _CURVE_POINTS) == 0:
-            history.losses.append([history.steps, number])
-        if last or history.steps.bit_count() == 1:
-            history.data[str(history.steps)] = history.checksum
-        now = time.monotonic()
-        if checkpoint and (now - saved >= pause or (last and checkpoint.exists())):
-            save_state(checkpoint, _state(model, optimizer, history))
-            saved = time.monotonic()
-            # A checkpoint of gigabytes must not take most of the run's time.
-            pause = max(cell._checkpoint_seconds, 10 * (saved - now) if saved - now > 1 else 0)
-        if cell._folder and now - reported >= 1:
-            with suppress(OSError):
-                (cell._folder / "progress").write_text(f"{history.steps / steps:.3f}")
-            reported = now
+            history.steps += 1
+            if measure:
+                with torch.no_grad():
+                    model.eval()
+                    if (figures := measure(history.steps)) is not None:
+                        history.measured.append([history.steps, figures])
+            history.stopped_early = bool(stop and stop(history.steps))
+            last = history.steps == steps or history.stopped_early
+            if last or history.steps.bit_count() == 1:
+                history.data[str(history.steps)] = history.checksum
+            if last:
+                losses.finish(history)
+            if checkpoints.is_due(last):
+                losses.read(history)
+                checkpoints.save(history)
+            if cell._folder and time.monotonic() - reported >= 1:
+                with suppress(OSError):
+                    (cell._folder / "progress").write_text(f"{history.steps / steps:.3f}")
+                reported = time.monotonic()
     optimizer.zero_grad()
     for group, rate in zip(optimizer.param_groups, rates, strict=True):
         group["lr"] = rate
@@ -142,33 +133,81 @@ def cosine(steps: int, warm_up: float = 0.05) -> Callable[[int], float]:
     )
 
 
-def to_device(data: Any, device: torch.device) -> Any:
-    return tree_map_only(Tensor, lambda tensor: tensor.to(device), data)
+class _Losses:
+    """Reads losses several steps at a time, since each read from a card waits for all its queued work."""
+
+    def __init__(self, device: torch.device, steps: int) -> None:
+        self._at_once = 1 if device == CPU else _LOSSES_AT_ONCE
+        self._every = math.ceil(steps / _CURVE_POINTS)
+        self._unread: dict[int, Tensor] = {}
+        self._latest = math.nan
+
+    def add(self, history: History, loss: Tensor) -> None:
+        self._unread[history.steps + 1] = loss.detach().reshape(()).clone()
+        if len(self._unread) >= self._at_once:
+            self.read(history)
+
+    def read(self, history: History) -> None:
+        unread, self._unread = self._unread, {}
+        numbers = torch.stack(list(unread.values())).tolist() if unread else []
+        for step, number in zip(unread, numbers, strict=True):
+            if not math.isfinite(number):
+                raise Diverged(f"the loss is {number} at step {step}")
+            if step % self._every == 0:
+                history.losses.append([step, number])
+            self._latest = number
+
+    def finish(self, history: History) -> None:
+        self.read(history)
+        if history.steps % self._every:
+            history.losses.append([history.steps, self._latest])
+
+    @contextmanager
+    def blamed_first(self, history: History) -> Iterator[None]:
+        """An error in the steps after a loss that was not finite is that divergence, not a crash."""
+        try:
+            yield
+        except Exception:
+            with suppress(RuntimeError):  # the card itself may have failed
+                self.read(history)
+            raise
 
 
-def checksum(data: Any, start: int = 0) -> int:
-    for leaf in tree_leaves(data):
-        if isinstance(leaf, Tensor) and leaf.layout == torch.strided:
-            flat = leaf.detach().cpu().reshape(-1).clone(memory_format=torch.contiguous_format)
-            start = zlib.crc32(flat.view(torch.uint8).numpy().data, start)
-    return start
+class _Checkpoints:
+    def __init__(self, cell: Cell, phase: str, model: nn.Module, optimizer: torch.optim.Optimizer) -> None:
+        self._cell, self._model, self._optimizer = cell, model, optimizer
+        self._file = checkpoint_of(cell, phase)
+        self._due = time.monotonic() + cell._checkpoint_seconds
 
+    def is_due(self, last: bool) -> bool:
+        """After the last step too if there is one already, or a resumed cell would repeat the steps since."""
+        return self._file is not None and (time.monotonic() >= self._due or (last and self._file.exists()))
 
-def _state(model: nn.Module, optimizer: torch.optim.Optimizer, history: History) -> dict[str, Any]:
-    state = model.state_dict()
-    buffers = {name: buffer for name, buffer in model.named_buffers() if name not in state}
-    return {
-        "model": state,
-        "buffers": buffers,
-        "optimizer": optimizer.state_dict(),
-        "history": asdict(history),
-    }
+    def save(self, history: History) -> None:
+        assert self._file
+        started, weights = time.monotonic(), self._model.state_dict()
+        state = {
+            "model": weights,
+            "buffers": {name: buffer for name, buffer in self._model.named_buffers() if name not in weights},
+            "optimizer": self._optimizer.state_dict(),
+            "history": asdict(history),
+            "observed": self._cell._observer and self._cell._observer.state(),
+        }
+        save_state(self._file, state)
+        # A checkpoint of gigabytes must not take more than a tenth of the run's time.
+        took = time.monotonic() - started
+        self._due = time.monotonic() + max(self._cell._checkpoint_seconds, 10 * took if took > 1 else 0)
 
-
-def _restore(state: dict[str, Any], model: nn.Module, optimizer: torch.optim.Optimizer) -> History:
-    model.load_state_dict(state["model"])
-    for name, buffer in model.named_buffers():
-        if name in state["buffers"] and state["buffers"][name].shape == buffer.shape:  # else it is a cache
-            buffer.copy_(state["buffers"][name])
-    optimizer.load_state_dict(state["optimizer"])
-    return History(**state["history"])
+    def restore(self) -> History:
+        if self._file is None or not self._file.exists():
+            return History()
+        state = load_state(self._file)
+        self._model.load_state_dict(state.pop("model"))
+        for name, buffer in self._model.named_buffers():
+            saved = state["buffers"].get(name)
+            if saved is not None and saved.shape == buffer.shape:  # else it is a cache
+                buffer.copy_(saved)
+        self._optimizer.load_state_dict(state["optimizer"])
+        if self._cell._observer:
+            self._cell._observer.restore(state.get("observed"))
+        return History(**state["history"])

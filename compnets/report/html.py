@@ -7,10 +7,11 @@ from typing import Any
 
 import jinja2
 
+from compnets._support.tables import Rows, show
+from compnets.protocols.findings_tables import all_tables
 from compnets.report.overview import forest, papers
 from compnets.report.page_tables import MOST_ROWS, heading, page_columns, within_bounds
 from compnets.report.plots import draw
-from compnets.report.tables import Rows, all_tables, show
 
 Documents = Mapping[str, Mapping[str, Any]]  # by the names of their folders
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from compnets.report.tables import Rows, columns, is_numeric, show
+from compnets._support.tables import Rows, columns, is_numeric, show
 
 MOST_ROWS = 500
 

@@ -8,7 +8,7 @@ from typing import Any
 import matplotlib
 from matplotlib.figure import Figure
 
-from compnets.report.tables import Rows, is_numeric, show
+from compnets._support.tables import Rows, is_numeric, show
 
 # Labels are the user's text, never TeX. A fixed salt makes the same data give the same file.
 STYLE: Any = {

@@ -30,14 +30,12 @@ def pytest_configure(config: pytest.Config) -> None:
         config.pluginmanager.register(_Tally(config.getoption("compnets_require")))
 
 
-@pytest.hookimpl(wrapper=True)
+@pytest.hookimpl(hookwrapper=True)  # `wrapper` would break every run under pluggy 1.0
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
     RESULTS.clear()
-    try:
-        yield
-    finally:
-        # A report's properties are the one thing that xdist carries from a worker to the controller.
-        item.user_properties.extend(("compnets", result) for result in RESULTS)
+    yield
+    # A report's properties are the one thing that xdist carries from a worker to the controller.
+    item.user_properties.extend(("compnets", result) for result in RESULTS)
 
 
 class _Tally:

@@ -15,7 +15,8 @@ from compnets import CompnetsError
 from compnets._support.components import bypassed
 from compnets.engine.simulated_device import SIMULATED, SimulatedDevice
 from compnets.protocols import Ablation, Component
-from compnets.protocols.ablation.effects import Design, arm_name, effects_of
+from compnets.protocols.ablation.design import Design, arm_name
+from compnets.protocols.ablation.effects import effects_of
 from falsifiers.ablation_controls import Planted, repeats
 from tests.protocol_tools import run_here
 

@@ -19,7 +19,8 @@ from compnets.protocols.language.lm_eval import Scorer
 from compnets.protocols.language.phases import PHASES
 from compnets.protocols.language.scoring import teacher_forced
 from compnets.targets.language_models import factory
-from compnets.tasks import Corpus, _text
+from compnets.tasks import Corpus
+from compnets.tasks import text as _text
 from tests.protocol_tools import run_here
 
 TEXT = "The naïve cat sat on the mat.\n\n = Cats = \n Dogs, too,  sat there.\n" * 40

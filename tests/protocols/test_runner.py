@@ -77,7 +77,7 @@ def test_a_terminal_shows_progress():
 
 @pytest.mark.parametrize(
     ("change", "cause"),
-    [({"seeds": 3}, "seeds was 2 and is now 3"), ({"config": {"wide": 9}}, "wide was 8 and is now 9")],
+    [({"seeds": 1}, "seeds was 2 and is now 1"), ({"config": {"wide": 9}}, "wide was 8 and is now 9")],
 )
 def test_another_configuration_is_refused(uninterrupted, change, cause):
     before = (uninterrupted[0] / "result.json").read_bytes()

@@ -1,45 +1,36 @@
 """From the scores of an ablation's arms to each component's effect, the audit and the verdict."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import combinations
+from collections.abc import Mapping, Sequence
+from numbers import Real
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from compnets._support.errors import CompnetsError
 from compnets._support.outcome import Outcome, worst
+from compnets.protocols.ablation.audit import audit
+from compnets.protocols.ablation.design import BASELINE, FULL, Design, Scores, contrasts_of
+from compnets.protocols.audit import Arms, Check, remarks
 from compnets.protocols.experiment import Results
 from compnets.protocols.findings import Findings, Plot
-from compnets.protocols.statistics import Interval, at_least, mean_interval, ratio_interval
+from compnets.protocols.statistics import (
+    FEWEST_SEEDS,
+    Interval,
+    at_least,
+    mean_interval,
+    more_seeds,
+    ratio_interval,
+    seeds_to_settle,
+)
 
-FULL, BASELINE, CONTROL = "full", "baseline", "control"
-_TOLERANCE = 0.05  # how closely parameters and compute must match
-
-Scores = NDArray[np.float64]  # one a seed
-
-
-@dataclass(frozen=True)
-class Design:
-    components: tuple[str, ...]
-    margin: float
-    sign: int
-    factorial: bool
-    match: str
-    target_loss: float | None
-    costs: Mapping[str, Mapping[str, int]]
-    own_control: bool
-    test_overlap: float | None = None
-    alone: bool = False
-
-
-def arm_name(removed: Sequence[str], components: Sequence[str]) -> str:
-    if len(removed) in (0, len(components)):
-        return BASELINE if removed else FULL
-    if len(removed) == len(components) - 1 > 2:
-        return "only " + next(name for name in components if name not in removed)
-    return "without " + " and ".join(name for name in components if name in removed)
+OUTCOMES: dict[str, Outcome] = {
+    "above margin": "passed",
+    "below margin": "falsified",
+    "negative": "falsified",
+    "inconclusive": "inconclusive",
+}
+_DECISIVE = {"contribution": "{} contributes", "gain over control": "the full model beats the control by"}
 
 
 def summarise(design: Design, results: Results) -> Findings:
@@ -55,13 +46,13 @@ def summarise(design: Design, results: Results) -> Findings:
     scores["constant guess"] = np.array([cell["constant"] for cell in cells[FULL]])
 
     effects = effects_of(design, {arm: design.sign * values for arm, values in scores.items()})
-    audit = _audit(design, cells)
+    checks = audit(design, _as_observed(cells) if design.own_loop else cells)
     # Arms that were not matched support no verdict; a bypass that changed nothing, none on its component.
-    failed = [row for row in audit if not row["ok"]]
+    failed = [row for row in checks if row["ok"] is False]
     for row in effects:
         if any(failure["component"] in (None, row["component"]) for failure in failed):
             row["verdict"] = "inconclusive"
-    outcome, message = _verdict(design, effects, failed, len(seeds))
+    outcome, message, needed = _verdict(design, effects, checks, len(seeds))
     arms = [
         {"arm": arm, **mean_interval(values.tolist()).columns("score"), "seeds": len(seeds)}
         | {
@@ -90,7 +81,7 @@ def summarise(design: Design, results: Results) -> Findings:
         outcome,
         message,
         effects,
-        tables={"arms": arms, "audit": audit, "seeds": by_seed, "curves": curves}
+        tables={"arms": arms, "audit": checks, "seeds": by_seed, "curves": curves}
         | ({"measured": measured} if measured else {}),
         plots=[
             Plot(
@@ -103,46 +94,14 @@ def summarise(design: Design, results: Results) -> Findings:
             Plot("Score of each arm, with 95% intervals", "arm", "score", tables=["arms"]),
             Plot(f"Training loss, seed {seeds[0]}", "step", "loss", by="arm", tables=["curves"]),
         ],
+        extra={"seeds_needed": needed},
     )
 
 
 def effects_of(design: Design, scores: Mapping[str, Scores]) -> list[dict[str, Any]]:
     """Every contrast, from scores in which higher is better. Their intervals hold together at 95%."""
-    names = design.components
-
-    def score(removed: Sequence[str]) -> Scores:
-        return scores[arm_name(removed, names)]
-
-    def subsets(others: Sequence[str]) -> list[tuple[str, ...]]:
-        return (
-            [subset for n in range(len(others) + 1) for subset in combinations(others, n)]
-            if design.factorial
-            else [()]
-        )
-
-    total = scores[FULL] - scores[BASELINE]
-    contrasts: list[tuple[str, str, Scores]] = []
-    for name in names:
-        others = [other for other in names if other != name]
-        # Shapley's weights, so that the contributions in a factorial design add up to the whole gain.
-        weights = [1 / math.comb(len(others), len(subset)) for subset in subsets(others)]
-        gains = [score(subset) - score((*subset, name)) for subset in subsets(others)]
-        in_eval = scores[f"{name} bypassed in eval"]
-        contrasts += [
-            (name, "contribution", np.average(gains, axis=0, weights=weights)),
-            (name, "eval-only drop", scores[FULL] - in_eval),
-            (name, "learned dependence", score((name,)) - in_eval),
-        ]
-        contrasts += [(name, "alone", score(others) - scores[BASELINE])] if design.alone else []
-    for a, b in combinations(names, 2) if design.factorial else ():
-        rest = subsets([name for name in names if name not in (a, b)])
-        joint = [score(s) - score((*s, a)) - score((*s, b)) + score((*s, a, b)) for s in rest]
-        contrasts.append((f"{a} with {b}", "interaction", np.mean(joint, axis=0)))
-    if len(names) > 1:
-        contrasts.append(("all", "gain over baseline", total))
-    if CONTROL in scores:
-        contrasts.append(("all", "gain over control", scores[FULL] - scores[CONTROL]))
-
+    names, total = design.components, scores[FULL] - scores[BASELINE]
+    contrasts = contrasts_of(names, scores, factorial=design.factorial, alone=design.alone)
     rows = []
     for name, measure, values in contrasts:
         interval = mean_interval(values.tolist(), len(contrasts))
@@ -155,14 +114,21 @@ def effects_of(design: Design, scores: Mapping[str, Scores]) -> list[dict[str, A
                 "component": name,
                 "measure": measure,
                 **interval.columns("effect"),
-                "verdict": _against_margin(interval, design.margin),
+                "verdict": against_margin(interval, design.margin),
                 **shares,
             }
         )
     return rows
 
 
-def _against_margin(interval: Interval, margin: float) -> str:
+def require_margin(margin: object) -> None:
+    if not (isinstance(margin, Real) and 0 < float(margin) < math.inf):
+        raise CompnetsError(
+            f"margin is the smallest effect that matters, and must be above 0, not {margin!r}"
+        )
+
+
+def against_margin(interval: Interval, margin: float) -> str:
     reaches = at_least(interval, margin)
     if reaches is None:
         return "inconclusive"
@@ -171,90 +137,29 @@ def _against_margin(interval: Interval, margin: float) -> str:
     return "negative" if interval.high <= -margin else "below margin"
 
 
-def _audit(design: Design, cells: Mapping[str, Sequence[Mapping[str, Any]]]) -> list[dict[str, Any]]:
-    full, costs = cells[FULL], design.costs
-
-    def differing(
-        same: Callable[[Mapping[str, Any], Mapping[str, Any]], bool], skip: str | None = None
-    ) -> list[str]:
-        return [arm for arm, each in cells.items() if arm != skip and not all(map(same, each, full))]
-
-    def same_data(a: Mapping[str, Any], b: Mapping[str, Any]) -> bool:
-        return a["test_data"] == b["test_data"] and all(
-            a["data"][s] == b["data"][s] for s in a["data"].keys() & b["data"].keys()
-        )
-
-    def same_compute(arm: str) -> bool:
-        return math.isclose(
-            cells[arm][0]["steps"] * costs[arm]["flops"],
-            full[0]["steps"] * costs[FULL]["flops"],
-            rel_tol=_TOLERANCE,
-        )
-
-    faults = {
-        "arms start from the same weights": differing(
-            lambda a, b: a["initial_weights"] == b["initial_weights"], CONTROL if design.own_control else None
-        ),
-        "arms see the same data in the same order": differing(same_data),
-    }
-    if design.match == "steps":
-        faults["arms take the same number of steps"] = differing(lambda a, b: a["steps"] == b["steps"])
-    elif design.match == "compute":
-        faults["arms use the same compute, within 5%"] = [arm for arm in cells if not same_compute(arm)]
-    else:
-        faults["arms reach the target loss"] = differing(
-            lambda a, _: a["training_loss"] <= design.target_loss
-        )
-    if CONTROL in cells:
-        matched = math.isclose(costs[CONTROL]["parameters"], costs[FULL]["parameters"], rel_tol=_TOLERANCE)
-        faults["the control has the full model's parameters, within 5%"] = [] if matched else [CONTROL]
-    if design.test_overlap is not None:
-        check = f"most test inputs are new ({design.test_overlap:.0%} are in the training set)"
-        faults[check] = ["the data"] if design.test_overlap > 0.5 else []
-    replicates = len({(cell["initial_weights"], cell["checksum"]) for cell in full}) == len(full)
-    faults["seeds differ in their weights or their data"] = [] if replicates else [FULL]
-    audit = [
-        {"check": check, "component": None, "ok": not arms, "failed_in": ", ".join(arms)}
-        for check, arms in faults.items()
-    ]
-    for name in design.components:
-        changed = all(cell["bypasses"][name]["changed"] for cell in full)
-        audit.append(
-            {
-                "check": "the bypass changes the output",
-                "component": name,
-                "ok": changed,
-                "failed_in": "" if changed else FULL,
-            }
-        )
-    return audit
+def _as_observed(cells: Arms) -> Arms:
+    """A cell that the first release stored holds no observations, and so vouches for nothing."""
+    blind = {"saw_every_step": False, "saw_every_batch": False, "partial": True}
+    return {arm: [{"observed": blind, **cell} for cell in each] for arm, each in cells.items()}
 
 
 def _verdict(
-    design: Design, effects: Sequence[Mapping[str, Any]], failed: Sequence[Mapping[str, Any]], seeds: int
-) -> tuple[Outcome, str]:
+    design: Design, effects: Sequence[Mapping[str, Any]], checks: Sequence[Check], seeds: int
+) -> tuple[Outcome, str, int | None]:
+    """The outcome, its sentences, and how many seeds would settle it if only seeds are lacking."""
     if seeds < 2:
-        return "inconclusive", "one seed cannot tell an effect from chance."
-    outcomes: list[Outcome] = []
-    sentences = [
-        f"audit failed ({row['component'] or row['failed_in']}): it is not true that {row['check']}."
-        for row in failed
-    ]
-    for row in effects:
-        if row["measure"] in ("contribution", "gain over control"):
-            outcomes.append(
-                "passed"
-                if row["verdict"] == "above margin"
-                else "inconclusive"
-                if row["verdict"] == "inconclusive"
-                else "falsified"
-            )
-            what = (
-                f"{row['component']} contributes"
-                if row["measure"] == "contribution"
-                else "the full model beats the control by"
-            )
-            sentences.append(
-                f"{what} {row['effect']:.3g} ({row['low']:.3g} to {row['high']:.3g}): {row['verdict']}."
-            )
-    return worst(outcomes), " ".join([f"With a margin of {design.margin:g} over {seeds} seeds,", *sentences])
+        advice = f"one seed cannot tell an effect from chance. Run at least {FEWEST_SEEDS}."
+        return "inconclusive", advice, FEWEST_SEEDS
+    decisive = [row for row in effects if row["measure"] in _DECISIVE]
+    outcome = worst(OUTCOMES[row["verdict"]] for row in decisive)
+    sentences = [f"With a margin of {design.margin:g} over {seeds} seeds,", *remarks(checks)]
+    for row in decisive:
+        what = _DECISIVE[row["measure"]].format(row["component"])
+        sentences.append(
+            f"{what} {row['effect']:.3g} ({row['low']:.3g} to {row['high']:.3g}): {row['verdict']}."
+        )
+    if outcome != "inconclusive" or any(row["ok"] is False for row in checks):
+        return outcome, " ".join(sentences), None
+    unclear = [Interval(r["effect"], r["low"], r["high"]) for r in decisive if r["verdict"] == "inconclusive"]
+    needed = max(seeds_to_settle(interval, design.margin, seeds, len(effects)) for interval in unclear)
+    return outcome, " ".join([*sentences, more_seeds(needed)]), needed

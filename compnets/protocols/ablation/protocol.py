@@ -2,37 +2,40 @@
 
 import math
 import warnings
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, ExitStack
-from dataclasses import asdict, dataclass
-from functools import lru_cache, partial
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
 from itertools import combinations
 from typing import Any, Literal
 
 import torch
 from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.utils._pytree import tree_leaves
 from torch.utils.flop_counter import FlopCounterMode
 
 from compnets._support.components import Component, bypassed, find
 from compnets._support.errors import CompnetsError, require_number
 from compnets._support.randomness import derive, seeded
 from compnets._support.tensors import typical
-from compnets.protocols.ablation.effects import CONTROL, FULL, Design, arm_name, summarise
+from compnets.protocols.ablation.design import CONTROL, FULL, Design, arm_name
+from compnets.protocols.ablation.effects import require_margin, summarise
 from compnets.protocols.ablation.stand_ins import with_stand_ins
-from compnets.protocols.experiment import Cell, Experiment
-from compnets.protocols.supervised import (
+from compnets.protocols.batches import (
     Batch,
-    Supervised,
+    Batches,
     as_batch,
-    blaming,
-    fingerprint,
+    checksum,
+    is_divisible,
     rows,
     share_among,
     size,
+    split,
+    tensors,
+    to_device,
 )
-from compnets.protocols.training import History, checksum
+from compnets.protocols.experiment import REHEARSAL_DEVICE, Cell, Experiment
+from compnets.protocols.supervised import Supervised, blaming
 
 Data = Batch | Callable[[int], Batch]
 
@@ -57,7 +60,6 @@ class Ablation(Supervised):
     control: bool | Callable[[], nn.Module] = False
     match: Literal["steps", "compute", "loss"] = "steps"
     target_loss: float | None = None
-    fit: Callable[[Cell, Any, Callable[[int], Batch]], History] | None = None
     trivial_score: float | None = None
 
     def __post_init__(self) -> None:
@@ -69,10 +71,7 @@ class Ablation(Supervised):
             raise CompnetsError(
                 'components must map names to parts, as in {"mix": Component("blocks.*.mix", "zero")}'
             )
-        if not (isinstance(self.margin, int | float) and 0 < self.margin < math.inf):
-            raise CompnetsError(
-                f"margin is the smallest effect that matters, and must be above 0, not {self.margin!r}"
-            )
+        require_margin(self.margin)
         if self.factorial and len(self.components) > _MOST_FACTORS:
             raise CompnetsError(f"a factorial design takes at most {_MOST_FACTORS} components")
         if self.test is None and not callable(self.train):
@@ -92,15 +91,15 @@ class Ablation(Supervised):
             range(len(names) + 1) if self.factorial else sorted({0, 1, len(names) - self.alone, len(names)})
         )
         removals = {arm_name(removed, names): removed for n in sizes for removed in combinations(names, n)}
-        with blaming("the data"):
-            batch, test = self._batches(self.first_seed)(0), self._test_set(self.first_seed)
-        with blaming("building the model"):
-            model = self._build(self.first_seed)
-        self._rehearse(model, batch)
-        self._rehearse_bypasses(model, batch)
+        batches = self._batches(self.first_seed)
+        with blaming("the data"), batches.seeded_by_caller():
+            batch, test = batches(0), self._test_set(self.first_seed)
+        study, model = self._rehearsed(batch)
+        placed = to_device(batch, REHEARSAL_DEVICE.get())
+        study._rehearse_bypasses(model, placed)
         if self.control:
             removals[CONTROL] = ()
-        costs = {arm: self._cost(arm, removed, batch) for arm, removed in removals.items()}
+        costs = {arm: study._cost(arm, removed, placed) for arm, removed in removals.items()}
         steps = {arm: self._steps(costs[FULL]["flops"], cost["flops"]) for arm, cost in costs.items()}
         design = Design(
             names,
@@ -111,6 +110,7 @@ class Ablation(Supervised):
             self.target_loss,
             costs,
             alone=self.alone,
+            own_loop=self.fit is not None,
             own_control=callable(self.control),
             test_overlap=self._overlap(test),
         )
@@ -124,8 +124,7 @@ class Ablation(Supervised):
             "target_loss": self.target_loss,
             "parameters": {arm: cost["parameters"] for arm, cost in costs.items()},
         }
-        config |= {"fit": fingerprint(self.fit)} if self.fit else {}
-        arms = {arm: partial(self._run_arm, removed, steps[arm]) for arm, removed in removals.items()}
+        arms = {arm: partial(study._run_arm, removed, steps[arm]) for arm, removed in removals.items()}
         return Experiment(
             "ablation",
             arms,
@@ -137,22 +136,19 @@ class Ablation(Supervised):
 
     def _run_arm(self, removed: tuple[str, ...], steps: int, cell: Cell) -> dict[str, Any]:
         batches, (x, y) = self._batches(cell.seed), self._test_set(cell.seed)
-        model, initial = self._arm_model(cell.arm, cell.seed, rows(x, torch.arange(min(2, size(x)))))
+        model, initial = self._arm_model(cell.arm, cell.seed, split(x, self.batch_size)[0], cell.device)
         with seeded(derive(cell.seed, "probe")):
             probe = self._training_sample(min(self.test_size, 512))
 
         def training_loss() -> float:
-            return float(self.loss(self._predict(model, probe[0], cell.device), probe[1]))
+            return float(self._loss(self._predict(model, probe[0], cell.device), probe[1]))
 
         def reached_target(done: int) -> bool:
             due = done % math.ceil(steps / _LOSS_CHECKS) == 0
             return due and self.target_loss is not None and training_loss() <= self.target_loss
 
         with self._without(model, removed):
-            if self.fit:
-                history = self.fit(cell, model.to(cell.device), batches)
-            else:
-                history = self._train(cell, model, batches, steps, reached_target)
+            history = self._train(cell, model, batches, steps, reached_target)
             output = self._predict(model, x, cell.device)
             result = {
                 "score": self._score(output, y),
@@ -169,44 +165,37 @@ class Ablation(Supervised):
             bypasses[name] = {"score": self._score(changed, y), "changed": _differs(output, changed)}
         return (
             result
-            | asdict(history)
+            | history
             | {"initial_weights": initial, "test_data": checksum((x, y)), "bypasses": bypasses}
         )
 
-    def _arm_model(self, arm: str, seed: int, x: Any) -> tuple[nn.Module, int]:
+    def _arm_model(self, arm: str, seed: int, x: Any, device: torch.device) -> tuple[nn.Module, int]:
         """The model of an arm, and a checksum of the initial weights that all arms should share."""
         model = self._build(seed, self.control if arm == CONTROL and callable(self.control) else None)
         initial = checksum(list(model.state_dict().values()))
         if arm == CONTROL and not callable(self.control):
+            run = partial(self._forward, model.to(device), to_device(x, device))
+            # A user's loop or call may need the model's own class. A Sequential would run whatever it holds.
+            wrap = isinstance(model, nn.Sequential) or not (self.fit or self.call)
             with seeded(derive(seed, "control")):
-                model = with_stand_ins(model, self.components.values(), x)
-        return model, initial
+                model = with_stand_ins(model, self.components.values(), run, wrap=wrap)
+        return model.to(device), initial
 
     def _without(self, model: nn.Module, removed: tuple[str, ...]) -> AbstractContextManager[None]:
         return bypassed(model, [self.components[name] for name in removed])
 
-    def _batches(self, seed: int) -> Callable[[int], Batch]:
+    def _batches(self, seed: int) -> Batches:
         if callable(self.train):
-            return lambda step: self._training_sample(self.batch_size)
-        data = as_batch(self.train, "train")
-        per_epoch = max(size(data) // self.batch_size, 1)
-
-        @lru_cache(maxsize=1)
-        def order(epoch: int) -> torch.Tensor:
-            return torch.randperm(
-                size(data), generator=torch.Generator().manual_seed(derive(seed, "order", epoch))
-            )
-
-        def batch(step: int) -> Batch:
-            epoch, index = divmod(step, per_epoch)
-            return as_batch(rows(data, order(epoch)[index * self.batch_size :][: self.batch_size]), "train")
-
-        return batch
+            return Batches(lambda step: self._training_sample(self.batch_size), self.batch_size, seed)
+        if not is_divisible(as_batch(self.train, "train")):
+            raise CompnetsError("train's tensors differ in length, so it has no batches; give a function")
+        return Batches(self.train, self.batch_size, seed)
 
     def _training_sample(self, count: int) -> Batch:
         if callable(self.train):
             return as_batch(self.train(count), "train")
-        return as_batch(rows(self.train, torch.randperm(size(self.train))[:count]), "train")
+        data = as_batch(self.train, "train")
+        return as_batch(rows(data, torch.randperm(size(data))[:count]), "train")
 
     def _test_set(self, seed: int) -> Batch:
         source = self.train if self.test is None else self.test
@@ -217,7 +206,7 @@ class Ablation(Supervised):
         """The share of test inputs that are among the fixed training inputs."""
         if callable(self.train):
             return None
-        return share_among(test[0], self.train[0])
+        return share_among(test[0], as_batch(self.train, "train")[0])
 
     def _rehearse_bypasses(self, model: nn.Module, batch: Batch) -> None:
         called: list[nn.Module] = []
@@ -226,27 +215,27 @@ class Ablation(Supervised):
             with ExitStack() as hooks:
                 for part in find(model, component):
                     hooks.enter_context(part.register_forward_pre_hook(lambda part, _: called.append(part)))
-                model.train()(batch[0])
+                self._forward(model.train(), batch[0])
             if not called:
                 raise CompnetsError(
                     f"the forward never calls {component.path}, so bypassing {name} would change nothing. "
                     f"For the items of a ModuleList, write {component.path}.*"
                 )
             with blaming(f"with {name} bypassed, the model"), self._without(model, (name,)):
-                self.loss(model(batch[0]), batch[1])
+                self._loss(self._forward(model, batch[0]), batch[1])
 
     def _cost(self, arm: str, removed: tuple[str, ...], batch: Batch) -> dict[str, int]:
         """The parameters that training reaches, and the floating-point operations of one step."""
         with blaming(f"the {arm} arm"), warnings.catch_warnings(action="ignore"):
-            model, _ = self._arm_model(arm, self.first_seed, batch[0])
+            model, _ = self._arm_model(arm, self.first_seed, batch[0], REHEARSAL_DEVICE.get())
             # The counter sees matrix products only, so fused attention and recurrent kernels are turned off.
             with (
                 self._without(model, removed),
                 sdpa_kernel(SDPBackend.MATH),
-                torch.backends.mkldnn.flags(enabled=False),
+                _without_fused_recurrence(),
                 FlopCounterMode(display=False) as counter,
             ):
-                loss = self.loss(model.train()(batch[0]), batch[1])
+                loss = self._loss(self._forward(model.train(), batch[0]), batch[1])
                 if loss.requires_grad:
                     loss.backward()
         return {
@@ -262,13 +251,23 @@ class Ablation(Supervised):
         return max(1, round(self.steps * full_flops / flops))
 
 
+@contextmanager
+def _without_fused_recurrence() -> Iterator[None]:
+    # Not with `flags()`, which reads the TF32 switches, and raises if a user has set the newer ones.
+    backends: list[Any] = [torch.backends.mkldnn, torch.backends.cudnn]
+    before = [backend.enabled for backend in backends]
+    try:
+        for backend in backends:
+            backend.enabled = False
+        yield
+    finally:
+        for backend, enabled in zip(backends, before, strict=True):
+            backend.enabled = enabled
+
+
 def _differs(before: Any, after: Any) -> bool:
     """By more than rounding, since a bypass also moves a model off its fused kernels."""
-    pairs = [
-        (a, b)
-        for a, b in zip(tree_leaves(before), tree_leaves(after), strict=False)
-        if isinstance(a, torch.Tensor)
-    ]
+    pairs = zip(tensors(before), tensors(after), strict=False)
     return any(
         a.shape != b.shape or not torch.allclose(a, b, rtol=1e-5, atol=1e-5 * typical(a)) for a, b in pairs
     )

@@ -17,12 +17,17 @@ class _WithStandIns(nn.Module):
         super().__init__()
         self.model, self.stand_ins = model, stand_ins
 
-    def forward(self, x: Any) -> Any:
-        return self.model(x)
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        return self.model(*args, **kwargs)
 
 
-def with_stand_ins(model: nn.Module, components: Iterable[Component], x: Any) -> nn.Module:
-    """Replace each component by its bypass plus a plain per-position MLP with as many parameters."""
+def with_stand_ins(
+    model: nn.Module, components: Iterable[Component], run: Callable[[], Any], *, wrap: bool
+) -> nn.Module:
+    """Replace each component by its bypass plus a plain per-position MLP with as many parameters.
+
+    `run` calls the model once. The MLPs belong to a wrapper around the model, or without `wrap` to itself.
+    """
     stand_ins = nn.ModuleList()
     found = [(part, component) for component in components for part in find(model, component)]
     seen: dict[nn.Module, tuple[Any, Any]] = {}
@@ -31,7 +36,8 @@ def with_stand_ins(model: nn.Module, components: Iterable[Component], x: Any) ->
             hooks.enter_context(
                 part.register_forward_hook(lambda m, args, out: seen.update({m: (args, out)}))
             )
-        model.eval()(x)
+        model.eval()
+        run()
     for part, component in found:
         args, output = seen.get(part, ((), None))
         given, made = args[0] if args else None, output[0] if isinstance(output, tuple) else output
@@ -55,7 +61,10 @@ def with_stand_ins(model: nn.Module, components: Iterable[Component], x: Any) ->
         stand_ins.append(mlp)
         keep_off_fast_paths(part)
         vars(part)["forward"] = partial(_stand_in, bypass_of(part, component), mlp)
-    return _WithStandIns(model, stand_ins)
+    if wrap:
+        return _WithStandIns(model, stand_ins)
+    model.add_module("stand_ins", stand_ins)
+    return model
 
 
 def _stand_in(bypass: Callable[..., Any], mlp: nn.Module, *args: Any, **kwargs: Any) -> Any:

@@ -9,10 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from compnets._support.devices import turn_off_tf32
 from compnets._support.errors import CompnetsError, require_count, require_number
 from compnets._support.outcome import Outcome, worst
 from compnets._support.randomness import derive, seeded
-from compnets.protocols.experiment import Cell, Experiment, Results
+from compnets.protocols.batches import checksum
+from compnets.protocols.experiment import REHEARSAL_DEVICE, Cell, Experiment, Results
 from compnets.protocols.findings import Findings, Plot
 from compnets.protocols.language.scoring import (
     from_prefixes,
@@ -25,7 +27,7 @@ from compnets.protocols.language.scoring import (
 from compnets.protocols.sources import source_digests
 from compnets.protocols.statistics import mean_interval
 from compnets.protocols.supervised import blaming
-from compnets.protocols.training import checksum, cosine, train
+from compnets.protocols.training import cosine, train
 from compnets.tasks.text import Corpus
 
 TOLERANCE = 1e-4  # nats a token, on average
@@ -51,6 +53,7 @@ class Leakage:
     lr: float = 5e-3
     seeds: int | None = None  # 3 with training, or else 1
     first_seed: int = 0
+    output: Callable[[Any], Tensor] | None = None  # from what a model returns to its logits
 
     def _experiment(self) -> Experiment:
         require_count("steps", self.steps, 0, 10**9)
@@ -66,7 +69,10 @@ class Leakage:
             windows = held_out.windows(self.context, self.windows)
         if self.steps and training is not None:
             training.sample(1, self.context)
-        rehearsed = {name: self._rehearse(factory, windows) for name, factory in self.models.items()}
+        models = dict(self.models)
+        if self.output:
+            models = {name: partial(_picking, self.output, factory) for name, factory in models.items()}
+        rehearsed = {name: self._rehearse(factory, windows) for name, factory in models.items()}
         plain = ("context", "windows", "steps", "batch_size", "lr")
         config = {name: getattr(self, name) for name in plain} | {
             "text": [
@@ -83,7 +89,7 @@ class Leakage:
         recipe = (self.steps, self.batch_size, self.lr, training if self.steps else None)
         return Experiment(
             "leakage",
-            {name: partial(_arm, factory, windows, *recipe) for name, factory in self.models.items()},
+            {name: partial(_arm, factory, windows, *recipe) for name, factory in models.items()},
             partial(_summary, self.text.unit, unigram_loss(windows)),
             seeds=(3 if self.steps else 1) if self.seeds is None else self.seeds,
             first_seed=self.first_seed,
@@ -92,10 +98,16 @@ class Leakage:
 
     def _rehearse(self, factory: Callable[[], nn.Module], windows: Tensor) -> tuple[int, set[type]]:
         """A checksum of the weights, and the classes that the model is made of."""
-        model = _build(factory, self.first_seed)
+        model = _build(factory, self.first_seed).to(REHEARSAL_DEVICE.get())
         teacher_forced(model, windows[:1])
         from_prefixes(model, windows[:1, :2])
         return checksum(list(model.state_dict().values())), {type(part) for part in model.modules()}
+
+
+def _picking(output: Callable[[Any], Tensor], factory: Callable[[], nn.Module]) -> nn.Module:
+    model = factory()
+    model.register_forward_hook(lambda module, args, returned: output(returned))
+    return model
 
 
 def _build(factory: Callable[[], nn.Module], seed: int) -> nn.Module:
@@ -131,6 +143,8 @@ def _arm(
         cell.save_weights(model)
     if any(p.dtype in (torch.float16, torch.bfloat16) for p in model.parameters()):
         model.float()  # rounding in half precision is larger than the tolerance
+    if cell.device.type == "cuda":
+        turn_off_tf32()  # which the model's own code may have turned on
     forced, honest = teacher_forced(model, windows), from_prefixes(model, windows)
     apart = (honest - forced).abs()
     # A difference may come from the input's length alone. Other text of the same length tells the two apart.

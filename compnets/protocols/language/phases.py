@@ -204,6 +204,7 @@ class _Keeper(nn.Module):
 
     def offer(self, loss: float) -> None:
         if loss < self._loss:
+            self._best = []  # first, or there would be two copies for a moment
             self._loss, self._best = loss, [p.detach().to("cpu", copy=True) for p in self.model.parameters()]
 
     @torch.no_grad()

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from compnets._support.errors import CompnetsError
 from compnets._support.randomness import seeded
-from compnets.protocols.supervised import blaming
+from compnets.protocols.supervised import blaming, logits_in
 
 _AT_ONCE = 1024  # tokens; GPT-2's logits for them take 200 MB
 
@@ -16,7 +16,7 @@ _AT_ONCE = 1024  # tokens; GPT-2's logits for them take 200 MB
 def logits_of(model: Any, tokens: Tensor) -> Tensor:
     with blaming(f"on {tokens.shape[1]} tokens, the model"):
         returned = model(tokens)
-    logits = getattr(returned, "logits", returned[0] if isinstance(returned, tuple) else returned)
+    logits = logits_in(returned)
     if not isinstance(logits, Tensor) or logits.ndim != 3 or logits.shape[:2] != tokens.shape:
         got = list(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
         raise CompnetsError(
@@ -28,7 +28,9 @@ def logits_of(model: Any, tokens: Tensor) -> Tensor:
 
 def losses_of(logits: Tensor, targets: Tensor) -> Tensor:
     """In nats, with the shape of `targets`."""
-    if (largest := int(targets.max())) >= logits.shape[-1]:
+    # Reading the largest token from a card would stall every training step, and scoring has tried the model.
+    on_card = logits.requires_grad and targets.device != torch.device("cpu")
+    if not on_card and (largest := int(targets.max())) >= logits.shape[-1]:
         raise CompnetsError(f"the text has token {largest}, but the model has {logits.shape[-1]} outputs")
     wide = logits.to(torch.promote_types(logits.dtype, torch.float32)).flatten(0, -2)
     return nn.functional.cross_entropy(wide, targets.flatten(), reduction="none").view_as(targets)

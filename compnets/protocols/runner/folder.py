@@ -9,10 +9,11 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from compnets._support.errors import CompnetsError
-from compnets._support.files import file_name, read_versioned, require_writable, write_json
+from compnets._support.files import file_name, read_versioned, require_writable, unprotect, write_json
 
 MANIFEST_FORMAT = 1
 CELL_FORMAT = 1
+STARTED = ".started"  # in a cell's folder, from when a user's loop starts until the cell is settled
 
 Key = tuple[str, int]  # arm and seed
 
@@ -39,8 +40,11 @@ def is_settled(record: Mapping[str, Any] | None) -> bool:
 
 
 @contextmanager
-def claim(folder: Path, config: Mapping[str, Any]) -> Iterator[None]:
-    """Hold the folder for one run of this configuration. The lock dies with the process."""
+def claim(folder: Path, config: Mapping[str, Any]) -> Iterator[list[int]]:
+    """Hold the folder for one run of this configuration. The lock dies with the process.
+
+    More seeds extend a folder. It gives the smaller numbers of seeds that the folder had before.
+    """
     manifest = folder / "experiment.json"
     if not manifest.exists():
         require_writable(manifest)
@@ -53,15 +57,23 @@ def claim(folder: Path, config: Mapping[str, Any]) -> Iterator[None]:
             f"{folder} is in use by another run; wait for it, or choose another folder"
         ) from error
     try:
+        earlier: list[int] = []
         if manifest.exists():
-            _require_same(folder, read_versioned(manifest, MANIFEST_FORMAT, ["config"])["config"], config)
+            held = read_versioned(manifest, MANIFEST_FORMAT, ["config"])
+            earlier, seeds = held.get("extended_from", []), held["config"].get("seeds")
+            extends = isinstance(seeds, int) and seeds < config["seeds"] and "max_seeds" not in config
+            _require_same(folder, held["config"] | ({"seeds": config["seeds"]} if extends else {}), config)
+            if extends:
+                earlier = [*earlier, seeds]
+                unprotect(manifest)
+                write_json(manifest, {"format": MANIFEST_FORMAT, "config": config, "extended_from": earlier})
         elif taken := [name for name in ("result.json", "cells") if (folder / name).exists()]:
             raise CompnetsError(
                 f"{folder} holds {taken[0]} from an unknown configuration; choose another folder"
             )
         else:
             write_json(manifest, {"format": MANIFEST_FORMAT, "config": config})
-        yield
+        yield earlier
     finally:
         lock.release()
 

@@ -20,12 +20,13 @@ from filelock import FileLock
 
 from compnets import __version__
 from compnets._support import imports
-from compnets._support.devices import require_cuda
+from compnets._support.devices import require_cuda, turn_off_tf32
 from compnets._support.errors import USER_FAULTS, CompnetsError, describe
 from compnets._support.files import write_json
 from compnets._support.randomness import derive, seed_everything
 from compnets.protocols.experiment import Cell, Diverged, Experiment
-from compnets.protocols.runner.folder import CELL_FORMAT, Key, cell_folder, is_settled, read_cell
+from compnets.protocols.runner.determinism import repeatably
+from compnets.protocols.runner.folder import CELL_FORMAT, STARTED, Key, cell_folder, is_settled, read_cell
 from compnets.protocols.runner.pickling import dumps
 
 Record = dict[str, Any]
@@ -88,8 +89,12 @@ class Job:
             environment = _environment(device)
             arm = self._arms[key[0]]
             torch.set_num_threads(self.config["threads"])
-            seed_everything(derive(key[1], "cell"))
-            result = _plain(arm(Cell(*key, device, home, self.checkpoint_seconds)))
+
+            def attempt() -> Any:
+                seed_everything(derive(key[1], "cell"))
+                return _plain(arm(Cell(*key, device, home, self.checkpoint_seconds)))
+
+            result = repeatably(attempt, environment) if self.gpu else attempt()
         except Diverged as error:
             status, message = "diverged", str(error)
         except USER_FAULTS as error:
@@ -106,7 +111,7 @@ class Job:
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
         require_cuda()
         torch.cuda.init()
-        torch.use_deterministic_algorithms(True, warn_only=True)
+        turn_off_tf32()
         return torch.device("cuda", 0)
 
 
@@ -140,7 +145,12 @@ def _environment(device: torch.device) -> dict[str, str]:
 
 
 def _tidy(home: Path, *, keep_checkpoints: bool) -> None:
-    for pattern in ("progress", ".*.tmp", *(() if keep_checkpoints else ("checkpoint-*.safetensors",))):
+    for pattern in (
+        "progress",
+        ".*.tmp",
+        ".tmp*",
+        *(() if keep_checkpoints else ("checkpoint-*.safetensors", STARTED)),
+    ):
         for path in home.glob(pattern):
             path.unlink()
 

@@ -4,32 +4,36 @@ import json
 import os
 import pickle
 import queue
+import re
 import signal
 import subprocess
 import sys
 import threading
+from collections import Counter, deque
 from collections.abc import Generator, Sequence
-from contextlib import suppress
 
 from compnets._support.devices import visible_cards
 from compnets.protocols.runner.folder import Key
 from compnets.protocols.runner.job import Job, Record
 
-_MOST_BY_DEFAULT = 8  # each worker holds its own torch
+_MOST_BY_DEFAULT = 8  # on the CPU, or on each card: every worker holds its own torch
+# How CUDA says that other processes have the memory, or have the card to themselves.
+_NO_ROOM = re.compile(r"out of memory|OutOfMemory|ALLOC_FAILED|busy or unavailable")
 
 
 def run_locally(job: Job, keys: Sequence[Key], jobs: int | None) -> Generator[Record | None, None, None]:
     """Yields each record as it comes, and None now and then while it waits."""
     cards = visible_cards() if job.gpu else []
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    count = jobs or len(cards) or max(1, min(cores // job.config["threads"], _MOST_BY_DEFAULT))
-    waiting: queue.SimpleQueue[Key] = queue.SimpleQueue()
+    # A small model keeps one core busy launching kernels and leaves the card idle, so cards are shared.
+    most = _MOST_BY_DEFAULT * max(len(cards), 1)
+    count = jobs or max(min(cores // job.config["threads"], most), len(cards), 1)
+    waiting = _Waiting(keys)
     records: queue.SimpleQueue[Record] = queue.SimpleQueue()
-    for key in keys:
-        waiting.put(key)
     workers = [
         _Worker(job, cards[index % len(cards)] if cards else None) for index in range(min(count, len(keys)))
     ]
+    waiting.on_card.update(worker.card for worker in workers)
     threads = [
         threading.Thread(target=worker.serve, args=(waiting, records), daemon=True) for worker in workers
     ]
@@ -49,9 +53,33 @@ def run_locally(job: Job, keys: Sequence[Key], jobs: int | None) -> Generator[Re
             thread.join()
 
 
+class _Waiting:
+    """The cells that have not started, and how many workers each card still has."""
+
+    def __init__(self, keys: Sequence[Key]) -> None:
+        self._keys, self._lock = deque(keys), threading.Lock()
+        self.on_card: Counter[str | None] = Counter()
+
+    def take(self, card: str | None) -> Key | None:
+        """The next cell. Without one, the worker leaves."""
+        with self._lock:
+            if self._keys:
+                return self._keys.popleft()
+            self.on_card[card] -= 1
+            return None
+
+    def put_back(self, key: Key, card: str | None) -> bool:
+        """Return a cell that found no room. Its worker must leave, unless it is the card's last."""
+        with self._lock:
+            self._keys.appendleft(key)
+            leaves = self.on_card[card] > 1
+            self.on_card[card] -= leaves
+            return leaves
+
+
 class _Worker:
     def __init__(self, job: Job, card: str | None) -> None:
-        self._job = job
+        self._job, self.card = job, card
         self._process: subprocess.Popen[bytes] | None = None
         self._stopped = False
         self._starting = threading.Lock()
@@ -59,17 +87,20 @@ class _Worker:
         if card is not None:
             self._environment["CUDA_VISIBLE_DEVICES"] = card
 
-    def serve(self, waiting: queue.SimpleQueue[Key], records: queue.SimpleQueue[Record]) -> None:
-        with suppress(queue.Empty):
-            while not self._stopped:
-                key = waiting.get_nowait()
-                try:
-                    record = self._run(key)
-                except (OSError, ValueError) as error:
-                    record = self._job.record(key, "crashed", _cause_of_death(self._end(), error))
-                if record["status"] == "crashed":  # a crash may leave the process, or its card, unusable
-                    self._end()
-                records.put(record)
+    def serve(self, waiting: _Waiting, records: queue.SimpleQueue[Record]) -> None:
+        while not self._stopped and (key := waiting.take(self.card)):
+            shared = self.card is not None and waiting.on_card[self.card] > 1
+            try:
+                record = self._run(key)
+            except (OSError, ValueError) as error:
+                record = self._job.record(key, "crashed", _cause_of_death(self._end(), error))
+            if record["status"] == "crashed":  # a crash may leave the process, or its card, unusable
+                self._end()
+                if shared and _NO_ROOM.search(record["error"]):
+                    if waiting.put_back(key, self.card):
+                        return
+                    continue
+            records.put(record)
         self._end()
 
     def stop(self) -> None:

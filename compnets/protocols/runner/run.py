@@ -1,25 +1,30 @@
 """Running an experiment to its findings."""
 
+import gc
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
+
+import torch
 
 from compnets._support.devices import require_cuda
 from compnets._support.errors import USER_FAULTS, CompnetsError, describe, require_count, require_number
 from compnets._support.outcome import worst
 from compnets._support.randomness import seeded
-from compnets.protocols.experiment import Experiment
+from compnets.protocols.experiment import CPU, MOST_CELLS, REHEARSAL_DEVICE, Experiment
 from compnets.protocols.findings import Findings
 from compnets.protocols.runner.folder import claim, is_settled, read_cell
-from compnets.protocols.runner.job import Record, make_job
+from compnets.protocols.runner.job import Job, Record, make_job
 from compnets.protocols.runner.local import run_locally
 from compnets.protocols.runner.progress import with_progress
 from compnets.protocols.runner.slurm import require_slurm, run_on_slurm
 from compnets.protocols.sources import source_digests
+from compnets.protocols.statistics import allowing_for_looks, look_counts
 
 
 class Study(Protocol):
@@ -36,11 +41,13 @@ def falsify(
     jobs: int | None = None,
     slurm: bool | Mapping[str, Any] = False,
     checkpoint_seconds: float = 60.0,
+    max_seeds: int | None = None,
 ) -> Findings:
     """Run every cell of a study that `out` does not hold yet, then write and return the findings.
 
     `jobs` bounds how many cells run at once. `slurm` is True, or submitit's options such as
-    `{"partition": "gpu", "time": 600}`.
+    `{"partition": "gpu", "time": 600}`. With `max_seeds`, the seeds are doubled until there is a verdict or
+    there are that many, and the intervals are widened to allow for every look.
     """
     if not hasattr(study, "_experiment"):
         raise CompnetsError(f"{type(study).__name__} is not a protocol or an Experiment")
@@ -52,24 +59,80 @@ def falsify(
         require_slurm()
     elif gpu:
         require_cuda()
-    with seeded(0):
-        experiment = study._experiment()
+    experiment = _rehearsed(study, gpu)
     folder, config = Path(out), _config(experiment, gpu)
+    if max_seeds is not None:
+        require_count("max_seeds", max_seeds, experiment.seeds, MOST_CELLS // len(experiment.arms))
+        config["max_seeds"] = max_seeds
     job = make_job(experiment, folder, config, gpu, checkpoint_seconds)
-    with claim(folder, config):
-        held = {key: read_cell(folder, key) for key in experiment._cells()}
-        records = {key: record for key, record in held.items() if record and is_settled(record)}
-        if todo := [key for key in held if key not in records]:
-            (folder / "result.json").unlink(missing_ok=True)  # it would describe cells that are running again
-            source = (
-                run_locally(job, todo, jobs) if options is None else run_on_slurm(job, todo, jobs, options)
+    with claim(folder, config) as earlier:
+        findings = until_settled(experiment, max_seeds, partial(_run_cells, job, jobs, options))
+        if earlier:
+            note = (
+                f"The run was extended from {earlier[0]} to {experiment.seeds} seeds. If that was decided "
+                "after a look at the results, the intervals are too narrow; --max-seeds allows for looking."
             )
-            with closing(source):
-                for record in with_progress(experiment.name, folder, todo, len(held), source):
-                    records[record["arm"], record["seed"]] = record
-        findings = replace(_summary(experiment, [records[key] for key in held]), config=config)
+            findings = _with_note(findings, note, extended_from=earlier)
+        findings = replace(findings, config=config)
         findings._write(folder)
     return findings
+
+
+def until_settled(
+    experiment: Experiment, max_seeds: int | None, run: Callable[[Experiment], list[Record]]
+) -> Findings:
+    """The findings at the first look that gives a verdict, or after which more seeds would not help."""
+    if max_seeds is None:
+        return _summary(experiment, run(experiment))
+    looks = look_counts(experiment.seeds, max_seeds)
+    for seeds in looks:
+        records = run(replace(experiment, seeds=seeds))
+        with allowing_for_looks(len(looks)):
+            findings = _summary(experiment, records)
+        failed = any(record["status"] != "finished" for record in records)
+        if findings.outcome != "inconclusive" or failed or not findings.extra.get("seeds_needed", True):
+            break
+    note = f"It took {seeds} of at most {max_seeds} seeds, and the intervals allow for {len(looks)} looks."
+    return _with_note(findings, note, looks=looks[: looks.index(seeds) + 1])
+
+
+def _rehearsed(study: Study, gpu: bool) -> Experiment:
+    on_card = gpu and torch.cuda.is_available()  # a cluster's login node may have none
+    if on_card:
+        torch.cuda.init()  # so that `seeded` covers it
+    token = REHEARSAL_DEVICE.set(torch.device("cuda", 0) if on_card else CPU)
+    try:
+        with seeded(0):
+            return study._experiment()
+    except CompnetsError as error:
+        if gpu and not on_card:
+            hint = "This was tried on the CPU; if the model needs CUDA, submit from a node that has a card"
+            raise CompnetsError(f"{error}. {hint}") from error
+        raise
+    finally:
+        REHEARSAL_DEVICE.reset(token)
+        if on_card:
+            gc.collect()
+            torch.cuda.empty_cache()  # the workers need the room
+
+
+def _run_cells(
+    job: Job, jobs: int | None, slurm: Mapping[str, Any] | None, experiment: Experiment
+) -> list[Record]:
+    """Every cell's record, after running those that the folder does not hold."""
+    held = {key: read_cell(job.folder, key) for key in experiment._cells()}
+    records = {key: record for key, record in held.items() if record and is_settled(record)}
+    if todo := [key for key in held if key not in records]:
+        (job.folder / "result.json").unlink(missing_ok=True)  # it would not describe the cells that now run
+        source = run_locally(job, todo, jobs) if slurm is None else run_on_slurm(job, todo, jobs, slurm)
+        with closing(source):
+            for record in with_progress(experiment.name, job.folder, todo, len(held), source):
+                records[record["arm"], record["seed"]] = record
+    return [records[key] for key in held]
+
+
+def _with_note(findings: Findings, note: str, **extra: Any) -> Findings:
+    return replace(findings, message=f"{findings.message} {note}".strip(), extra={**findings.extra, **extra})
 
 
 def _config(experiment: Experiment, gpu: bool) -> dict[str, Any]:
@@ -119,6 +182,10 @@ def _summary(experiment: Experiment, records: Sequence[Record]) -> Findings:
         rest = f" From the others: {findings.message}" if findings.message else ""
         outcome = worst((findings.outcome, "error" if first["status"] == "crashed" else "inconclusive"))
         findings = replace(findings, outcome=outcome, message=cause + rest)
+    if loose := next(filter(None, (r["environment"].get("nondeterministic") for r in records)), None):
+        findings = _with_note(
+            findings, f"{loose} has no deterministic kernel, so a rerun may give other rows."
+        )
     cells = [
         {key: record[key] for key in ("arm", "seed", "status", "error", "seconds")}
         | {"device": record["environment"].get("device")}

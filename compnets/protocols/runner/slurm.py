@@ -4,18 +4,23 @@ Results are read from the cells' own files, and jobs are watched with `squeue`. 
 and unpickles nothing.
 """
 
+import re
 import shlex
 import shutil
+import signal
 import subprocess
 import time
 from collections.abc import Generator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from types import FrameType
 from typing import Any
 
 from compnets._support.errors import CompnetsError
 from compnets.protocols.runner.folder import Key, cell_folder, read_cell
 from compnets.protocols.runner.job import Job, Record
 
+_DEFAULT_ARRAY = 1001  # Slurm's own MaxArraySize
 _GRACE = 10.0  # seconds for a finished job's file to show on a shared file system
 
 
@@ -33,7 +38,64 @@ def require_slurm() -> None:
 def run_on_slurm(
     job: Job, keys: Sequence[Key], jobs: int | None, options: Mapping[str, Any]
 ) -> Generator[Record | None, None, None]:
-    """Yields each record as it comes, and None now and then while it waits."""
+    """Yields each record as it comes, and None now and then while it waits.
+
+    More cells than one array may hold go as several, one after another, so that `jobs` still bounds them.
+    """
+    most = _largest_array()
+    for start in range(0, len(keys), most):
+        yield from _run_array(job, keys[start : start + most], jobs, options)
+
+
+class _Requeued(BaseException):
+    """Slurm will start the job again. It is no Exception, so that nothing takes it for the cell's crash."""
+
+
+@dataclass
+class _Task:
+    """A cell under submitit, which answers preemption or the time limit by requeueing and `sys.exit`."""
+
+    job: Job
+
+    def __call__(self, key: Key) -> Record:
+        from submitit import JobEnvironment
+
+        notice = JobEnvironment._usr_sig()
+        requeue = signal.getsignal(notice)
+
+        def on_notice(number: int, frame: FrameType | None) -> None:
+            try:
+                if callable(requeue):
+                    requeue(number, frame)
+            except SystemExit:
+                raise _Requeued from None
+
+        signal.signal(notice, on_notice)
+        try:
+            return self.job(key)
+        except _Requeued:
+            raise SystemExit(1) from None
+
+    def checkpoint(self, key: Key) -> Any:
+        """Having this makes submitit requeue at the time limit too. The cell keeps its own checkpoints."""
+        from submitit.core.utils import DelayedSubmission
+
+        return DelayedSubmission(self, key)
+
+
+def _largest_array() -> int:
+    try:
+        settings = subprocess.run(["scontrol", "show", "config"], capture_output=True, text=True, check=False)
+    except OSError:
+        return _DEFAULT_ARRAY
+    limits = re.findall(r"(?:MaxArraySize\s*= *|max_array_tasks=)([1-9][0-9]*)", settings.stdout)
+    # Never more than the default: a site that allows huge arrays still limits the jobs in its queue.
+    return min([_DEFAULT_ARRAY, *map(int, limits)])
+
+
+def _run_array(
+    job: Job, keys: Sequence[Key], jobs: int | None, options: Mapping[str, Any]
+) -> Generator[Record | None, None, None]:
     for key in keys:  # or the record of an earlier crash would be taken for this run's
         (cell_folder(job.folder, key) / "cell.json").unlink(missing_ok=True)
     pending = dict(zip(keys, _submit(job, keys, jobs, options), strict=True))
@@ -85,7 +147,7 @@ def _submit(job: Job, keys: Sequence[Key], jobs: int | None, options: Mapping[st
     try:
         executor = submitit.SlurmExecutor(Path(job.folder, "slurm"))
         executor.update_parameters(**settings)
-        return [submitted.job_id for submitted in executor.map_array(job, keys)]
+        return [submitted.job_id for submitted in executor.map_array(_Task(job), keys)]
     except Exception as error:
         raise CompnetsError(f"Slurm refused the job: {' '.join(str(error).split())[:400]}") from error
 

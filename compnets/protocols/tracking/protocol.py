@@ -12,6 +12,7 @@ import torch
 
 from compnets._support.errors import CompnetsError, describe, require_count, unknown
 from compnets.algebra.groups import Group, as_group
+from compnets.protocols.batches import checksum
 from compnets.protocols.experiment import Experiment
 from compnets.protocols.sources import source_digests
 from compnets.protocols.supervised import blaming
@@ -19,7 +20,6 @@ from compnets.protocols.tracking.arm import VALIDATION_WORDS, Arm, Factory, Labe
 from compnets.protocols.tracking.budgets import budget_for
 from compnets.protocols.tracking.reading import Reader
 from compnets.protocols.tracking.summary import summarise
-from compnets.protocols.training import checksum
 from compnets.tasks.audit import audit_labels
 from compnets.tasks.split import Split, make_split
 from compnets.tasks.word_files import read_words

@@ -4,18 +4,21 @@ import csv
 import io
 import json
 import re
-import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
 
 from compnets._support.files import file_name, write_atomically
 
 Rows = Sequence[Mapping[str, Any]]
 
 _SHOWN = 60  # rows of a table that a terminal gets
-_BY_FILE_ONLY = ("seeds", "curves", "specificity", "audit")
+_ANY_WIDTH = 10**6
 
 
 def columns(rows: Rows) -> list[str]:
@@ -36,54 +39,20 @@ def is_numeric(rows: Rows, column: str) -> bool:
     return all(row.get(column) is None or type(row[column]) in (int, float) for row in rows)
 
 
-def all_tables(findings: Mapping[str, Any]) -> dict[str, Rows]:
-    tables = {
-        "rows": findings["rows"],
-        **findings["tables"],
-        "counterexamples": findings["counterexamples"],
-        "cells": findings["cells"],
-    }
-    return {name: rows for name, rows in tables.items() if rows}
-
-
-def render_findings(findings: Mapping[str, Any]) -> str:
-    parts = [
-        f"{findings['outcome'].upper()}  {findings['experiment']}",
-        textwrap.fill(
-            findings["message"],
-            100,
-            initial_indent="  ",
-            subsequent_indent="  ",
-            break_long_words=False,
-            break_on_hyphens=False,
-        ),
-    ]
-    for name, rows in all_tables(findings).items():
-        if name == "cells":
-            rows = [row for row in rows if row["status"] != "finished"]
-        if rows and name not in _BY_FILE_ONLY:
-            parts += ["", *([] if name == "rows" else [f"  {name}"]), render_table(rows)]
-    return "\n".join(parts)
-
-
 def render_table(rows: Rows) -> str:
+    """Aligned columns as plain text. Cells are never cut or wrapped, so that a line can be searched for."""
+    table = Table(box=None, padding=(0, 0, 0, 2))
     names = [name for name in columns(rows) if any(show(row.get(name)) for row in rows)]
-    grid = [names, *([" ".join(show(row.get(name)).split()) for name in names] for row in rows[:_SHOWN])]
-    widths = [max(len(line[index]) for line in grid) for index in range(len(names))]
-    aligns = [str.rjust if is_numeric(rows, name) else str.ljust for name in names]
-    lines = [
-        "  "
-        + "  ".join(
-            align(text, width) for text, width, align in zip(line, widths, aligns, strict=True)
-        ).rstrip()
-        for line in grid
-    ]
-    return "\n".join(lines + ([f"  and {len(rows) - _SHOWN} more rows"] if len(rows) > _SHOWN else []))
-
-
-def write_tables(folder: Path, findings: Mapping[str, Any]) -> None:
-    for name, rows in all_tables(findings).items():
-        write_table(folder, name, rows)
+    for name in names:
+        table.add_column(Text(name), justify="right" if is_numeric(rows, name) else "left", no_wrap=True)
+    for row in rows[:_SHOWN]:
+        table.add_row(*(Text(" ".join(show(row.get(name)).split())) for name in names))  # text, not markup
+    drawn = io.StringIO()
+    Console(file=drawn, width=_ANY_WIDTH, color_system=None, force_jupyter=False).print(table)
+    lines = [line.rstrip() for line in drawn.getvalue().splitlines()]
+    if len(rows) > _SHOWN:
+        lines.append(f"  and {len(rows) - _SHOWN} more rows")
+    return "\n".join(lines)
 
 
 def write_table(folder: Path, name: str, rows: Rows) -> None:

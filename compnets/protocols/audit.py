@@ -1,0 +1,59 @@
+"""The checks that a protocol makes of its own run. What was not observed is never said to hold."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+Result = Mapping[str, Any]
+Arms = Mapping[str, Sequence[Result]]  # each arm's results, in the same order of seeds
+Check = dict[str, Any]
+
+_OK = {"yes": True, "no": False, "not checked": None}
+
+
+def check(claim: str, failed_in: Sequence[str], unseen_in: Sequence[str] = ()) -> Check:
+    """A row of the audit, from the arms in which the claim is false and those that were not fully seen."""
+    answer = "not checked" if unseen_in else "yes"
+    if failed_in:
+        answer = "no"
+    row = {"check": claim, "component": None, "ok": _OK[answer]}
+    return row | {"answer": answer, "failed_in": ", ".join(failed_in)}
+
+
+def differing(cells: Arms, reference: str, same: Callable[[Result, Result], bool]) -> list[str]:
+    """The arms that are not like `reference` on some seed."""
+    return [arm for arm, each in cells.items() if not all(map(same, each, cells[reference]))]
+
+
+def unobserved(cells: Arms, what: str) -> list[str]:
+    """The arms that a user's loop trained partly out of sight. Our own loop needs no watching."""
+    return [
+        arm for arm, each in cells.items() if any("observed" in c and not c["observed"][what] for c in each)
+    ]
+
+
+def same_weights(cells: Arms, reference: str) -> Check:
+    unlike = differing(cells, reference, lambda a, b: a["initial_weights"] == b["initial_weights"])
+    return check("arms start from the same weights", unlike)
+
+
+def same_steps(cells: Arms, reference: str) -> Check:
+    def same(a: Result, b: Result) -> bool:
+        first, second = a.get("observed", {}), b.get("observed", {})
+        if first.get("partial") or second.get("partial"):
+            return True
+        return (a["steps"], first.get("optimiser_steps")) == (b["steps"], second.get("optimiser_steps"))
+
+    unequal, unseen = differing(cells, reference, same), unobserved(cells, "saw_every_step")
+    return check("arms take the same number of steps", unequal, unseen)
+
+
+def remarks(checks: Sequence[Check]) -> list[str]:
+    """Sentences for the checks that failed or could not be made."""
+    sentences = [
+        f"audit failed ({row['component'] or row['failed_in']}): it is not true that {row['check']}."
+        for row in checks
+        if row["ok"] is False
+    ]
+    if unseen := [row["check"] for row in checks if row["ok"] is None]:
+        sentences.append(f"not checked, since fit trained partly out of sight: {'; '.join(unseen)}.")
+    return sentences
