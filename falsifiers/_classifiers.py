@@ -82,7 +82,8 @@ def fit(
         rows = torch.randperm(len(data[0]), generator=generator)[index * BATCH :][:BATCH]
         return data[0][rows], data[1][rows]
 
-    matrices, rest = [], []
+    matrices: list[nn.Parameter] = []
+    rest: list[nn.Parameter] = []
     for name, parameter in model.to(cell.device).named_parameters():
         is_map = parameter.ndim == 2 and name.startswith(("layers", "blocks")) and not name.endswith("gains")
         (matrices if is_map else rest).append(parameter)

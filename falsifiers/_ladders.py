@@ -107,7 +107,7 @@ class Ladders:
 
     def _chosen(self, ladder: Findings, arms: Arms) -> list[Rung]:
         """Each task's hardest learned rung. A task with none is left out, but for the first."""
-        chosen = {}
+        chosen: dict[str, Rung] = {}
         for rung in self.rungs:
             rows = select(ladder.rows, task=rung.task, rung=str(rung))
             learned = max(row["accuracy"] - row["shortcut"] for row in rows) >= WELL_PAST

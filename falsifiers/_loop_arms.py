@@ -66,7 +66,7 @@ class Protocol:
         return "ordered" if self.fair else "chamfer"
 
     def experiment(self, decoders: Sequence[str], seeds: int) -> Experiment:
-        arms = {name: partial(self._arm, name) for name in decoders}
+        arms: dict[str, Any] = {name: partial(self._arm, name) for name in decoders}
         arms["trivial"] = self._trivial_arm
         return Experiment("loop decoders", arms, self._summary, seeds=seeds, config=vars(self))
 

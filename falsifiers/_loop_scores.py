@@ -25,7 +25,7 @@ _FARTHEST, _HALVINGS = 8.0, 16  # of the search for a planted displacement
 
 def _segments(loops: Tensor, length: int) -> Tensor:
     """[B, length, 32, dim], as in Definition 5.1."""
-    return resampled(loops, length * POINTS).unflatten(1, (-1, POINTS))
+    return torch.unflatten(resampled(loops, length * POINTS), 1, (-1, POINTS))
 
 
 @cache

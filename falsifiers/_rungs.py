@@ -153,7 +153,8 @@ def _by_token_counts(data: Data, inputs: Tensor) -> Tensor:
     sizes = y.sum(0).clamp(min=1)
     means = y.T @ x / sizes[:, None]  # [classes, vocab]
     weights = means @ torch.linalg.pinv((x - y @ means).T.cov(), hermitian=True, atol=1e-6)
-    return (counts(inputs).double() @ weights.T - (weights * means).sum(1) / 2 + sizes.log()).argmax(1)
+    scores: Tensor = counts(inputs).double() @ weights.T - (weights * means).sum(1) / 2 + sizes.log()
+    return scores.argmax(1)
 
 
 def _by_offset(training: Labelled, inputs: Tensor) -> Tensor:

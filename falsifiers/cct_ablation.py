@@ -112,8 +112,8 @@ def _unmatched_parameters(run: Findings) -> list[str]:
 
 def _difference(name: str, statement: str, measure: Callable[..., Any], figure: float, **more: Any) -> Claim:
     """The paper has one seed and so no error bars. A quarter of each figure is allowed for that."""
-    settings = {"needs": ["arms"], "margin": round(figure / 4, 3), "positive_control": _leak} | more
-    return Claim(name, statement, measure=measure, figure=round(figure, 3), competence=_lead, **settings)
+    usual: dict[str, Any] = {"needs": ["arms"], "margin": round(figure / 4, 3), "positive_control": _leak}
+    return Claim(name, statement, measure=measure, figure=round(figure, 3), competence=_lead, **usual | more)
 
 
 def _of_both_readings(reading: str, arm: str) -> list[Claim]:

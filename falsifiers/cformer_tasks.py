@@ -76,7 +76,7 @@ def difference(
     name: str, statement: str, task: str, first: str, second: str, figure: float, **more: Any
 ) -> Claim:
     """That `first` leads `second` on the task. By default the control is the lead that hints give."""
-    defaults = {
+    defaults: dict[str, Any] = {
         "needs": ["ladder", "test"],
         "measure": partial(lead, task, first, second),
         "competence": partial(over_shortcut, task, (first, second)),
@@ -118,8 +118,8 @@ def _on_circulation(model: str, *runs: Findings) -> Interval | None:
 _AT_PAPER_SCALE: dict[str, Any] = {
     "needs": ["ladder", "test", "more-ladder", "more"],
     "command": "python -m falsifiers cformer-tasks --scale paper --gpu",
-    "positive_control": partial(lead, "listops", HINTED, "transformer"),
 }
+_HINTS_ON_LISTOPS = partial(lead, "listops", HINTED, "transformer")
 
 CLAIMS = [
     difference(
@@ -172,7 +172,8 @@ CLAIMS = [
         source="Contribution 3",
         measure=_wins,
         competence=_least_learned,
-        **_AT_PAPER_SCALE | {"positive_control": _planted_wins},
+        positive_control=_planted_wins,
+        **_AT_PAPER_SCALE,
     ),
     difference(
         "data-efficiency",
@@ -181,6 +182,7 @@ CLAIMS = [
         margin=0.01,
         source="The data-scaling result",
         measure=_lead_lost_with_data,
+        positive_control=_HINTS_ON_LISTOPS,
         **_AT_PAPER_SCALE,
     ),
     difference(
@@ -188,6 +190,7 @@ CLAIMS = [
         "v3 beats the transformer on sequential CIFAR-10, of 1,024 pixels",
         *("cifar-10", *_PAIR, 0.0),
         source="The sequential CIFAR-10 result",
+        positive_control=_HINTS_ON_LISTOPS,
         **_AT_PAPER_SCALE,
     ),
     Claim(

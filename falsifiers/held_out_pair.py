@@ -165,7 +165,7 @@ def _question(name: str, statement: str, run: str, measure: Any, figure: float, 
     return Claim(name, statement, kind="question", needs=[run], measure=measure, figure=figure, **more)
 
 
-def _gate_e(change: str, statement: str, figure: float, **more: Any) -> Claim:
+def _gate_e(change: str, statement: str, figure: float, source: str = "Gate E", **more: Any) -> Claim:
     return Claim(
         change.replace(" ", "-"),
         statement,
@@ -174,7 +174,8 @@ def _gate_e(change: str, statement: str, figure: float, **more: Any) -> Claim:
         figure=figure,
         margin=0.05,
         direction="about",
-        **{"source": "Gate E"} | more,
+        source=source,
+        **more,
     )
 
 

@@ -115,8 +115,8 @@ def _claim(
     name: str, statement: str, run: str, measure: Callable[..., Any], figure: float, **rest: Any
 ) -> Claim:
     """The paper's if it has a source, and otherwise our own question."""
-    kind = "paper" if "source" in rest else "question"
-    return Claim(name, statement, needs=[run], measure=measure, figure=figure, **{"kind": kind} | rest)
+    rest.setdefault("kind", "paper" if "source" in rest else "question")
+    return Claim(name, statement, needs=[run], measure=measure, figure=figure, **rest)
 
 
 def _ratio(
@@ -130,7 +130,7 @@ def _ratio(
 ) -> Claim:
     """That the least error `above` is `figure` times the least `below`, give or take a tenth."""
     where = {key: rest.pop(key) for key in ("words", "score") if key in rest}
-    conditions = {
+    conditions: dict[str, Any] = {
         "measure": partial(_gap, above, below, **where),
         "margin": round(figure / 10, 3),
         "competence": partial(_lead, above + below, **where),
