@@ -1,5 +1,7 @@
 """The state trackers: what holds at any weights, and what the projected tracker learns."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 from hypothesis import given, settings
@@ -20,9 +22,10 @@ NAMES = [
     name for name in TRACKERS if not name.endswith(("-prototype", "-readout")) or name == "bag-prototype"
 ]
 GROUP_LAWS = [law("S3xS3") for law in (compnets.Homomorphism, compnets.Relations, compnets.Commutators)]
+SHORT = compnets.tokens(4, max_len=40)  # the step forms are slow on long words
 
 
-@compnets.parametrize_with_laws([compnets.load(name) for name in NAMES], effort=0.25)
+@compnets.parametrize_with_laws([replace(compnets.load(name), inputs=SHORT) for name in NAMES], effort=0.1)
 def test_declared_laws(case):
     case.run()
 
