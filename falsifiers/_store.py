@@ -3,6 +3,7 @@
 import json
 import shutil
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from compnets import CompnetsError
@@ -15,17 +16,21 @@ PROVENANCE_FORMAT = 1
 _DIGITS = 6  # more than any figure that is shown, and half the size of a float's 17
 
 
-def keep(folder: Path, commit: str) -> None:
+def keep(folder: Path, commit: str, scale: str) -> None:
     """Replace what is kept of an experiment by the finished runs in its results folder."""
+    claims = folder / "claims.json"  # which an experiment that was stopped between two runs lacks
+    if claims.is_file() and (made := json.loads(claims.read_bytes())["scale"]) != scale:
+        raise CompnetsError(f"{folder} is at {made} scale; give --scale {made}")
     runs = {file.parent.name: file for file in sorted(folder.glob("*/result.json"))}
     documents = {run: json.loads(file.read_bytes(), parse_float=_rounded) for run, file in runs.items()}
-    cells = [json.loads(file.read_bytes()) for file in sorted(folder.glob("*/cells/*/*/cell.json"))]
+    files = [file for run in runs for file in sorted((folder / run).glob("cells/*/*/cell.json"))]
+    cells = [json.loads(file.read_bytes()) for file in files]
     if not cells:
         raise CompnetsError(f"{folder} has no finished cell")
     provenance = {
         "format": PROVENANCE_FORMAT,
         "commit": commit,
-        "scale": json.loads((folder / "claims.json").read_bytes())["scale"],
+        "scale": scale,
         "minutes": round(sum(cell["seconds"] for cell in cells) / 60, 1),
         "environment": cells[0]["environment"],
     }
@@ -42,10 +47,9 @@ def _rounded(number: str) -> float:
 
 
 def provenance_of(name: str) -> dict[str, Any]:
+    """Empty for an experiment of which nothing is kept."""
     file = RESULTS / name / "provenance.json"
-    if not file.is_file():
-        raise CompnetsError(f"no results of {name} are kept; give a folder that holds them")
-    found: dict[str, Any] = json.loads(file.read_bytes())
+    found: dict[str, Any] = json.loads(file.read_bytes()) if file.is_file() else {}
     return found
 
 
@@ -57,10 +61,13 @@ def findings_of(name: str) -> dict[str, Findings]:
 
 
 def judged(name: str, out: Path) -> list[dict[str, Any]]:
-    """Today's claims on the kept findings. It writes `claims.json` under `out`."""
-    module, scale = FALSIFIERS[name], provenance_of(name)["scale"]
+    """Today's claims on the kept findings. If there are any, it writes `claims.json` under `out`."""
+    module, made = FALSIFIERS[name], provenance_of(name)
+    if not made:
+        with TemporaryDirectory() as nowhere:
+            return judge_claims(module.CLAIMS, {}, scale="", out=nowhere).rows
     verdicts = judge_claims(
-        module.CLAIMS, findings_of(name), scale=scale, out=out / name, paper=paper_of(module)
+        module.CLAIMS, findings_of(name), scale=made["scale"], out=out / name, paper=paper_of(module)
     )
     if verdicts.faults:
         raise CompnetsError(f"the kept results of {name} are not sound: {verdicts.faults[0]}")

@@ -62,14 +62,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("results", nargs="*", type=Path)
     parser.add_argument("--commit", help="the commit that made those results; default: HEAD")
+    parser.add_argument("--scale", default="desk", help="at which they were made; default: desk")
     args = parser.parse_args()
     try:
         for root in args.results:
-            folders = [root / name for name in FALSIFIERS if (root / name / "claims.json").is_file()]
+            folders = [root / name for name in FALSIFIERS if any((root / name).glob("*/result.json"))]
             if not folders:
-                raise CompnetsError(f"{root} holds no finished experiment")
+                raise CompnetsError(f"{root} holds no finished run")
             for folder in folders:
-                keep(folder, args.commit or _head())
+                keep(folder, args.commit or _head(), args.scale)
         claims = {name: judged(name, RESULTS) for name in FALSIFIERS}
     except CompnetsError as error:
         parser.error(str(error))
@@ -78,7 +79,8 @@ def main() -> None:
     between_marks = r"(?s)(?<=<!-- verdicts -->\n).*?(?=<!-- end -->)"
     readme = re.sub(between_marks, lambda _: headline_table(claims), readme)
     (ROOT / "README.md").write_text(readme, encoding="utf-8")
-    _plot(findings_of("cct-leakage")["leakage"], ROOT / "docs/leakage.png")
+    if leakage := findings_of("cct-leakage").get("leakage"):
+        _plot(leakage, ROOT / "docs/leakage.png")
 
 
 def _head() -> str:
@@ -108,10 +110,14 @@ def verdicts_page(claims: Claims) -> str:
 
 def _section(name: str, claims: Sequence[Mapping[str, Any]]) -> Iterator[str]:
     made, runs = provenance_of(name), findings_of(name)
-    yield (
-        f"### {name}\n\n`python -m falsifiers {name} --scale {made['scale']}`, at commit {made['commit']}. "
-        f"Its cells took {made['minutes']:g} minutes, one after another.\n"
-    )
+    yield f"### {name}\n"
+    if made:
+        yield (
+            f"`python -m falsifiers {name} --scale {made['scale']}`, at commit {made['commit']}. "
+            f"Its cells took {made['minutes']:g} minutes, one after another, on a shared core.\n"
+        )
+    else:
+        yield f"It has no kept results. `python -m falsifiers {name} --scale desk` makes them.\n"
     rows = [
         [
             row["statement"],
@@ -127,6 +133,8 @@ def _section(name: str, claims: Sequence[Mapping[str, Any]]) -> Iterator[str]:
     ]
     yield _table(["Claim", "Source", "Expected", "Measured", "Lead", "Control", "Verdict"], rows)
     for run, table, columns, caption in _TABLES.get(name, ()):
+        if run not in runs:
+            continue
         found = runs[run].rows if table == "rows" else runs[run].tables[table]
         yield f"{caption}:\n"
         headings = [column.replace("_", " ").capitalize() for column in columns]

@@ -161,7 +161,7 @@ def _predicate(row: Row) -> str:
 def _judge(claim: Claim, runs: Mapping[str, Findings]) -> Row:
     row = _blank_row(claim)
     if missing := [name for name in claim.needs if name not in runs]:
-        note = f"{missing[0]} does not run at this scale"
+        note = f"it needs the run {missing[0]}, which was not made"
         if claim.command:
             note = f"run it with: {claim.command}"
         return row | {"verdict": NOT_RUN, "note": note}
