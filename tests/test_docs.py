@@ -46,6 +46,7 @@ def test_the_law_examples(pytester):
         ("channels.md", "compnets hodge"),
         ("language-models.md", "compnets perplexity"),
         ("proofs.md", "compnets certify"),
+        ("ci.md", "compnets report"),
     ],
 )
 def test_the_commands(cli, page, containing):

@@ -50,7 +50,7 @@ def make_parser() -> ArgumentParser:
     _add(commands, "perplexity", perplexity, "measure a language model on text")
     _add(commands, "train", train, "train CCT through its seven phases")
     _add(commands, "evaluate", evaluate, "score a language model on lm-eval's tasks")
-    _add(commands, "report", report, "write one HTML page for the results in a folder")
+    _add(commands, "report", report, "write one HTML page for a check or for a folder of runs")
     _add(commands, "audit", audit, "check the labels of a word-problem file, and its overlap with another")
     _add(commands, "certify", certify, "write a trained tracker's certificate for Agda")
     _add(commands, "words", words, "write a word-problem file")

@@ -3,6 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from compnets._support.files import write_json
 from compnets.cli import flags
 from compnets.cli.check import finish
 
@@ -26,4 +27,6 @@ def run(args: Namespace) -> int:
     subject = load_as_saved(args.target, storage.read(args.file)) if args.target else None
     report = replay(args.file, subject)
     print(report)
-    return finish(report, args)
+    if args.json:
+        write_json(args.json, report.to_dict())
+    return finish(report, args.write_test)

@@ -10,20 +10,41 @@ from compnets._support.files import read_versioned, write_atomically
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("folder", type=Path, metavar="DIR")
-    parser.add_argument("--out", type=Path, metavar="FILE", help="default: DIR/report.html")
+    parser.add_argument(
+        "folder", type=Path, metavar="DIR | FILE", help="a run's folder, or the JSON of `check` or `replay`"
+    )
+    parser.add_argument("--out", type=Path, metavar="FILE", help="default: DIR/report.html, or FILE as .html")
 
 
 def run(args: Namespace) -> int:
+    source: Path = args.folder
+    if source.is_dir():
+        page, text = args.out or source / "report.html", _page_of_runs(source)
+    elif source.exists():
+        page, text = args.out or source.with_suffix(".html"), _page_of_check(source)
+    else:
+        raise CompnetsError(
+            f"{source} is not a folder or a file; give what a run had as --out, or a check as --json"
+        )
+    write_atomically(page, text.encode())
+    print(page)
+    return 0
+
+
+def _page_of_check(file: Path) -> str:
+    from compnets.report.check_page import render_check_page
+    from compnets.report.checks import read_report
+
+    return render_check_page(file.stem, read_report(file))
+
+
+def _page_of_runs(root: Path) -> str:
     from compnets._support.tables import write_table
     from compnets.protocols.claims import CLAIMS_FORMAT, as_shown
     from compnets.protocols.findings import Findings
     from compnets.protocols.findings_tables import write_tables
     from compnets.report.html import render_page
 
-    root: Path = args.folder
-    if not root.is_dir():
-        raise CompnetsError(f"{root} is not a folder; give the one that a run had as --out")
     title = root.resolve().name
     claims, runs = {}, {}
     for folder in _folders(root):
@@ -42,11 +63,11 @@ def run(args: Namespace) -> int:
                 "inconclusive", "This run has not finished. Start it again to resume it."
             ).to_dict()
     if not claims and not runs:
-        raise CompnetsError(f"{root} holds no results: there is no result.json or claims.json in or under it")
-    page = args.out or root / "report.html"
-    write_atomically(page, render_page(title, claims, runs).encode())
-    print(page)
-    return 0
+        raise CompnetsError(
+            f"{root} holds no results: there is no result.json or claims.json in or under it. "
+            "For the JSON of a check, name the file"
+        )
+    return render_page(title, claims, runs)
 
 
 def _folders(root: Path) -> Iterator[Path]:

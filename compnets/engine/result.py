@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
@@ -106,6 +107,10 @@ class Result:
         """The outcome for a gate: an expected failure passes it, and fails it once the law holds."""
         swapped: dict[Outcome, Outcome] = {"falsified": "passed", "passed": "falsified"}
         return swapped.get(self.outcome, self.outcome) if self.expected_failure else self.outcome
+
+    def _as_property(self) -> str:
+        """For JUnit XML: the JSON of `check --json`, with the terminal's text."""
+        return json.dumps(asdict(self) | {"text": str(self)})
 
     def __str__(self) -> str:
         return render_result(asdict(self))

@@ -8,6 +8,12 @@ _INPUTS, _NAMES = 10, 12  # the most that are listed
 
 
 def render_result(result: Mapping[str, Any]) -> str:
+    heading = f"{result['outcome'].upper()}  {result['law']}  {result['subject']}"
+    return "\n".join([heading, *(f"  {label:<9} {text}" for label, text in result_rows(result))])
+
+
+def result_rows(result: Mapping[str, Any]) -> list[tuple[str, str]]:
+    """The labelled lines under a result's heading."""
     rows: list[tuple[str, str]] = []
     if result["parts"]:
         rows.append(("parts", ", ".join(f"{part} {outcome}" for part, outcome in result["parts"].items())))
@@ -25,8 +31,7 @@ def render_result(result: Mapping[str, Any]) -> str:
         rows.append(("expected", f"{now.get(result['outcome'], 'to be falsified')} ({reason})"))
     if found and found["replay"]:
         rows.append(("replay", found["replay"]))
-    heading = f"{result['outcome'].upper()}  {result['law']}  {result['subject']}"
-    return "\n".join([heading, *(f"  {label:<9} {text}" for label, text in rows)])
+    return rows
 
 
 def _counterexample(found: Mapping[str, Any]) -> list[tuple[str, str]]:

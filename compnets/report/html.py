@@ -5,44 +5,32 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-import jinja2
-
 from compnets._support.tables import Rows, show
 from compnets.protocols.findings_tables import all_tables
 from compnets.report.overview import forest, papers
 from compnets.report.page_tables import MOST_ROWS, heading, page_columns, within_bounds
 from compnets.report.plots import draw
+from compnets.report.templates import render
 
 Documents = Mapping[str, Mapping[str, Any]]  # by the names of their folders
-
-_TONES = {
-    **dict.fromkeys(("passed", "reproduced", "holds"), "good"),
-    **dict.fromkeys(("falsified", "not reproduced", "fails", "error"), "bad"),
-    "inconclusive": "unsure",
-    **dict.fromkeys(("yes", "no"), "answer"),
-    **dict.fromkeys(("not run", "not testable at this scale"), "off"),
-}
 
 
 def render_page(title: str, claims: Documents, runs: Documents) -> str:
     """`claims` has each verdict in the words of its kind."""
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("compnets.report", "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.globals |= {"page_columns": page_columns, "heading": heading, "show": show, "forest": forest}
-    environment.globals |= {"TONES": _TONES, "MOST_ROWS": MOST_ROWS}
     planted = _planted_runs(claims)
-    return environment.get_template("page.html").render(
+    return render(
+        "page.html",
         title=title,
         papers=papers(claims),
         claims=[
             {**judged, "name": name, "rows": _claim_rows(judged["claims"])} for name, judged in claims.items()
         ],
         runs=[_run(name, findings, name in planted) for name, findings in runs.items()],
+        page_columns=page_columns,
+        heading=heading,
+        show=show,
+        forest=forest,
+        MOST_ROWS=MOST_ROWS,
     )
 
 

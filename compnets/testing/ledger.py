@@ -1,4 +1,22 @@
 """The law checks that ran in the current pytest test. The plugin reads them without importing torch."""
 
-RESULTS: list[dict[str, str]] = []
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from compnets.engine.result import Report
+
+RESULTS: list[str] = []  # each in JSON
 OPTIONS = {"require_proof": False}  # what pytest's command line asks of every check
+
+
+def settle(report: Report) -> None:
+    """Record the results, and end the test as they say: it fails, is an expected failure, or goes on."""
+    __tracebackhide__ = True
+    RESULTS.extend(result._as_property() for result in report.results)
+    report.raise_for_failure()
+    if reason := report.results[0].expected_failure:
+        import pytest
+
+        pytest.xfail(reason)

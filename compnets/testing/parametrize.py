@@ -10,7 +10,7 @@ from compnets.engine.result import Report
 from compnets.laws.check import check
 from compnets.laws.choice import Laws, laws_for
 from compnets.subjects.subject import Subject, target_of
-from compnets.testing.ledger import OPTIONS, RESULTS
+from compnets.testing.ledger import OPTIONS, settle
 
 
 @dataclass(frozen=True)
@@ -28,12 +28,7 @@ class Case:
         __tracebackhide__ = True
         strict = self._require_proof or OPTIONS["require_proof"]
         report = check(self.subject, [self.law], seed=self._seed, effort=self._effort, require_proof=strict)
-        RESULTS.extend({"law": r.law, "outcome": r.outcome, "text": str(r)} for r in report.results)
-        report.raise_for_failure()
-        if reason := report.results[0].expected_failure:
-            import pytest
-
-            pytest.xfail(reason)
+        settle(report)
         return report
 
     def __repr__(self) -> str:

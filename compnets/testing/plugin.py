@@ -1,15 +1,23 @@
-"""Shows what passing laws searched, and fails a gate in which no check ran. It imports no torch."""
+"""Runs `[tool.compnets]`, shows what passing laws searched, and fails a gate in which no check ran.
 
+It imports no torch.
+"""
+
+import json
 from collections.abc import Generator
 from functools import partial
+from pathlib import Path
 
 import pytest
 
+from compnets.testing.collection import ProjectFile
 from compnets.testing.ledger import OPTIONS, RESULTS
+from compnets.testing.settings import PROJECT_FILE, has_table
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    parser.getgroup("compnets").addoption(
+    add = parser.getgroup("compnets").addoption
+    add(
         "--compnets-require",
         action="append",
         default=[],
@@ -18,9 +26,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
             "fail the run unless a check of this law passed in it; skipped and deselected tests do not count"
         ),
     )
-    parser.getgroup("compnets").addoption(
-        "--compnets-require-proof", action="store_true", help="fail each law that was only searched"
-    )
+    add("--compnets-require-proof", action="store_true", help="fail each law that was only searched")
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -28,6 +34,26 @@ def pytest_configure(config: pytest.Config) -> None:
     OPTIONS["require_proof"] = config.getoption("compnets_require_proof")
     if not hasattr(config, "workerinput"):
         config.pluginmanager.register(_Tally(config.getoption("compnets_require")))
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection(session: pytest.Session) -> None:
+    """A bare `pytest` runs the gate even where `testpaths` leads it past pyproject.toml."""
+    config = session.config
+    if config.getoption("file_or_dir") or config.invocation_params.dir != config.rootpath:
+        return
+    file = config.rootpath / PROJECT_FILE
+    is_reached = any(file.is_relative_to(config.rootpath / path) for path in config.args)
+    if not is_reached and has_table(file):
+        config.args.append(str(file))
+
+
+def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
+    """The project's own file, or one that is named. Any other may be a test's data."""
+    is_wanted = file_path.parent == parent.config.rootpath or parent.session.isinitpath(file_path)
+    if file_path.name == PROJECT_FILE and is_wanted and has_table(file_path):
+        return ProjectFile.from_parent(parent, path=file_path)
+    return None
 
 
 @pytest.hookimpl(hookwrapper=True)  # `wrapper` would break every run under pluggy 1.0
@@ -46,8 +72,10 @@ class _Tally:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if report.when != "call" or not report.passed:
             return
-        for key, result in report.user_properties:
-            if key == "compnets" and isinstance(result, dict) and result["outcome"] == "passed":
+        values = [str(value) for key, value in report.user_properties if key == "compnets"]
+        # A user's own test may record a property of the same name.
+        for result in (json.loads(value) for value in values if value.startswith('{"subject": ')):
+            if result["outcome"] == "passed":
                 self._passes.append(result["text"])
                 self._missing = [law for law in self._missing if law != result["law"]]
 
