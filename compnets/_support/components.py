@@ -20,7 +20,7 @@ Bypass = Literal["zero", "identity"] | Callable[..., Any]
 
 @dataclass(frozen=True)
 class Component:
-    """The submodules at `path`, in which `*` matches within one name, and how to bypass them.
+    """The submodules at `path`, such as `blocks.*.mlp`, and how to bypass them.
 
     "zero" makes the output zero, for a branch that is added to a residual stream. "identity" returns the
     first argument, for a layer in the stream. A function `(module, *args, **kwargs)` replaces the forward.

@@ -41,6 +41,8 @@ def make_parser() -> ArgumentParser:
     _add(
         protocols, "held-out-pair", held_out_pair, "track a group through token pairs never seen in training"
     )
+    combinations = "hold ordered pairs out of your own sequences, beside a random split"
+    _add(protocols, "held-out-combinations", study, combinations, kind="HeldOutCombinations")
     _add(protocols, "ablation", study, "find which components earn a model's gain", kind="Ablation")
     _add(
         protocols, "extrapolation", study, "train on short inputs and test on long ones", kind="Extrapolation"

@@ -1,4 +1,4 @@
-"""`compnets falsify ablation` and `extrapolation`, which run a study that the user has written."""
+"""The protocols of `compnets falsify` that run a study which the user has written."""
 
 from argparse import ArgumentParser, Namespace
 

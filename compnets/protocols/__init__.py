@@ -3,6 +3,8 @@
 from compnets._support.components import Component
 from compnets.protocols.ablation.protocol import Ablation
 from compnets.protocols.claims import Claim, judge_claims
+from compnets.protocols.combinations.protocol import HeldOutCombinations
+from compnets.protocols.combinations.split import split_by_pairs
 from compnets.protocols.comparison.protocol import compare
 from compnets.protocols.experiment import Cell, Experiment
 from compnets.protocols.extrapolation import Extrapolation
@@ -24,6 +26,7 @@ __all__ = [
     "Experiment",
     "Extrapolation",
     "Findings",
+    "HeldOutCombinations",
     "HeldOutPair",
     "Interval",
     "Leakage",
@@ -36,6 +39,7 @@ __all__ = [
     "fit_curves",
     "judge_claims",
     "paired_interval",
+    "split_by_pairs",
     "train",
     "unigram_loss",
 ]

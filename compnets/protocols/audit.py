@@ -33,7 +33,7 @@ def unobserved(cells: Arms, what: str) -> list[str]:
 
 def same_weights(cells: Arms, reference: str) -> Check:
     unlike = differing(cells, reference, lambda a, b: a["initial_weights"] == b["initial_weights"])
-    return check("arms start from the same weights", unlike)
+    return check("arms start from the same weights", unlike, unobserved(cells, "saw_start"))
 
 
 def same_steps(cells: Arms, reference: str) -> Check:
@@ -41,7 +41,8 @@ def same_steps(cells: Arms, reference: str) -> Check:
         first, second = a.get("observed", {}), b.get("observed", {})
         if first.get("partial") or second.get("partial"):
             return True
-        return (a["steps"], first.get("optimiser_steps")) == (b["steps"], second.get("optimiser_steps"))
+        counts = ("optimiser_steps", "other_steps")
+        return a["steps"] == b["steps"] and all(first.get(name) == second.get(name) for name in counts)
 
     unequal, unseen = differing(cells, reference, same), unobserved(cells, "saw_every_step")
     return check("arms take the same number of steps", unequal, unseen)

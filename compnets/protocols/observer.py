@@ -22,12 +22,14 @@ class Seen:
 
     updates: list[int]  # of each parameter, by an optimiser
     optimiser_steps: int = 0
+    other_steps: int = 0  # of optimisers that hold none of the model's parameters, such as a copy's
     batches: int = 0  # calls of the model with gradients on
     checksum: int = 0  # of those calls' inputs, in order
     flagged: int = 0  # batches for which `flag` was true
     unread: int = 0  # batches of which `flag` could not tell
     steps_without_batch: int = 0
     changed_otherwise: bool = False
+    saw_start: bool = False  # whether training began from the weights that the loop was given
 
 
 class Observer:
@@ -75,17 +77,26 @@ class Observer:
         return {
             "steps": max(seen.updates, default=0),
             "optimiser_steps": seen.optimiser_steps,
+            "other_steps": seen.other_steps,
             "batches": seen.batches,
             "checksum": seen.checksum,
             "flagged": seen.flagged,
             "unread": seen.unread,
+            "saw_start": seen.saw_start,
             "saw_every_step": seen.optimiser_steps > 0 and not seen.changed_otherwise,
             "saw_every_batch": seen.batches > 0 and not (seen.steps_without_batch or seen.changed_otherwise),
             # Then the loop loaded a checkpoint of its own, and the counts are of the rest alone.
             "partial": restarted and seen.changed_otherwise,
         }
 
+    def _note_start(self) -> None:
+        """At the first batch, and again at the first step: a loop may try the model, then load weights."""
+        self.seen.saw_start = not self.state()["changed_otherwise"]
+
     def _note_batch(self, args: Any, kwargs: dict[str, Any]) -> None:
+        if not (self.seen.batches or self.seen.optimiser_steps):
+            self._compare_sample()
+            self._note_start()
         self.seen.batches += 1
         self.seen.checksum = checksum((args, sorted(kwargs.items())), self.seen.checksum)
         if not tensors((args, kwargs)):  # such as an object that holds them
@@ -106,8 +117,11 @@ class Observer:
             return
         held = {id(parameter) for group in optimizer.param_groups for parameter in group["params"]}
         places = [place for place, parameter in enumerate(self._model.parameters()) if id(parameter) in held]
-        if not places:  # it trains another model
+        if not places:
+            self.seen.other_steps += 1
             return
+        if not self.seen.optimiser_steps:
+            self._note_start()
         self.seen.updates += [0] * (places[-1] + 1 - len(self.seen.updates))
         for place in places:
             self.seen.updates[place] += 1

@@ -63,7 +63,8 @@ LAYOUTS = {
     "a column an arm": "seed,old,new\n"
     + "".join(f"{s},{OLD[s]},{NEW[s]}\n" for s in range(4))
     + "mean,.7,.8",
-    "a column a seed": f"model,seed 0,seed 1,seed 2,seed 3,Mean\nold,{str(OLD)[1:-1]},.7\nnew,{str(NEW)[1:-1]},.8",
+    "a column a seed": "model,seed 0,seed 1,seed 2,seed 3,Mean\n"
+    + f"old,{str(OLD)[1:-1]},.7\nnew,{str(NEW)[1:-1]},.8",
     "bare seeds": f"arm,0,1,2,3\nold,{str(OLD)[1:-1]}\nnew,{str(NEW)[1:-1]}",
     "seeds in names": table("run,acc", lambda a, s, x: (f"{a}-seed{s}", x)),
     "json lines": "\n".join(map(json.dumps, records(RUNS))),
@@ -226,7 +227,7 @@ def test_component_columns_give_the_factorial_effects(cli):
     done = run(
         cli,
         table("gate,memory,seed,score", lambda *cells: cells, runs),
-        *"--component gate --component memory".split(),
+        *["--component", "gate", "--component", "memory"],
     )
     rows = {row["component"]: row for row in done.json["tables"]["components"]}
     by_seed = {

@@ -139,7 +139,7 @@ def against_margin(interval: Interval, margin: float) -> str:
 
 def _as_observed(cells: Arms) -> Arms:
     """A cell that the first release stored holds no observations, and so vouches for nothing."""
-    blind = {"saw_every_step": False, "saw_every_batch": False, "partial": True}
+    blind = {"saw_start": False, "saw_every_step": False, "saw_every_batch": False, "partial": True}
     return {arm: [{"observed": blind, **cell} for cell in each] for arm, each in cells.items()}
 
 

@@ -1,0 +1,1 @@
+"""Held-out pairs on any labelled sequences."""
