@@ -106,7 +106,7 @@ class Ladders:
         return {f"{name}-rates": Later(search), name: Later(test)}
 
     def _chosen(self, ladder: Findings, arms: Arms) -> list[Rung]:
-        """Each task's hardest learned rung. A task with none is left out, but for the first."""
+        """Each task's hardest learned rung. A task with none is left out, unless it is the first."""
         chosen: dict[str, Rung] = {}
         for rung in self.rungs:
             rows = select(ladder.rows, task=rung.task, rung=str(rung))

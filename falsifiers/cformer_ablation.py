@@ -10,7 +10,7 @@ from typing import Any
 from compnets.protocols import Claim, Findings
 from falsifiers._ladders import Runs, lead
 from falsifiers._rows import audit_table, select
-from falsifiers.cformer_tasks import JUMP, LADDERS, LISTOPS_LEAD, difference
+from falsifiers.cformer_tasks import JUMP, LADDERS, LISTOPS_LEAD, WITH_CIRCULATION, difference
 
 PROPERTIES = "cformer"
 BUILDS_ON = "cformer-tasks"
@@ -34,10 +34,8 @@ def runs(scale: str) -> Runs:
     return found
 
 
-def _unlike_v3(ladder: Findings, test: Findings, changes: Findings) -> list[str]:
-    rows = select(test.tables["seeds"], task="listops", model="v3") + select(
-        changes.tables["seeds"], task="listops"
-    )
+def _unlike_v3(ladder: Findings, listops: Findings, *later: Findings) -> list[str]:
+    rows = select(listops.tables["seeds"], model="v3") + select(later[-1].tables["seeds"], task="listops")
     checks = audit_table(
         {f"the arms and v3 differ in their {column}": (rows, column) for column in ("data", "steps")}
     )
@@ -45,7 +43,7 @@ def _unlike_v3(ladder: Findings, test: Findings, changes: Findings) -> list[str]
 
 
 def _change(name: str, statement: str, first: str, second: str, figure: float, **more: Any) -> Claim:
-    settings = {"needs": ["ladder", "test", "changes"], "audit": _unlike_v3} | more
+    settings = {"needs": ["ladder", "listops", "changes"], "audit": _unlike_v3} | more
     return difference(name, statement, "listops", first, second, figure, **settings)
 
 
@@ -56,6 +54,7 @@ CLAIMS = [
         *("v3", NO_CYCLE, JUMP / 2),
         source="The optimality theorem; the prediction after flaw 2",
         headline="The repaired channel is what causes that jump",
+        needs=[*WITH_CIRCULATION, "changes"],
         positive_control=partial(lead, "circulation", "v3", NO_CYCLE),
     ),
     _change(
@@ -64,7 +63,8 @@ CLAIMS = [
         *(*_FIRST_FIX, 0.006),
         margin=LISTOPS_LEAD,
         source="The ablation of the first, wrong fix",
-        needs=["ladder", "test", "first-fix"],
+        needs=["ladder", "listops", "first-fix"],
+        command="python -m falsifiers cformer-ablation --scale paper --gpu",
     ),
     _change(
         "cycle-injection-helps",
@@ -78,7 +78,7 @@ CLAIMS = [
             question,
             *("v3", arm, LISTOPS_LEAD),
             kind="question",
-            needs=["ladder", "test", "more-changes"],
+            needs=["ladder", "listops", "more-changes"],
             command="python -m falsifiers cformer-ablation --scale paper --gpu",
         )
         for arm, question in _MORE.items()
@@ -87,7 +87,7 @@ CLAIMS = [
         "arms-matched",
         "The arms have v3's data and steps",
         kind="guarantee",
-        needs=["ladder", "test", "changes"],
+        needs=["ladder", "listops", "changes"],
         measure=lambda *runs: not _unlike_v3(*runs),
         figure=1,
     ),

@@ -22,9 +22,10 @@ _PAIR = ("v3", "transformer")
 _PLANTED = {"listops": LISTOPS_LEAD, "pathfinder": PATHFINDER_LEAD}
 _ARMS = {
     "listops": (*_PAIR, HINTED, "v1"),
-    "pathfinder": (*_PAIR, HINTED),
     "circulation": ("v3", "v1"),
+    "pathfinder": (*_PAIR, HINTED),
 }
+WITH_CIRCULATION = ["ladder", "listops", "circulation"]  # the needs of a claim with that task as its control
 
 
 def _rungs(task: str, shapes: list[tuple[int, int | None]], *budget: int) -> list[Rung]:
@@ -60,7 +61,9 @@ LADDERS = {
 
 def runs(scale: str) -> Runs:
     ladders = LADDERS[scale]
-    found: Runs = {"ladder": ladders.climb(), **ladders.compare("test", "ladder", _ARMS, _PLANTED)}
+    found: Runs = {"ladder": ladders.climb()}
+    for task in dict.fromkeys(rung.task for rung in ladders.rungs):
+        found |= ladders.compare(task, "ladder", {task: _ARMS[task]}, _PLANTED)
     if scale == "paper":
         found |= ladders.compare("larger", "ladder", {"listops": ["transformer 6x"]}, {})
         tasks = ["text", "retrieval", "image", *(["cifar-10"] if real_file(*CIFAR_FILES) else [])]
@@ -77,7 +80,7 @@ def difference(
 ) -> Claim:
     """That `first` leads `second` on the task. By default the control is the lead that hints give."""
     defaults: dict[str, Any] = {
-        "needs": ["ladder", "test"],
+        "needs": ["ladder", task],
         "measure": partial(lead, task, first, second),
         "competence": partial(over_shortcut, task, (first, second)),
         "positive_control": partial(lead, task, HINTED, "transformer"),
@@ -116,7 +119,7 @@ def _on_circulation(model: str, *runs: Findings) -> Interval | None:
 
 
 _AT_PAPER_SCALE: dict[str, Any] = {
-    "needs": ["ladder", "test", "more-ladder", "more"],
+    "needs": ["ladder", "listops", "pathfinder", "more-ladder", "more"],
     "command": "python -m falsifiers cformer-tasks --scale paper --gpu",
 }
 _HINTS_ON_LISTOPS = partial(lead, "listops", HINTED, "transformer")
@@ -129,6 +132,7 @@ CLAIMS = [
         margin=0.1,
         source="Abstract; contribution 2",
         headline="Repairing a dead channel, with two other changes, gains 64 points on nested arithmetic",
+        needs=WITH_CIRCULATION,
         positive_control=partial(lead, "circulation", "v3", "v1"),
     ),
     difference(
@@ -152,7 +156,7 @@ CLAIMS = [
         "v3 beats a transformer with six times its parameters on ListOps",
         *("listops", "v3", "transformer 6x", 0.0),
         source="Contribution 4",
-        needs=["ladder", "test", "larger"],
+        needs=["ladder", "listops", "larger"],
         command=_AT_PAPER_SCALE["command"],
     ),
     difference(
@@ -161,6 +165,7 @@ CLAIMS = [
         *("listops", *_PAIR, 0.45),
         margin=0.1,
         source="Contribution 5",
+        needs=WITH_CIRCULATION,
         measure=partial(lead, "listops", *_PAIR, column="after_one_epoch"),
         competence=partial(over_shortcut, "listops", _PAIR, column="after_one_epoch"),
         positive_control=partial(lead, "circulation", "v3", "v1", column="after_one_epoch"),
@@ -197,7 +202,7 @@ CLAIMS = [
         "beyond-shortcut",
         "v3 does more on ListOps than the best shortcut, by 2 points or more",
         kind="question",
-        needs=["test"],
+        needs=["listops"],
         measure=partial(over_shortcut, "listops", ["v3"]),
         figure=0.02,
     ),
@@ -205,7 +210,7 @@ CLAIMS = [
         "v1-misses-circulation",
         "v1 is at chance on a task that only circulation round a cycle solves",
         kind="question",
-        needs=["test"],
+        needs=["circulation"],
         measure=partial(_on_circulation, "v1"),
         figure=0.5,
         margin=0.05,
@@ -215,7 +220,7 @@ CLAIMS = [
         "v3-finds-circulation",
         "v3 solves that task",
         kind="question",
-        needs=["test"],
+        needs=["circulation"],
         measure=partial(_on_circulation, "v3"),
         figure=0.9,
     ),

@@ -32,7 +32,10 @@ _TABLES: dict[str, list[tuple[str, str, tuple[str, ...], str]]] = {
             ("task", "rung", "model", "accuracy", "shortcut"),
             "The ladders, on validation data",
         ),
-        ("test", "rows", _CLASSIFIERS, "The chosen rungs and rates, on test data"),
+        *(
+            (task, "rows", _CLASSIFIERS, f"The chosen rung and rates of {task}, on test data")
+            for task in ("listops", "circulation", "pathfinder")
+        ),
     ],
     "cformer-ablation": [("changes", "rows", _CLASSIFIERS, "The further arms")],
     "cct-leakage": [
