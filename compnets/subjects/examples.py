@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
@@ -55,6 +56,7 @@ def drawn(strategy: SearchStrategy[Any], count: int, seed: int) -> list[Any]:
         print_blob=False,
         backend="hypothesis",
     )
-    with suppress(NoSuchExample):
-        hypothesis.find(strategy, keep, settings=settings, random=random.Random(seed))
+    # In a thread of its own, since Hypothesis refuses to run inside a caller's own @given test.
+    with ThreadPoolExecutor(1) as thread, suppress(NoSuchExample):
+        thread.submit(hypothesis.find, strategy, keep, settings=settings, random=random.Random(seed)).result()
     return values

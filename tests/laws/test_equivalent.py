@@ -42,7 +42,6 @@ def tiny_llama():
         ),
         pytest.param("equivalent=compile", ["passed", "passed", "passed"], marks=pytest.mark.exhaustive),
     ],
-    ids=str,
 )
 def test_what_each_transform_checks(law, parts):
     found = result(law)
