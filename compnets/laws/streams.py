@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import accumulate, pairwise
 from types import ModuleType
 from typing import Any
@@ -14,6 +15,7 @@ from compnets._support.errors import CompnetsError
 from compnets._support.references import method
 from compnets.engine.calling import as_real
 from compnets.engine.profile import Profile
+from compnets.engine.sandbox import ModelRaised, Setting
 from compnets.subjects.axes import RETURN
 from compnets.subjects.domains import Padding
 from compnets.subjects.leaves import Tensors, tensors_in
@@ -46,12 +48,15 @@ class Stream:
                 "streaming needs a method stream(x, state) that returns (y, state), a forward that takes a "
                 "cache, or Subject(..., stream=...)"
             )
+        self._is_given_a_cache = self._takes_whole_text = False
+        if self.cache_argument:
+            self._learn_conventions()
 
     def run(self, values: Tensors, sizes: list[int]) -> tuple[Tensors, Any]:
         """The outputs joined along the axis, and the last state."""
         signature, state, outputs = self._profile.signature, None, []
         for start, stop in pairwise([0, *accumulate(sizes)]):
-            piece = signature.span(values, self._axis, start, stop)
+            piece = signature.span(values, self._axis, 0 if self._takes_whole_text else start, stop)
             if self.cache_argument:  # beside a cache, a mask covers all the positions so far
                 so_far = signature.span(values, self._axis, 0, stop)
                 piece |= {leaf.name: so_far[leaf.name] for leaf, _ in signature.of_kind(Padding)}
@@ -81,8 +86,33 @@ class Stream:
             return {timed[0]: as_real(next(iter(found.values()))).clone()}, returned[1]
         return self._sandbox.caller.outputs(returned[0]), returned[1]
 
+    def _learn_conventions(self) -> None:
+        """Most models make their own cache and are given only the new positions. A few do neither."""
+        profile, unit = self._profile, self._profile.sizes[self._axis][0]
+        self._sandbox.load(Setting())
+        values = self._sandbox.prepare(profile.resizer.sample({self._axis: 3 * unit}))
+
+        def start(values: Tensors) -> Any:
+            return self._cached(profile.signature.span(values, self._axis, 0, 2 * unit), None)[1]
+
+        def answers_only_the_rest(values: Tensors) -> bool:
+            outputs, _ = self._cached(values, start(values))
+            name = profile.outputs_with(self._axis)[0]
+            return outputs[name].shape[profile.outputs[name].dims(self._axis)[0]] == unit
+
+        try:
+            self._is_given_a_cache = self._sandbox.run(start, values) is None
+        except ModelRaised as error:
+            raise CompnetsError(f"the model fails as soon as it is asked to cache: {error}") from error
+        if self._is_given_a_cache and self._empty_cache() is None:
+            raise CompnetsError("the model returns no cache, so it has no cached decoding to check")
+        with suppress(ModelRaised):
+            self._takes_whole_text = self._sandbox.run(answers_only_the_rest, values)
+
     def _cached(self, piece: Tensors, cache: Any) -> tuple[Tensors, Any]:
         caller, returned = self._sandbox.caller, []
+        if cache is None and self._is_given_a_cache:
+            cache = self._empty_cache()
 
         def with_cache(*args: Any, **kwargs: Any) -> Any:
             told = {"use_cache": True, str(self.cache_argument): cache}
@@ -90,14 +120,8 @@ class Stream:
             return returned[0]
 
         outputs = caller.outputs(caller.returned(with_cache, piece))
-        made = next(
-            (each for name in CACHES if (each := getattr(returned[0], name, None)) is not None), cache
-        )
-        if made is None and (made := self._empty_cache()) is not None:  # it fills the one that it is given
-            return self._cached(piece, made)
-        if made is None:
-            raise CompnetsError("the model returns no cache, so it has no cached decoding to check")
-        return outputs, made
+        made = (getattr(returned[0], name, None) for name in CACHES)
+        return outputs, next((each for each in made if each is not None), cache)
 
     def _empty_cache(self) -> Any:
         transformers, config = sys.modules.get("transformers"), getattr(self._sandbox.module, "config", None)

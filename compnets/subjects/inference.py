@@ -108,7 +108,9 @@ class _Guess:
         for subset in islice(subsets, MOST_SUBSETS):
             names = [unit.name for unit in subset if unit.name != UNNAMED]
             if taken.isdisjoint(subset) and len(names) <= 1:
-                group = _Group([place for unit in subset for place in unit.places], *names)
+                group = _Group(
+                    [place for unit in subset for place in unit.places], next(iter(names), UNNAMED)
+                )
                 if self._can_resize(group, size):
                     taken.update(subset)
                     yield group

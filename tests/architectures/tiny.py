@@ -37,6 +37,20 @@ _SIZES = {
     r".*(sliding_window|window_size|chunk_size|chunk_length|index_topk|local_attention)(_size)?": 8,
     r"(max_position_embeddings|n_positions|max_seq_len|max_target_positions|context_length)": 128,
 }
+_INDEXED = {
+    **{"num_hidden_layers": 2, "layer_types": ["linear_attention", "indexed_attention"]},
+    **{"indexer_n_heads": HEADS, "indexer_kv_heads": 1, "indexer_head_dim": 16},
+    **{"indexer_budget": 8, "indexer_compress_ratio": 2},
+}
+# Without these, the model's own `generate` fails: its cache needs one layer of attention, or in xLSTM
+# a width whose half is a multiple of 64.
+_FOR_A_CACHE = {
+    "granitemoehybrid": {"num_hidden_layers": 2, "layer_types": ["linear_attention", "full_attention"]},
+    "nemotron_h": {"layers_block_type": ["linear_attention", "full_attention", "moe"]},
+    "qwen4_exp": _INDEXED,
+    "qwen4_exp_text": _INDEXED,
+    "xlstm": {"hidden_size": 128, "embedding_dim": 128},
+}
 
 
 def _shrunk(config, layers):
@@ -72,6 +86,7 @@ def _variants(kind):
         narrow = {name: 8 for name in own if name == "head_dim"}
         paired = {name: 4 for name in own if name == "num_heads"}
         for each in (own, plain, unset | own, own | narrow, own | paired):
+            each = each | _FOR_A_CACHE.get(kind, {})
             yield copy.deepcopy(settings | {text: each} if text else each)
 
 
