@@ -164,7 +164,10 @@ def scores(task: str, model: str, runs: Sequence[Findings], column: str = "accur
 
 def lead(task: str, model: str, over: str, *runs: Findings, column: str = "accuracy") -> Interval | None:
     first, second = scores(task, model, runs, column), scores(task, over, runs, column)
-    return paired_interval(first, second) if first and second else None
+    if not (first and second):
+        return None
+    shared = min(len(first), len(second))  # of two runs, one may have been stopped at fewer seeds
+    return paired_interval(first[:shared], second[:shared])
 
 
 def over_shortcut(

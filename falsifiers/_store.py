@@ -17,29 +17,36 @@ _DIGITS = 6  # more than any figure that is shown, and half the size of a float'
 
 
 def keep(folder: Path, commit: str, scale: str) -> None:
-    """Replace what is kept of an experiment by the finished runs in its results folder."""
+    """Keep the finished runs in an experiment's results folder. Its other kept runs of that scale stay."""
     claims = folder / "claims.json"  # which an experiment that was stopped between two runs lacks
     if claims.is_file() and (made := json.loads(claims.read_bytes())["scale"]) != scale:
         raise CompnetsError(f"{folder} is at {made} scale; give --scale {made}")
-    runs = {file.parent.name: file for file in sorted(folder.glob("*/result.json"))}
-    documents = {run: json.loads(file.read_bytes(), parse_float=_rounded) for run, file in runs.items()}
-    files = [file for run in runs for file in sorted((folder / run).glob("cells/*/*/cell.json"))]
-    cells = [json.loads(file.read_bytes()) for file in files]
-    if not cells:
-        raise CompnetsError(f"{folder} has no finished cell")
-    provenance = {
-        "format": PROVENANCE_FORMAT,
-        "commit": commit,
-        "scale": scale,
-        "minutes": round(sum(cell["seconds"] for cell in cells) / 60, 1),
-        "environment": cells[0]["environment"],
+    home, provenance = RESULTS / folder.name, provenance_of(folder.name)
+    found = {
+        file.parent.name: _finished(file.parent, commit) for file in sorted(folder.glob("*/result.json"))
     }
-    home = RESULTS / folder.name
-    shutil.rmtree(home, ignore_errors=True)
-    for run, document in documents.items():
-        (home / run).mkdir(parents=True)
+    if provenance.get("scale") != scale:
+        shutil.rmtree(home, ignore_errors=True)
+        provenance = {"format": PROVENANCE_FORMAT, "scale": scale, "runs": {}}
+    for run, (document, origin) in found.items():
+        (home / run).mkdir(parents=True, exist_ok=True)
         (home / run / "result.json").write_text(json.dumps(document, separators=(",", ":")) + "\n")
+        provenance["runs"][run] = origin
     (home / "provenance.json").write_text(json.dumps(provenance, indent=1) + "\n")
+
+
+def _finished(run: Path, commit: str) -> tuple[Any, dict[str, Any]]:
+    """A run's findings, and where they came from."""
+    document = json.loads((run / "result.json").read_bytes(), parse_float=_rounded)
+    cell = next(run.glob("cells/*/*/cell.json"), None)
+    if cell is None or any(each["status"] == "crashed" for each in document["cells"]):
+        raise CompnetsError(f"{run} has no cells, or one that crashed")
+    return document, {
+        "commit": commit,
+        "seeds": document["config"]["seeds"],
+        "minutes": round(sum(each["seconds"] for each in document["cells"]) / 60, 1),
+        "environment": json.loads(cell.read_bytes())["environment"],
+    }
 
 
 def _rounded(number: str) -> float:

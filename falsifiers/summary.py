@@ -1,6 +1,6 @@
 """`python -m falsifiers.summary [RESULTS...]` writes docs/verdicts.md, its plot, and the README's table.
 
-It judges the findings that are kept in falsifiers/results, so nothing is run again. The experiments in any
+It judges the findings that are kept in falsifiers/results, so nothing is run again. The finished runs in any
 results folders that are given replace the kept ones first; where several hold one, the last counts.
 """
 
@@ -114,13 +114,7 @@ def verdicts_page(claims: Claims) -> str:
 def _section(name: str, claims: Sequence[Mapping[str, Any]]) -> Iterator[str]:
     made, runs = provenance_of(name), findings_of(name)
     yield f"### {name}\n"
-    if made:
-        yield (
-            f"`python -m falsifiers {name} --scale {made['scale']}`, at commit {made['commit']}. "
-            f"Its cells took {made['minutes']:g} minutes, one after another, on a shared core.\n"
-        )
-    else:
-        yield f"It has no kept results. `python -m falsifiers {name} --scale desk` makes them.\n"
+    yield _origin(name, made)
     rows = [
         [
             row["statement"],
@@ -142,6 +136,21 @@ def _section(name: str, claims: Sequence[Mapping[str, Any]]) -> Iterator[str]:
         yield f"{caption}:\n"
         headings = [column.replace("_", " ").capitalize() for column in columns]
         yield _table(headings, [[_cell(row, column) for column in columns] for row in found])
+
+
+def _origin(name: str, made: Mapping[str, Any]) -> str:
+    if not made:
+        return f"It has no kept results. `python -m falsifiers {name} --scale desk` makes them.\n"
+    alike: dict[tuple[int, str], list[str]] = {}
+    for run, origin in sorted(made["runs"].items()):
+        alike.setdefault((origin["seeds"], origin["commit"]), []).append(f"`{run}`")
+    listed = "; ".join(
+        f"{', '.join(runs)} with {seeds} seed{'s' * (seeds > 1)}, at commit {commit}"
+        for (seeds, commit), runs in alike.items()
+    )
+    minutes = sum(origin["minutes"] for origin in made["runs"].values())
+    command = f"python -m falsifiers {name} --scale {made['scale']}"
+    return f"From `{command}`: {listed}. The cells took {minutes:.1f} minutes on about half a core.\n"
 
 
 def _cell(row: Mapping[str, Any], column: str) -> str:
