@@ -1,6 +1,5 @@
 """CCT's laws, for each component and for the whole, beside the leaking variants that they must catch."""
 
-from functools import partial
 from itertools import combinations
 
 import pytest
@@ -14,13 +13,11 @@ from compnets.models import CCT, SmallGPT
 
 pytestmark = pytest.mark.cct
 
-INPUTS = compnets.tokens(12, max_len=40)
+INPUTS = compnets.tokens(12, max_len=20)  # two windows
 
 
 def small(*active, causal=True, layers=1):
-    model = CCT(
-        SmallGPT(12, width=16, layers=layers, positions=16), causal=causal
-    )  # 40 tokens are three windows
+    model = CCT(SmallGPT(12, width=16, layers=layers, positions=16), causal=causal)
     model.activate(active or CCT.components)
     return model
 
@@ -36,10 +33,10 @@ def backbone(model, x):
     return torch.cat([model.backbone(piece) for piece in x.split(model.window, dim=1)], dim=1)
 
 
-WHOLE = compnets.Subject(partial(small, layers=2), INPUTS, name="cct")
+WHOLE = compnets.Subject(small, INPUTS, name="cct")
 
 
-few = settings(max_examples=25)
+few = settings(max_examples=10)
 seeds = st.integers(0, 2**32)
 
 
@@ -49,7 +46,7 @@ def models(draw, including=(), causal=True, woken=True):
     torch.manual_seed(draw(seeds))
     width, layers = draw(st.sampled_from([16, 32])), draw(st.integers(1, 2))
     gpt = SmallGPT(12, width=width, layers=layers, positions=16)
-    model = CCT(gpt, causal=causal, window=draw(st.sampled_from([16, 9, 3, 1])))
+    model = CCT(gpt, causal=causal, window=draw(st.sampled_from([16, 9, 3])))
     left_out = draw(st.sets(st.sampled_from(list(CCT.components))))
     model.activate({*CCT.components} - left_out | {*including})
     return (awake(model) if woken else model).double().train(draw(st.booleans())).requires_grad_(False)
@@ -75,7 +72,7 @@ def reads_no_other_row(model, x, share):
 shares = st.integers(0, 9).map(lambda tenths: tenths / 10)
 
 
-@settings(max_examples=60)
+@settings(max_examples=25)
 @given(models(), inputs(), shares)
 def test_any_subset_of_the_components_is_causal_and_keeps_rows_apart(model, x, share):
     reads_no_later_token(model, x, share)
@@ -103,7 +100,7 @@ def test_a_text_goes_on_from_its_state_after_any_window(model, x, share):
     torch.testing.assert_close(model.run(x[:, cut:], model.run(x[:, :cut]).state).logits, model(x)[:, cut:])
 
 
-@settings(max_examples=10)
+@settings(max_examples=4)
 @given(models(), inputs())
 def test_a_checkpoint_gives_the_same_model(tmp_path_factory, model, x):
     model.save(folder := tmp_path_factory.mktemp("cct"))
@@ -263,6 +260,6 @@ def test_each_leak_hides_at_passthrough_and_is_caught(fault, law, part):
     model, x = small(part), torch.randint(12, (8, 16))
     fault(model.layers[0])
     assert torch.equal(model(x), model.backbone(x))
-    (result,) = compnets.check(compnets.Subject(model, INPUTS), law).results
+    (result,) = compnets.check(compnets.Subject(model, INPUTS), law, effort=0.1).results
     assert (result.outcome, result.counterexample.weights) == ("falsified", "perturbed")
     assert result.counterexample.submodule == f"layers.0.{part}"

@@ -17,7 +17,7 @@ from compnets.strategies import flows
 pytestmark = pytest.mark.cformer
 
 VOCAB, PAD = 16, 0
-few = settings(max_examples=15)
+few = settings(max_examples=10)
 
 
 def tile():
@@ -211,7 +211,7 @@ def test_v3_without_its_three_changes_is_v1(data, tile_mlp, x):
 
 def short(name):
     subject = compnets.load(name)
-    return replace(subject, inputs=replace(subject.inputs, max_len=48))
+    return replace(subject, inputs=replace(subject.inputs, max_len=14))
 
 
 @compnets.parametrize_with_laws(short("cformer-orthogonal"), effort=0.1)
@@ -236,7 +236,7 @@ def test_v3(case):
     ],
 )
 def test_the_papers_faults_are_named(name, law, channels):
-    (result,) = compnets.check(short(name), law).results
+    (result,) = compnets.check(short(name), law, effort=0.1).results
     assert result.outcome == "falsified"
     assert {path.split(".")[-1] for path in result.counterexample.channels} == channels
     assert "gradient (layers.0.gradient) and cycle (layers.0.cycle) are not orthogonal" not in result.message

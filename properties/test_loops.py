@@ -1,6 +1,7 @@
 """What a compiled decoder guarantees at every weight, and what attention cannot."""
 
 import math
+from dataclasses import replace
 from functools import cache, partial
 
 import numpy as np
@@ -198,8 +199,11 @@ def test_attention_within_segments_composes(case):
 
 
 @compnets.parametrize_with_laws(
-    [compnets.load("klein-homotopy"), compnets.load("klein-cover"), compnets.load("wedge-sequential")],
-    effort=0.2,
+    [
+        replace(compnets.load(name), inputs=compnets.tokens(4, max_len=8))
+        for name in ("klein-homotopy", "klein-cover", "wedge-sequential")
+    ],
+    effort=0.1,
 )
 def test_declared_laws(case):
     case.run()

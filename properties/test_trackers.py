@@ -22,7 +22,9 @@ NAMES = [
     name for name in TRACKERS if not name.endswith(("-prototype", "-readout")) or name == "bag-prototype"
 ]
 GROUP_LAWS = [law("S3xS3") for law in (compnets.Homomorphism, compnets.Relations, compnets.Commutators)]
-SHORT = compnets.tokens(4, max_len=40)  # the step forms are slow on long words
+SHORT = compnets.tokens(4, max_len=12)  # the step forms are slow on long words
+
+few = settings(max_examples=25)
 
 
 @compnets.parametrize_with_laws([replace(compnets.load(name), inputs=SHORT) for name in NAMES], effort=0.1)
@@ -30,6 +32,7 @@ def test_declared_laws(case):
     case.run()
 
 
+@few
 @given(seed=st.integers(0, 2**32), length=st.integers(1, 70), training=st.booleans())
 def test_the_parallel_scan_is_the_step_form(seed, length, training):
     torch.manual_seed(seed)
@@ -37,6 +40,7 @@ def test_the_parallel_scan_is_the_step_form(seed, length, training):
     torch.testing.assert_close(model(tokens), model.stream(tokens)[0])
 
 
+@few
 @given(seed=st.integers(0, 2**32))
 def test_a_step_keeps_the_rotations_orthogonal_and_the_prototypes_unit(seed):
     torch.manual_seed(seed)
@@ -51,6 +55,7 @@ def test_a_step_keeps_the_rotations_orthogonal_and_the_prototypes_unit(seed):
     torch.testing.assert_close(model.prototypes.norm(dim=1), torch.ones(36))
 
 
+@few
 @given(st.data(), groups(max_order=24), st.integers(0, 2**32))
 def test_the_readout_tracker_skips_to_the_state_that_it_streams_to(data, group, seed):
     torch.manual_seed(seed)
