@@ -243,8 +243,38 @@ def test_continuations_are_scored_from_their_prefixes(causal):
     expected = sum(model(tokens[:, :end])[0, -1].log_softmax(0)[tokens[0, end]].item() for end in range(5, 9))
     ((score, _),) = Scorer(model, None, 32).loglikelihood([SimpleNamespace(args=("a cat ", "sat"))])
     assert score == pytest.approx(expected, abs=1e-4)
-    with pytest.raises(CompnetsError, match="not supported"):
-        Scorer(model, None, 32).generate_until([])
+
+
+@pytest.mark.parametrize("context", ["The cat", ""])
+def test_a_tokenizers_first_token_is_given_to_the_model(gpt2, context):
+    from tokenizers.processors import TemplateProcessing
+
+    model, coder = gpt2
+    coder.post_processor = TemplateProcessing(single="! $A", special_tokens=[("!", 7)])
+    tokens, first = torch.tensor(coder.encode(context + " sat").ids), len(coder.encode(context).ids)
+    expected = (
+        model(tokens[None]).logits[0, :-1].log_softmax(1).gather(1, tokens[1:, None])[first - 1 :].sum()
+    )
+    ((score, _),) = Scorer(model, coder.to_str(), 32).loglikelihood([SimpleNamespace(args=(context, " sat"))])
+    assert tokens[0] == 7 and score == pytest.approx(expected.item(), abs=1e-4)
+
+
+def test_generated_text_is_that_of_transformers(gpt2):
+    model, coder = gpt2
+    torch.manual_seed(0)
+    for parameter in model.parameters():
+        nn.init.normal_(parameter)
+    prompt = torch.tensor([coder.encode("The cat").ids])
+    text = coder.decode(model.generate(prompt, max_new_tokens=12)[0, prompt.shape[1] :].tolist())
+
+    def generated(**options):
+        request = SimpleNamespace(args=("The cat", {"max_gen_toks": 12, **options}))
+        return Scorer(model, coder.to_str(), 32).generate_until([request])[0]
+
+    stop = next(letter for letter in text[3:] if letter.isascii())
+    assert (generated(), generated(until=[stop])) == (text, text.partition(stop)[0])
+    with pytest.raises(CompnetsError, match="greedy"):
+        generated(do_sample=True)
 
 
 @pytest.mark.lm_eval
@@ -273,6 +303,10 @@ def test_lm_eval_scores_a_checkpoint_on_a_local_task(cli, text, monkeypatch):
     stored = json.loads((Path(__file__).parents[1] / "fixtures/v1/evaluate.json").read_text())
     now = json.loads(Path("s.json").read_text())
     assert stored.keys() <= now.keys() and stored["rows"][0] in now["rows"]  # three of four are right
+    task |= {"output_type": "generate_until", "generation_kwargs": {"until": ["."], "max_gen_toks": 4}}
+    Path("tasks/cats.yaml").write_text(json.dumps(task | {"metric_list": [{"metric": "exact_match"}]}))
+    run = cli("evaluate", "saved", "--task", "cats", "--include-path", "tasks", "--context", 32)
+    assert run.status == 0 and "exact_match" in run.text, run.text
 
 
 @pytest.mark.exhaustive
