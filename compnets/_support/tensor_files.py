@@ -51,7 +51,7 @@ def read_tensors(
                 f"{path} has format {header['format']}; upgrade compnets, which reads up to {newest}"
             )
     except (safetensors.SafetensorError, OSError, AttributeError, KeyError, TypeError, ValueError) as error:
-        raise CompnetsError(f"{path} is damaged, or is not a {kind} that compnets saved{advice}") from error
+        raise CompnetsError(f"{path} is damaged or is not a {kind} that compnets saved{advice}") from error
     return header, tensors
 
 

@@ -7,10 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import safetensors
-
 from compnets._support.errors import CompnetsError
 from compnets._support.files import home, write_atomically
+from compnets._support.tensor_files import read_tensors
 from compnets._support.tensors import serialise
 from compnets.engine.options import Options
 from compnets.engine.verdict import Witness
@@ -18,6 +17,7 @@ from compnets.subjects.inputs import Inputs
 
 SHORTHAND_FORMAT, EXAMPLE_FORMAT = 1, 2  # a subject with an example has leaves by name, and no `inputs`
 NAME_PARTS = 60, 40  # letters of the subject and of the law that a file's name keeps
+_ADVICE = ". Give the .safetensors file that `compnets check` named"
 
 
 @dataclass(frozen=True)
@@ -53,19 +53,10 @@ def save(saved: Saved) -> Path:
 
 
 def read(path: Path) -> Saved:
-    if not path.is_file():
-        raise CompnetsError(
-            f"{path} is a folder, not a counterexample" if path.is_dir() else f"no such file: {path}"
-        )
+    if path.is_dir():
+        raise CompnetsError(f"{path} is a folder, not a counterexample")
+    header, tensors = read_tensors(path, "counterexample", EXAMPLE_FORMAT, _ADVICE)
     try:
-        with safetensors.safe_open(path, framework="pt") as file:
-            header = json.loads(file.metadata()["compnets"])
-            if header["format"] not in (SHORTHAND_FORMAT, EXAMPLE_FORMAT):
-                raise CompnetsError(
-                    f"{path} has format {header['format']}; upgrade compnets, which reads up to "
-                    f"{EXAMPLE_FORMAT}"
-                )
-            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not a dict)
         return Saved(
             str(header["subject"]),
             header["target"] and str(header["target"]),
@@ -80,8 +71,5 @@ def read(path: Path) -> Saved:
             header.get("weights"),
             dict(header.get("limits", {})),
         )
-    except (safetensors.SafetensorError, OSError, KeyError, TypeError, ValueError) as error:
-        raise CompnetsError(
-            f"{path} is damaged or is not a counterexample. Give the .safetensors file "
-            "that `compnets check` named"
-        ) from error
+    except (KeyError, TypeError, ValueError) as error:
+        raise CompnetsError(f"{path} is damaged or is not a counterexample{_ADVICE}") from error

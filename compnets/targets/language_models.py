@@ -1,4 +1,4 @@
-"""From a MODEL argument to a language model and its tokenizer."""
+"""A target as a language model, with its tokenizer and its context."""
 
 import copy
 from collections.abc import Callable
@@ -9,15 +9,14 @@ from typing import Any, NamedTuple
 from torch import Tensor, nn
 
 from compnets._support import hub
-from compnets._support.errors import CompnetsError, unknown
-from compnets._support.references import is_reference, resolve
+from compnets._support.errors import CompnetsError
 from compnets._support.tensor_files import load_weights, read_weights
 from compnets.models import CCT
-from compnets.models.cct.files import checkpoint_in
 from compnets.protocols.supervised import blaming
+from compnets.subjects.modules import build
 from compnets.subjects.subject import Subject
-from compnets.targets.built_ins import TINY_CCTS
 from compnets.targets.hf import has_language_head
+from compnets.targets.resolver import find, is_users
 
 
 class Loaded(NamedTuple):
@@ -32,36 +31,23 @@ class Loaded(NamedTuple):
 
 def factory(name: str, weights: Path | None = None) -> Callable[[], nn.Module]:
     """It holds the user's own object, so that a run records the code behind it."""
-    users = is_reference(name) and not name.startswith(("hf:", "cct:")) and not Path(name).exists()
-    return partial(
-        _with_weights, partial(_users, name, resolve(name)) if users else partial(_build, name), weights
-    )
+    make = partial(_users, name, find(name)) if is_users(name) else partial(_build, name)
+    return partial(_with_weights, make, weights)
 
 
-def _with_weights(build: Callable[[], nn.Module], weights: Path | None) -> nn.Module:
-    model = build()
+def _with_weights(make: Callable[[], nn.Module], weights: Path | None) -> nn.Module:
+    model = make()
     if weights:
         load_weights(model.model if isinstance(model, _Adapted) else model, read_weights(weights), weights)
     return model.eval()
 
 
 def _build(name: str) -> nn.Module:
-    kind, colon, rest = name.partition(":")
-    if colon and kind == "hf":
-        if not has_language_head(hub.configuration(rest)):
-            raise CompnetsError(f"{name} was not saved as a causal language model")
-        model: Any = hub.model(rest, head=True)
-        model.config.use_cache = False
-    elif colon and kind == "cct":
-        model = CCT.pretrained(rest)
-    elif name in TINY_CCTS:
-        model = TINY_CCTS[name]()
-    elif checkpoint_in(Path(name)):
-        model = CCT.load(name)
-    else:
-        forms = "Others are written hf:ID, cct:ID or file.py:name, or are the path of a checkpoint."
-        raise CompnetsError(f"{unknown('model', name, TINY_CCTS)} {forms}")
-    return model  # type: ignore[no-any-return]
+    if name.startswith("hf:") and not has_language_head(hub.configuration(name.removeprefix("hf:"))):
+        raise CompnetsError(f"{name} was not saved as a causal language model")
+    subject = find(name)
+    assert isinstance(subject, Subject)
+    return build(subject.model)
 
 
 def load(name: str, tokenizer: str | None = None, weights: Path | None = None) -> Loaded:

@@ -1,6 +1,7 @@
 """From a TARGET, or a saved counterexample, to a subject."""
 
 import os
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -24,6 +25,13 @@ from compnets.targets.built_ins import BUILT_INS, cct_subject, compiled_subject
 from compnets.targets.hf import hf_subject
 from compnets.targets.timm import timm_subject
 
+_LOADERS: dict[str, Callable[[str], Subject]] = {
+    "hf": hf_subject,
+    "timm": timm_subject,
+    "cct": lambda name: cct_subject(CCT.pretrained(name)),
+}
+_PREFIXES = tuple(f"{kind}:" for kind in _LOADERS)
+
 
 def load(target: str, inputs: Inputs | None = None) -> Subject:
     """The subject for `file.py:name`, `module:name`, `hf:ID`, `timm:NAME`, `cct:ID`, a built-in or a file.
@@ -35,32 +43,43 @@ def load(target: str, inputs: Inputs | None = None) -> Subject:
     'cct-tiny'
     """
     with seeded(0):  # a module made at import has the same weights in the check and in its replay
-        if target.startswith("hf:"):
-            name = target.removeprefix("hf:")
-            found, stable = hf_subject(name), f"hf:{Path(name).resolve()}" if Path(name).is_dir() else target
-        elif target.startswith("timm:"):
-            found, stable = timm_subject(target.removeprefix("timm:")), target
-        elif target.startswith("cct:"):
-            name = target.removeprefix("cct:")
-            found = cct_subject(CCT.pretrained(name))
-            stable = f"cct:{Path(name).resolve()}" if Path(name).is_dir() else target
-        elif is_reference(target):
-            found, stable = _as_subject(target, resolve(target), inputs), anchored(target)
-        elif target in BUILT_INS:
-            found, stable = BUILT_INS[target], target
-        elif (Path(target) / DECODER_FILE).is_file():
-            found, stable = compiled_subject(LoopDecoder.load(target)), str(Path(target).resolve())
-        elif target.endswith(".py"):
-            exists = Path(target).is_file()
-            raise CompnetsError(
-                f"name the model too, as {target}:name" if exists else f"no such file: {target}"
-            )
-        elif checkpoint_in(Path(target)):
-            found, stable = cct_subject(CCT.load(target), fresh=False), str(Path(target).resolve())
-        else:
-            forms = "Other targets are written file.py:name, package.module:name, hf:ID, timm:NAME or cct:ID."
-            raise CompnetsError(f"{unknown('built-in model', target, BUILT_INS)} {forms}")
-    return replace(found, name=target, _target=stable)
+        subject = _as_subject(target, find(target), inputs)
+    return replace(subject, name=target, _target=_from_anywhere(target))
+
+
+def find(target: str) -> object:
+    """What a target names: a subject, or whatever the user's code has under that name."""
+    kind, _, name = target.partition(":")
+    if is_users(target):
+        return resolve(target)
+    if target.startswith(_PREFIXES):
+        return _LOADERS[kind](name)
+    if target in BUILT_INS:
+        return BUILT_INS[target]
+    if (Path(target) / DECODER_FILE).is_file():
+        return compiled_subject(LoopDecoder.load(target))
+    if target.endswith(".py"):
+        exists = Path(target).is_file()
+        raise CompnetsError(f"name the model too, as {target}:name" if exists else f"no such file: {target}")
+    if checkpoint_in(Path(target)):
+        return cct_subject(CCT.load(target), fresh=False)
+    forms = "Other targets are written file.py:name, package.module:name, hf:ID, timm:NAME or cct:ID."
+    raise CompnetsError(f"{unknown('built-in model', target, BUILT_INS)} {forms}")
+
+
+def is_users(target: str) -> bool:
+    """Whether it names the user's code. A folder may have a colon in its name too."""
+    return is_reference(target) and not target.startswith(_PREFIXES) and not Path(target).exists()
+
+
+def _from_anywhere(target: str) -> str:
+    """The same target, valid from any working folder."""
+    kind, _, name = target.partition(":")
+    if is_users(target):
+        return anchored(target)
+    if target.startswith(_PREFIXES):
+        return f"{kind}:{Path(name).resolve()}" if kind != "timm" and Path(name).is_dir() else target
+    return target if target in BUILT_INS else str(Path(target).resolve())
 
 
 def with_weights(subject: Subject, file: Path) -> Subject:

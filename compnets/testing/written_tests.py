@@ -5,6 +5,8 @@ import runpy
 from pathlib import Path
 from string import Template
 
+import torch
+
 from compnets._support.errors import USER_FAULTS, CompnetsError
 from compnets._support.files import require_writable, write_atomically
 from compnets._support.randomness import seeded
@@ -96,6 +98,8 @@ def _plain_fields(path: Path, saved: Saved, found: Counterexample) -> dict[str, 
         file.endswith(".py") and usual and comparable and found.error and saved.law_reference == saved.law
     ):
         return None
+    if any(tensor.dtype == torch.complex128 for tensor in saved.evidence.tensors.values()):
+        return None  # plain safetensors has no such type
     if saved.weights or found.warm_up or not saved.inputs:
         return None
     place = Path(os.path.relpath(file, path.resolve().parent)).as_posix()
