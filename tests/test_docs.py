@@ -39,6 +39,9 @@ def test_the_law_examples(pytester):
     [
         ("falsifiers.md", "falsify ablation"),
         ("falsifiers.md", "falsify extrapolation"),
+        ("own-training.md", "own_loop.py"),
+        ("own-training.md", "compnets compare"),
+        ("own-training.md", "held-out-combinations"),
         ("state-tracking.md", "compnets words"),
         ("spaces.md", "compnets deform"),
         ("spaces.md", "scene.toml"),
