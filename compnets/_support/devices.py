@@ -1,6 +1,7 @@
 """Finding CUDA cards."""
 
 import os
+from typing import Any
 
 import torch
 
@@ -23,9 +24,9 @@ def visible_cards() -> list[str]:
 
 
 def turn_off_tf32() -> None:
-    """cuDNN rounds float32 to ten bits by default, which would pass for a leak or a difference in scores.
-
-    These are torch's older switches, which every version has. Setting them never raises; reading them can.
-    """
-    torch.backends.cuda.matmul.allow_tf32 = False
-    torch.backends.cudnn.allow_tf32 = False
+    """cuDNN rounds float32 to ten bits by default, which would pass for a leak or a difference in scores."""
+    cudnn: Any = torch.backends.cudnn
+    torch.backends.cuda.matmul.allow_tf32 = cudnn.allow_tf32 = False
+    # From torch 2.9 that leaves cuDNN to inherit `torch.backends.fp32_precision`, which a user may have set.
+    if hasattr(cudnn, "conv"):
+        cudnn.conv.fp32_precision = cudnn.rnn.fp32_precision = "ieee"

@@ -31,7 +31,7 @@ def storable(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
 
 def typical(tensor: Tensor) -> float:
     """The median magnitude, blind to zeros and to the huge constants that mask logits."""
-    sample = tensor.detach().flatten()[:: tensor.numel() // 4096 * 2 + 1].double().abs()
+    sample = tensor.detach().flatten()[:: tensor.numel() // 4096 * 2 + 1].cpu().double().abs()
     ordinary = sample[(sample > 0) & (sample < 1e8)]
     ordinary = ordinary if len(ordinary) else sample[(sample > 0) & (sample < 1e38)]
     return float(ordinary.median()) if len(ordinary) else 0.0

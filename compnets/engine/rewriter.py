@@ -1,9 +1,11 @@
 """Rewriting the operations of a forward, without touching the model's code, so that two are comparable."""
 
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map
 
 from compnets.engine.dispatch import Interceptor, in_backward, named_arguments, operator_name, results_of
 from compnets.engine.frozen_draws import DROPOUTS, FREEZERS, FUSED_RATES, without_dropout
@@ -42,8 +44,8 @@ class Rewriter(Interceptor):
         kwargs, name = kwargs or {}, operator_name(func)
         if self._widen_to and not func.is_view and "out" not in kwargs:
             written = int(func._schema.is_mutable)
-            args = (*args[:written], *map(self._widen, args[written:]))
-            kwargs = {key: self._widen(value) for key, value in kwargs.items()}
+            read, kwargs = tree_map(self._widened, (args[written:], kwargs))
+            args = (*args[:written], *read)
         if self._quantile and name in FREEZERS:
             return self._frozen(func, name, self._quantile, args, kwargs)
         if self._quantile and ("attention" in name or "rnn" in name):
@@ -62,8 +64,7 @@ class Rewriter(Interceptor):
         devices = [each.device for each in named.values() if isinstance(each, Tensor)]
         device = torch.device(named.get("device") or next(iter(devices), "cpu"))
         # The real draw only supplies the shape and type, and must leave its device's generator where it was.
-        accelerator = {} if device.type == "cpu" else {"device_type": device.type}
-        with torch.random.fork_rng([device] if accelerator else [], **accelerator):  # type: ignore[arg-type]
+        with _generator_kept(device):
             drawn = func(*args, **kwargs)
         if (
             self._no_dropout
@@ -84,14 +85,16 @@ class Rewriter(Interceptor):
         named |= rates
         return tuple(named.values())[: len(args)], {key: named[key] for key in kwargs}
 
-    def _widen(self, value: Any) -> Any:
+    def _widened(self, value: Any) -> Any:
         if isinstance(value, Tensor):
             return value.to(widened(value.dtype, self._widen_to))
-        if isinstance(value, torch.dtype):
-            return widened(value, self._widen_to)
-        if isinstance(value, list | tuple) and value and isinstance(value[0], Tensor):
-            return [self._widen(item) for item in value]
-        return value
+        return widened(value, self._widen_to) if isinstance(value, torch.dtype) else value
+
+
+def _generator_kept(device: torch.device) -> AbstractContextManager[None]:
+    if device.type == "cpu":
+        return torch.random.fork_rng([])
+    return torch.random.fork_rng([device], device_type=device.type)
 
 
 def _grouped_product(
