@@ -120,7 +120,13 @@ def judge_claims(
 ) -> Verdicts:
     """Give each claim its verdict at this scale, and write them to `claims.json` in `out`.
 
-    A report puts the claims of one `paper` together. `Claim` has an example.
+    A report puts the claims of one `paper` together.
+
+    >>> import tempfile
+    >>> claim = Claim("exact", "No word is missed", needs=["run"], measure=lambda run: 0.98, figure=1)
+    >>> with tempfile.TemporaryDirectory() as out:
+    ...     judge_claims([claim], {"run": Findings("passed")}, scale="tiny", out=out).rows[0]["verdict"]
+    'not reproduced'
     """
     rows = {claim.name: _judge(claim, runs) | {"scale": scale} for claim in claims}
     if len(rows) != len(claims):

@@ -18,13 +18,25 @@ from compnets._support.files import protect
 Labelled = tuple[Tensor, Tensor]
 
 _LARGEST = 2**31  # bytes, unpacked
-_RECORD = 1 + 3 * 1024
+_SIDE = 32
+_PIXELS = _SIDE * _SIDE
+_RECORD = 1 + 3 * _PIXELS  # a label, then three colours
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # ITU-R BT.601
+_WINDOW, _STRIDE = 128, 64  # samples, as in UCI HAR
 
 
 def read_cifar10(source: str | os.PathLike[str]) -> tuple[Labelled, Labelled]:
     """Training and test pairs of [count, 1024] greys from 0 to 255, and labels.
 
     `source` is the folder of the binary version, or an .npz with x_train, y_train, x_test and y_test.
+
+    >>> import tempfile
+    >>> x, y = np.zeros((2, 32, 32, 3), np.uint8), [3, 7]
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     np.savez(Path(folder, "cifar.npz"), x_train=x, y_train=y, x_test=x, y_test=y)
+    ...     (greys, labels), test = read_cifar10(Path(folder, "cifar.npz"))
+    >>> greys.shape, labels.tolist()
+    (torch.Size([2, 1024]), [3, 7])
     """
     path = Path(source)
     if path.is_dir():
@@ -38,6 +50,15 @@ def read_hapt(file: str | os.PathLike[str]) -> tuple[Labelled, Labelled]:
 
     The .npz holds `signal`, `scale`, `test_subjects`, and `segments` with the columns experiment,
     subject, activity, start and stop.
+
+    >>> import tempfile
+    >>> arrays = {"signal": np.zeros((384, 6)), "scale": 1, "test_subjects": [2]}
+    >>> segments = [[1, 1, 4, 0, 256], [2, 2, 1, 256, 384]]
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     np.savez(Path(folder, "hapt.npz"), segments=segments, **arrays)
+    ...     (windows, activities), test = read_hapt(Path(folder, "hapt.npz"))
+    >>> windows.shape, activities.tolist()
+    (torch.Size([3, 128, 6]), [3, 3, 3])
     """
     path = Path(file)
     signal, scale, segments, held_out = _arrays(path, ("signal", "scale", "segments", "test_subjects"))
@@ -47,9 +68,9 @@ def read_hapt(file: str | os.PathLike[str]) -> tuple[Labelled, Labelled]:
 
     def windows(rows: NDArray[Any]) -> Labelled:
         found = [
-            (values[start : start + 128], activity - 1)
+            (values[start : start + _WINDOW], activity - 1)
             for _, _, activity, first, stop in rows.astype(int).tolist()
-            for start in range(first, stop - 127, 64)
+            for start in range(first, stop - _WINDOW + 1, _STRIDE)
         ]
         if not found:
             raise CompnetsError(f"{path} has no window of 128 samples for training, or none for testing")
@@ -91,14 +112,14 @@ def _binary(folder: Path, pattern: str) -> Labelled:
 
 
 def _greys(path: Path, x: NDArray[Any], y: NDArray[Any]) -> Labelled:
-    if x.shape[1:] == (32, 32, 3):
+    if x.shape[1:] == (_SIDE, _SIDE, 3):
         x = x.transpose(0, 3, 1, 2)
-    if x.ndim < 2 or not len(x) or x[0].size not in (1024, 3072) or y.size != len(x):
+    if x.ndim < 2 or not len(x) or x[0].size not in (_PIXELS, 3 * _PIXELS) or y.size != len(x):
         raise CompnetsError(f"{path}: images of shape {list(x.shape)} with {y.size} labels are not CIFAR-10")
-    planes = x.reshape(len(x), -1, 1024).astype(np.float32) * (
-        255 if x.dtype.kind == "f" and x.max() <= 1 else 1
-    )
+    planes = x.reshape(len(x), -1, _PIXELS).astype(np.float32)  # [count, colours, pixels]
+    if x.dtype.kind == "f" and x.max() <= 1:
+        planes *= 255
     if not (np.isin(y, range(10)).all() and 0 <= planes.min() <= planes.max() <= 255):
         raise CompnetsError(f"{path}: labels must be from 0 to 9, and pixels from 0 to 255")
-    greys = planes[:, 0] if planes.shape[1] == 1 else np.array([0.299, 0.587, 0.114], np.float32) @ planes
+    greys = planes[:, 0] if planes.shape[1] == 1 else _LUMA @ planes
     return torch.from_numpy(greys.round()).long(), torch.from_numpy(y.astype(np.int64).ravel())

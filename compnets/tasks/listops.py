@@ -76,6 +76,12 @@ def read_listops(file: str | os.PathLike[str], *, max_len: int | None = None) ->
     """Padded [rows, T] tokens and their labels. Rows longer than `max_len` are left out, never cut.
 
     A row is a label and an expression, in either order. Round brackets carry no meaning.
+
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     _ = Path(folder, "rows.csv").write_text("label,expression\\n4,[MAX 2 [MIN 4 5 ] ]\\n")
+    ...     read_listops(Path(folder, "rows.csv"))
+    (tensor([[11,  3, 12,  5,  6, 15, 15]]), tensor([4]))
     """
     path, rows, labels = Path(file), [], []
     for number, label, text in _labelled(path):

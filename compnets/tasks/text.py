@@ -30,6 +30,10 @@ class Corpus:
 
     `tokenizer` is the JSON of a `tokenizers.Tokenizer`; without one, tokens are UTF-8 bytes. No special
     tokens are added. Reading stops at `limit` tokens.
+
+    >>> training, held_out = Corpus(limit=1000).split(100)
+    >>> len(training), held_out.windows(32).shape, training.sample(8, 32).shape
+    (900, torch.Size([3, 32]), torch.Size([8, 32]))
     """
 
     def __init__(

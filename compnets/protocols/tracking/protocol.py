@@ -38,6 +38,11 @@ class HeldOutPair:
 
     `models` maps names to factories that are called as `factory(vocab, classes)`.
     docs/state-tracking.md describes every option.
+
+    >>> from compnets.models import TRACKERS
+    >>> study = HeldOutPair({"gru": TRACKERS["gru"]}, "S3xS3", forbid=[(0, 2), (2, 0)], horizons=[4096])
+    >>> study.seeds  # `falsify(study, folder)` trains and tests each
+    5
     """
 
     models: Mapping[str, Factory]
