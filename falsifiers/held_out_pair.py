@@ -121,7 +121,8 @@ def _on_split(split: str) -> list[Claim]:
             f"exact-{split}",
             f"After 25 steps the tracker misses no test word, to {MILLION:,} tokens ({split} split)",
             source=source,
-            headline="Trained for 25 steps, a model multiplies a million permutations with no error" * main,
+            headline="Taught each single move, a model multiplies a million permutations with no error"
+            * main,
             needs=[split],
             measure=_share_right_to_a_million,
             figure=1,
@@ -131,7 +132,7 @@ def _on_split(split: str) -> list[Claim]:
             f"beats-baselines-{split}",
             f"At {SHORT:,} tokens it leads the best baseline, on that budget, by 94 points ({split})",
             source=source,
-            headline="It beats three usual sequence models, trained as briefly, by 94 points" * main,
+            headline="It beats three usual sequence models by 94 points, when all train for 25 steps" * main,
             needs=[split, f"{split}-baselines", "controls"],
             measure=_lead_over_baselines,
             figure=round(1 - NEAR_CHANCE, 2),
@@ -185,11 +186,6 @@ CLAIMS = [
     *(claim for split in SPLITS for claim in _on_split(split)),
     _gate_e("commutator inserted", "Inserting a commutator always changes the product", 1.0),
     _gate_e("word reversed", "Reversing a word changes its product 56% of the time", 0.56),
-    _gate_e(
-        "held-out pattern reversed",
-        "Swapping the held-out pair, read as two adjacent letters, changes a word's product 34% of the time",
-        0.34,
-    ),
     Claim(
         "no-verbatim-overlap",
         "No test word is a training word, even at the training length",
@@ -200,6 +196,12 @@ CLAIMS = [
         direction="at most",
     ),
     # The paper does not say how it builds these perturbations, so ours cannot refute its rates.
+    _gate_e(
+        "held-out pattern reversed",
+        "Swapping the held-out pair, as two adjacent letters, gives Gate E's 34% of changed products",
+        0.34,
+        **_OURS,
+    ),
     _gate_e("generator pair swapped", "Swapping any two different neighbours gives that 34%", 0.34, **_OURS),
     _gate_e("inverse shuffled", "Shuffling a word and its inverse gives Gate E's 79%", 0.79, **_OURS),
     _gate_e(

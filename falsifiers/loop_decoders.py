@@ -29,8 +29,8 @@ class Table(NamedTuple):
 
 
 TABLES = {
-    "torus": Table("Tables 2 and 5", ("transformer-wc", "cover", "transport-attention"), ("sorting",), 2.0),
     "wedge": Table("Tables 3 and 5", ("transformer", "sequential"), ("transport",), 5.5),
+    "torus": Table("Tables 2 and 5", ("transformer-wc", "cover", "transport-attention"), ("sorting",), 2.0),
     "klein": Table("Tables 5 and 8", ("cover", "transformer-wc"), ("frame-flipping", "sorting"), 2.1),
 }
 EPOCH = 94  # steps, for 6,000 samples
@@ -151,8 +151,8 @@ def _grows(
 
 _WEDGE, _KLEIN = TABLES["wedge"], TABLES["klein"]
 _HEADLINES = {
-    "wedge": "Drawing long loops on two circles, joining learned parts has 5.5 times less error than rivals",
-    "torus": "On a torus it has half their error",
+    "wedge": "At drawing long loops on two circles, rivals have 5.5 times the error of joining learned parts",
+    "torus": "On a torus they have twice its error",
 }
 
 _GAPS = [
@@ -179,7 +179,7 @@ _GAPS = [
         *("klein-paper", ("sorting",), ("frame-flipping",), 1.85),
         words="non-canonical",
         source="Table 4",
-        headline="On a Klein bottle, a learned correction for the order of the parts cuts the error by 46%",
+        headline="On a Klein bottle, it has 1.85 times the error without a correction for order",
     ),
     _ratio(
         "2-cell-is-dormant",

@@ -59,6 +59,7 @@ from the papers. A claim about a difference has a verdict only under [the rule](
 is the better arm's over the strongest trivial baseline that we know, and *Control* is the planted effect as
 the same run measured it. Questions, guarantees and controls are our own, and say nothing against a paper.
 """
+_UNITS = "\nAccuracies are fractions, so 0.034 is 3.4 points. Brackets are 95% intervals over seeds.\n"
 
 
 def main() -> None:
@@ -99,7 +100,7 @@ def headline_table(claims: Claims) -> str:
             claim = row["headline"] if row["kind"] == "paper" else f"*Our question.* {row['headline']}"
             measured = _measured(row, "measured")
             rows.append(["" if index else paper, claim, _text(row["figure"]), measured, row["shown"]])
-    return _table(["Paper", "Claim", "Claimed", "Measured", "Verdict"], rows)
+    return _table(["Paper", "Claim", "Claimed", "Measured", "Verdict"], rows) + _UNITS
 
 
 def verdicts_page(claims: Claims) -> str:
@@ -150,7 +151,7 @@ def _origin(name: str, made: Mapping[str, Any]) -> str:
     )
     minutes = sum(origin["minutes"] for origin in made["runs"].values())
     command = f"python -m falsifiers {name} --scale {made['scale']}"
-    return f"From `{command}`: {listed}. The cells took {minutes:.1f} minutes on about half a core.\n"
+    return f"From `{command}`: {listed}. The cells took {minutes:.1f} minutes by the clock.\n"
 
 
 def _cell(row: Mapping[str, Any], column: str) -> str:
@@ -162,7 +163,7 @@ def _cell(row: Mapping[str, Any], column: str) -> str:
 def _measured(row: Mapping[str, Any] | None, column: str) -> str:
     if row is None:
         return ""
-    if row["low"] is None or row["low"] == row["high"]:
+    if row["low"] is None or _text(row["low"]) == _text(row["high"]):
         return _text(row[column])
     return f"{_text(row[column])} [{_text(row['low'])}, {_text(row['high'])}]"
 
