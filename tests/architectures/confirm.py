@@ -1,5 +1,6 @@
 """Each law again in plain torch, to confirm alarms and to look for misses. Nothing here imports compnets."""
 
+import copy
 import inspect
 import math
 
@@ -52,13 +53,33 @@ def streaming(model, x, other, cut):
     )
 
 
+def round_trip(model, x, other, cut):
+    logits(model.train(), other)  # what a training step moves beside the weights must be saved too
+    torch.manual_seed(1)
+    loaded = afresh(model)
+    loaded.load_state_dict(model.state_dict())
+    return logits(model.eval(), x), logits(loaded.eval(), x)
+
+
+def equivalent(model, x, other, cut):
+    outputs = []
+    for attention in ("eager", "sdpa"):
+        model.set_attn_implementation(attention)
+        outputs.append(logits(model, x))
+    return outputs
+
+
+def afresh(model):
+    return type(model)(copy.deepcopy(model.config))
+
+
 def logits(model, x, **more):
     torch.manual_seed(0)
     return model(input_ids=x, use_cache=False, **more).logits
 
 
 @torch.no_grad()
-def gap(model, law, file=None, cut=None, moved=0.1):
+def gap(model, law, file=None, cut=None, moved=0.1, shape=(3, 29)):
     """The largest difference as a share of the logits' size, on a saved case or a random one."""
     torch.manual_seed(0)
     if file:
@@ -66,7 +87,7 @@ def gap(model, law, file=None, cut=None, moved=0.1):
         x, other = saved.pop("x"), saved.pop("other")
         model.load_state_dict({name.removeprefix("weights/"): saved[name] for name in saved}, strict=False)
     else:
-        x, other, cut = *torch.randint(3, 90, (2, 3, 29)), 19
+        x, other, cut = *torch.randint(3, 90, (2, *shape)), 2 * shape[1] // 3
     for parameter in model.parameters():
         parameter += moved * torch.randn_like(parameter)
     left, right = globals()[law.replace("-", "_")](model.eval(), x, other, cut)
