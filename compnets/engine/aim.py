@@ -5,15 +5,15 @@ They can only find a counterexample. They may leave a sound model's domain, so t
 
 import math
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import permutations, product
+from itertools import islice, permutations, product
 from typing import Any
 
 from compnets.engine.clause import Clause
 from compnets.engine.options import Options
 from compnets.engine.planting import GAP, Planting, Run
-from compnets.engine.proof import Failure
+from compnets.engine.proof import Attempt, Failure
 from compnets.engine.shapes import Draw, Shapes
 
 BUDGET, LEAST_CASES = 2.5, 24  # estimated seconds for tokens, and cases that run whatever they cost
@@ -24,15 +24,21 @@ MOST_TOKENS = 64
 MOST_THRESHOLDS = 6
 # Each step moves attention scores by a power of ten or more.
 STRENGTHS = (3.0, 10.0, 30.0, 100.0, 1e3, 1e4, 1e6)
+CLIMB = 1.3  # from one strength to the next, where those steps may jump over a threshold
+LARGE_NUMBER = 1000  # a whole number in the code that may be a threshold
 GAINS = (0.0, 10.0, 100.0, 1e4, 1e7)
 # A mask below this, such as the usual -1e9, fails only at scores that no trained model reaches. It cannot be
 # proved, and the note says where it is, but a model is not pushed that far to accuse it.
 STRONGEST_MASK, GENTLE = -1e7, 10.0
 
 
-def aimed_draws(failure: Failure, shapes: Shapes, clause: Clause, options: Options) -> Iterator[Draw]:
-    if not shapes.is_given:  # no input may be made up for such a subject
-        yield from _Aim(failure, shapes, clause, options).draws()
+def aimed_draws(attempt: Attempt, shapes: Shapes, clause: Clause, options: Options) -> Iterator[Draw]:
+    if shapes.is_given:  # no input may be made up for such a subject
+        return
+    if attempt.failure:
+        yield from _Aim(attempt.failure, shapes, clause, options).draws()
+    elif attempt.doubt:
+        yield from _Aim(attempt.doubt, shapes, clause, options).singled_out()
 
 
 class _Aim:
@@ -41,6 +47,9 @@ class _Aim:
         self._leads, self._rng = failure.leads, random.Random(options.seed)
         # Once a value has reached Python, any number in the code may be what it is compared with.
         self._mentioned = failure.leads.mentioned if failure.trace.stop else []
+        sizes = [each for each in self._mentioned if isinstance(each, float) or each >= LARGE_NUMBER]
+        self._thresholds = [*self._leads.thresholds, *sizes]
+        self._furthest = GENTLE if any(mask < STRONGEST_MASK for mask in self._leads.masks) else math.inf
         draw = replace(failure.draw, strength=clause.strengths[0] if clause.strengths else 0.0)
         if failure.path and clause.cut == "anywhere" and failure.path.cut in shapes.cuts(draw.length):
             draw = replace(draw, cut=failure.path.cut)
@@ -50,21 +59,34 @@ class _Aim:
         for mode in self._clause.modes:
             yield replace(self._base, mode=mode)
         yield from self._pushed()
+        yield from self._affordable(self._planted(self._groups()), LEAST_CASES)
+        yield from self._affordable(self._climbing(), 0)
+
+    def singled_out(self) -> Iterator[Draw]:
+        """Each token that the model treats apart, which may make a masked value infinite."""
+        tokens = _within(self._leads.tokens, self._shapes.vocabulary)
+        return islice(self._planted([[(token,) for token in tokens]]), 2)
+
+    def _affordable(self, draws: Iterator[Draw], least: int) -> Iterator[Draw]:
         left = BUDGET * self._effort
-        for count, draw in enumerate(self._planted()):
+        for count, draw in enumerate(draws):
             left -= self._shapes.seconds(draw.batch, draw.length)
-            if left < 0 and count >= LEAST_CASES * min(self._effort, 1):
+            if left < 0 and count >= least * min(self._effort, 1):
                 return
             yield draw
 
+    def _climbing(self) -> Iterator[Draw]:
+        """A guard shows only while one input passes its threshold and the other does not."""
+        if self._clause.strengths and self._shapes.vocabulary and self._thresholds:
+            strength = 1.0
+            while (strength := strength * CLIMB) <= min(self._furthest, STRENGTHS[-1]):
+                yield self._another(strength=strength, planting=Planting(alike=True))
+
     def _pushed(self) -> Iterator[Draw]:
         """Weights and features large enough to pass a threshold, or to outweigh a finite mask."""
-        leads = self._leads
-        weak_masks = [mask for mask in leads.masks if mask >= STRONGEST_MASK]
-        thresholds = [*leads.thresholds, *(each for each in self._mentioned if isinstance(each, float))]
-        if not (weak_masks or thresholds or self._mentioned):
+        thresholds, furthest = self._thresholds, self._furthest
+        if not (thresholds or self._mentioned or any(mask >= STRONGEST_MASK for mask in self._leads.masks)):
             return
-        furthest = GENTLE if len(weak_masks) < len(leads.masks) else math.inf
         if self._shapes.has_features:
             for threshold in [each for each in thresholds if abs(each) < furthest][:MOST_THRESHOLDS]:
                 for factor, start in product((1, 2, 0.5), (self._base.cut, 0)):
@@ -76,15 +98,15 @@ class _Aim:
                 if strength <= furthest:
                     yield self._another(strength=strength)
 
-    def _planted(self) -> Iterator[Draw]:
+    def _planted(self, groups: Iterable[list[Run]]) -> Iterator[Draw]:
         """Each group of runs after the cut, across it and before it, and in the input that is swapped in."""
         cut, spread = self._base.cut, 2 if self._clause.batch_axis else 1
         rows = max(self._shapes.batch_near(spread * ROWS) // spread, 1)
-        for runs in self._groups():
+        for runs in groups:
             for first in range(0, len(runs), rows):
                 some = runs[first : first + rows]
                 longest = max(map(len, some))
-                starts = (cut, cut - longest // 2, cut - longest, 0)
+                starts = (cut, cut - longest + 1, cut - longest // 2, cut - longest, 0)
                 places = [(start, False) for start in dict.fromkeys(max(each, 0) for each in starts)]
                 for start, in_other in (*places, *[(cut, True), (0, True)] * bool(self._clause.prepare)):
                     planting = Planting(tuple(some), start, in_other, spread)

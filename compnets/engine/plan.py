@@ -6,7 +6,7 @@ A core of cases always runs. The other lists share a budget, counted in estimate
 
 import random
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import cycle, islice
 
@@ -46,16 +46,15 @@ class Plan:
         self._rng = random.Random(options.seed)
         self._repeats = 1.0 if clause.cut == "anywhere" else RESHAPED_COST
         self._next_strength = cycle(clause.strengths or (0.0,))
-        self._core = list(self._core_draws())
-        usual = min(max(2 * sum(map(self._seconds, self._core)), LEAST_BUDGET), MOST_BUDGET)
+        self.core = list(self._core_draws())
+        usual = min(max(2 * sum(map(self._seconds, self.core)), LEAST_BUDGET), MOST_BUDGET)
         if proved:
-            self._core, usual = list(self._beside_a_proof(self._core)), PROVED_BUDGET
+            self.core, usual = list(self._beside_a_proof(self.core)), PROVED_BUDGET
         self._budget = options.effort * clause.effort * usual
 
-    def draws(self, work_per_trial: Callable[[], float]) -> Iterator[Draw]:
-        yield from self._core
+    def beyond_the_core(self, work_per_trial: float) -> Iterator[Draw]:
         # A model whose rounding takes much work to explain gets fewer of the optional cases.
-        self._repeats = max(self._repeats, work_per_trial() / 2)
+        self._repeats = max(self._repeats, work_per_trial / 2)
         yield from self._listed()
         yield from self._random()
 
@@ -125,12 +124,10 @@ class Plan:
             (BATCHES_SHARE, self._batches()),
             (CUTS_SHARE, self._cuts()),
         )
-        left, taken, leader = 0.0, 0, self._core[-1]
+        left, taken, leader = 0.0, 0, self.core[-1]
         for share, draws in lists:
             left += share * self._budget
             for draw in draws:
-                if (draw.batch, draw.length) in self._proved:
-                    continue
                 if self._seconds(draw) > left:
                     if left < self._shapes.seconds(1, 1):
                         break

@@ -19,12 +19,15 @@ class Planting:
     start: int = 0
     in_other: bool = False
     spread: int = 1  # from one planted row to the next
+    alike: bool = False  # `x` is one token throughout, so its largest activation is far below `other`'s
     gain: float = 1.0  # of all features
     level: float | None = None  # of the first row's features at `start`
 
     def into(self, signature: Signature, x: Tensors, other: Tensors) -> tuple[Tensors, Tensors]:
         x, other = ({name: value.clone() for name, value in each.items()} for each in (x, other))
         for leaf, tokens in signature.of_kind(Tokens):
+            if self.alike and x[leaf.name].numel():
+                x[leaf.name].fill_(x[leaf.name].max())
             rows = _by_row(leaf, (other if self.in_other else x)[leaf.name])
             for row, run in zip(rows[:: self.spread], self.runs, strict=False):
                 for place, token in zip(range(self.start, len(row)), run, strict=False):

@@ -11,6 +11,7 @@ from compnets.engine.options import Options
 from compnets.engine.profile import Profile
 from compnets.engine.proof_shapes import DRY_ABOVE, ProofShapes
 from compnets.engine.prover import Leads, Trace
+from compnets.engine.prover.stops import BOUNDED, FINITE
 from compnets.engine.result import Proof
 from compnets.engine.sandbox import Inapplicable, ModelRaised
 from compnets.engine.shapes import Draw, Shapes
@@ -44,6 +45,8 @@ class Attempt:
     proved: list[Draw] = field(default_factory=list)  # in every mode of the clause
     proof: Proof | None = None
     failure: Failure | None = None
+    # Where an assumption of the proof might fail: at a token that the model singles out.
+    doubt: Failure | None = None
 
 
 class Prover:
@@ -119,6 +122,8 @@ class Prover:
                     return Failure(replace(draw, mode=mode), trace, path)
             says_something &= any(_is_barred(inputs, trace, *each) for each in ranges)
             self._assumes |= dict.fromkeys(trace.assumes)
+            if trace.leads.tokens and {FINITE, BOUNDED} & set(trace.assumes):
+                self._attempt.doubt = self._attempt.doubt or Failure(replace(draw, mode=mode), trace)
         if says_something:
             self._attempt.proved.append(draw)
             self._structure = self._tracer.structure(inputs.values)

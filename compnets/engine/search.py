@@ -1,5 +1,6 @@
 """Judging one clause: a proof if it is about what outputs read, and a search for a counterexample."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 
@@ -67,7 +68,7 @@ class Search:
         # A proof holds for one pattern of masks, and says nothing of sides that differ in shape.
         is_whole = not clause.sides and all(leaf.domain.free for leaf in profile.signature.leaves.values())
         self._plan = plan_for(shapes, clause, options, attempt.proved if attempt.proof and is_whole else ())
-        self._aimed = aimed_draws(attempt.failure, shapes, clause, options) if attempt.failure else iter(())
+        self._aimed = aimed_draws(attempt, shapes, clause, options)
         self._coverage = Coverage(profile, shapes)
         self._memory = Memory(profile.subject, law, clause.name)
         self._crashes: list[ModelRaised] = []
@@ -75,7 +76,12 @@ class Search:
 
     def run(self) -> Verdict:
         # Remembered draws come last, so that a seed gives the same counterexample with or without them.
-        violation = self._planned() or self._aim() or self._remembered()
+        violation = (
+            self._planned(self._plan.core)
+            or self._aim()
+            or self._planned(self._plan.beyond_the_core(self._judge.work_per_trial))
+            or self._remembered()
+        )
         searched = self._coverage.searched()
         if violation:
             shrinker = Shrinker(self._profile, self._clause, self._shapes, self._judge, self._plan)
@@ -87,22 +93,25 @@ class Search:
             return Verdict("inconclusive", shortfall, searched=searched)
         return Verdict("passed", searched=searched, notes=(BLUNT,) * self._judge.float64_failed)
 
-    def _planned(self) -> Violation | None:
-        for draw in self._plan.draws(lambda: self._judge.work_per_trial):
+    def _planned(self, draws: Iterable[Draw]) -> Violation | None:
+        for draw in draws:
+            if len(self._crashes) >= MOST_CRASHES:
+                break
             if violation := self._try(draw):
                 self._memory.add(draw)
                 return violation
-            if len(self._crashes) >= MOST_CRASHES:
-                break
         return None
 
     def _aim(self) -> Violation | None:
-        """Aimed cases may overflow or crash a sound model, so they can show a fault and do nothing else."""
+        """Aimed cases may overflow or crash a sound model, so they count towards no pass."""
         judge = Judge(self._profile, self._clause)
-        for trial in map(self._shapes.trial, self._aimed):
+        for draw in self._aimed:
+            trial = self._shapes.trial(draw)
             with suppress(CompnetsError):
                 if (judgement := judge(trial)).status == "violated":
                     return trial, judgement
+                if judgement.status == "not finite" and draw.planting and draw.planting.runs:
+                    self._check_initial_weights(trial)  # any token is within the model's domain
         return None
 
     def _remembered(self) -> Violation | None:

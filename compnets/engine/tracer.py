@@ -4,11 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from compnets.engine import prover
 from compnets.engine.profile import Profile
-from compnets.engine.prover import Place, Stop, Trace
+from compnets.engine.prover import History, Place, Stop, Trace
 from compnets.engine.sandbox import Mode, Setting, TimedOut
 from compnets.subjects.leaves import Tensors
 
@@ -24,7 +24,10 @@ class Labelled:
 class Tracer:
     def __init__(self, profile: Profile) -> None:
         self._profile, self._sandbox = profile, profile.sandbox
-        self._changing: set[str] = set()  # what a call in one mode moves is no constant in the other
+        self._history, sandbox = History(), profile.sandbox
+        if any(type(part).train is not nn.Module.train for part in sandbox.module.modules()):
+            sandbox.load(Setting())
+            sandbox.run(lambda _: self._history.switch_modes(sandbox.module), {})
 
     def structure(self, values: Tensors) -> list[str]:
         """The inputs that keep their values in a proof: masks, positions, segments and edges."""
@@ -42,6 +45,7 @@ class Tracer:
     ) -> Trace:
         """`call` runs in the place of the forward."""
         sandbox, known, labels = self._sandbox, self.structure(inputs.values), inputs.labels
+        subject = sandbox.subject
 
         def traced(values: Tensors) -> Trace:
             return prover.trace(
@@ -51,7 +55,8 @@ class Tracer:
                 arbitrary=[x for name, x in values.items() if name not in labels and name not in known],
                 known=[values[name] for name in known],
                 dry=dry,
-                changing=self._changing,
+                history=self._history,
+                adapters=(subject.call, subject.masked, subject.output),
                 suspect=suspect,
             )
 

@@ -2,11 +2,13 @@
 
 docs/proofs.md gives the method and what it assumes. The trusted core is `shadow` (what is known of an
 element), `memory` (shadows by storage), `interpreter` (one operator at a time), `rules` and `routing`.
-`escapes` and `state` end a proof that operators alone cannot justify, and `tracing` puts it all together.
+`holdings` says which tensors are constants. `escapes`, `refusals` and `state` end a proof that operators
+alone cannot justify, and `tracing` puts it all together.
 """
 
+from compnets.engine.prover.holdings import History
 from compnets.engine.prover.leads import Leads
 from compnets.engine.prover.stops import Place, Stop
 from compnets.engine.prover.tracing import Reads, Trace, stand_ins, trace
 
-__all__ = ["Leads", "Place", "Reads", "Stop", "Trace", "stand_ins", "trace"]
+__all__ = ["History", "Leads", "Place", "Reads", "Stop", "Trace", "stand_ins", "trace"]

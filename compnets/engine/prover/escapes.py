@@ -18,8 +18,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from compnets._support.errors import is_users_file
+from compnets.engine.prover.fingerprints import is_users
 from compnets.engine.prover.interpreter import Interpreter
+from compnets.engine.prover.refusals import catches_errors
 from compnets.engine.prover.state import Snapshot
 from compnets.engine.prover.stops import RETURNS, Unsupported
 
@@ -35,7 +36,8 @@ _WORLDLY_MODULES = frozenset(
     {"time", "datetime", "_datetime", "posix", "nt", "io", "_io", "_socket", "select", "_random", "random"}
 )
 _REDIRECTED = "the model turns torch's dispatch off"
-_SEEDING = frozenset({"manual_seed", "seed", "set_state", "initial_seed"})
+_SEEDING, _SEED_READING = ("manual_seed", "set_state"), ("seed", "initial_seed")
+_MESSAGING = frozenset({"_queue", "_multiprocessing", "_posixsubprocess", "_asyncio", "mmap"})
 _HARMLESS = frozenset({"fspath", "getpid", "write", "flush"})
 _BUILT_INS = {
     **dict.fromkeys(["breakpoint", "input", "settrace", "setprofile"], "the model starts a debugger"),
@@ -166,8 +168,9 @@ class Watch:
         for (file, name), reason in _FUNCTIONS.items():
             if code.co_name == name and code.co_filename.endswith(file):
                 self._interpreter.end(reason, name)
-        if is_users_file(code.co_filename):
-            self._snapshot.enter(frame)
+        self._snapshot.enter(frame)
+        if is_users(code.co_filename) and catches_errors(code):
+            self._interpreter.catchers.add(code)
 
     def _built_in(self, frame: FrameType, function: Any) -> None:
         name, owner = function.__name__, getattr(function, "__self__", None)
@@ -175,6 +178,8 @@ class Watch:
             self._interpreter.end("it was bound before the call, so its cuts cannot be checked", name)
         if name in _SEEDING and isinstance(owner, torch.Generator) and self._interpreter.branches:
             self._interpreter.end("a generator is seeded after a branch on a value", name)
+        if name in _SEED_READING and isinstance(owner, torch.Generator):
+            self._interpreter.end("a generator's seed reaches Python", name)
         if isinstance(owner, Tensor | None) and function.__module__ in (None, "torch") and _dispatch_is_off():
             self._interpreter.end(_REDIRECTED, name)
         if isinstance(owner, Tensor):
@@ -188,6 +193,8 @@ class Watch:
         package = (function.__module__ or next(iter(inherited), "builtins")).split(".")[0]
         if package in _WORLDLY_MODULES and name not in _HARMLESS:
             self._interpreter.end(_WORLD, f"{package}.{name}")
+        if package in _MESSAGING:
+            self._interpreter.end(_THREADS, f"{package}.{name}")
         if package not in sys.stdlib_module_names and package not in ("torch", "numpy"):
             self._interpreter.end(
                 "a function of a compiled extension cannot be followed", f"{package}.{name}"

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
+from types import CodeType
 from typing import Any, NoReturn
 
 import torch
@@ -14,13 +15,13 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from compnets.engine.prover import kernels, nested
 from compnets.engine.prover.call import Call, by_name, name_of, tensors_in, written_arguments
+from compnets.engine.prover.holdings import Holdings, is_plain
 from compnets.engine.prover.leads import Leads, Trail
 from compnets.engine.prover.memory import Memory, Record, fills_storage
-from compnets.engine.prover.refusals import is_random, refuse
+from compnets.engine.prover.refusals import is_random, may_be_caught, refuse
 from compnets.engine.prover.routing import Routing
 from compnets.engine.prover.rules import rule_for, sources
 from compnets.engine.prover.shadow import UNINITIALISED, UNKNOWN, Shadow
-from compnets.engine.prover.state import Holdings, is_plain
 from compnets.engine.prover.stops import FINITE, RANDOM, RETURNS, Stop, Stopped, Unsupported, here
 
 aten = torch.ops.aten
@@ -46,6 +47,7 @@ class Interpreter(TorchDispatchMode):
         self.trail: Trail | None = None
         self.decisions = list(script)
         self.branches: list[tuple[Shadow, Stop]] = []  # each condition, and where it was asked
+        self.catchers: set[CodeType] = set()  # the user's functions that go on after an error
         self.operations = 0
         self.busy = False  # the prover's own code is running
         self._thread, self._draws = threading.get_ident(), 0
@@ -130,6 +132,8 @@ class Interpreter(TorchDispatchMode):
         if exact and name not in sources.EMPTY and not is_random(call):
             return self._run_on_constants(func(*args, **kwargs), written, history)
         call.shadows = {id(tensor): self.memory.read(tensor) for tensor in tensors}
+        if self.catchers and may_be_caught(call, self.catchers):
+            raise Unsupported("whether it raises depends on values, and the model catches errors round it")
         if name in _ASSERTIONS:
             self.assumptions.add(RETURNS)
             return None

@@ -58,6 +58,7 @@ class Leads:
             numbers += [value for tensor in fixed for value in few_values(tensor)]
             extend(self.tokens, [int(number) for number in numbers if math.isfinite(number)])
         elif call.name in _SHIFTS:
+            extend(self.tokens, _as_ids(numbers))
             for tensor in fixed:
                 shadow = call.of(tensor)
                 self._notice_mask(
@@ -66,6 +67,7 @@ class Leads:
         else:
             numbers += [value for tensor in fixed for value in few_values(tensor)]
             extend(self.thresholds, [float(number) for number in numbers if number])
+            extend(self.tokens, _as_ids(numbers))
 
     def _notice_mask(self, shadow: Shadow) -> None:
         if shadow.bounded:
@@ -76,6 +78,11 @@ class Leads:
 
 def extend(found: list[Any], values: Iterable[Any]) -> None:
     found[:] = dict.fromkeys([*found, *values])
+
+
+def _as_ids(numbers: list[Any]) -> list[int]:
+    """An id may be compared as a float."""
+    return [int(each) for each in numbers if each > MOST_VALUES and float(each).is_integer()]
 
 
 def few_values(tensor: Tensor) -> list[Any]:

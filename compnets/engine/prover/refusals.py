@@ -1,5 +1,11 @@
 """Calls that no shadow can describe. Each ends the proof before its kernel runs."""
 
+import dis
+import sys
+import traceback
+from itertools import pairwise
+from types import CodeType
+
 import torch
 from torch import Tensor
 
@@ -14,6 +20,7 @@ _SEES_THROUGH_ZERO = frozenset(
     {"isnan", "nan_to_num", "nansum", "nanmedian", "fmax", "fmin", "signbit", "copysign", "atan2", "angle"}
 )
 _DIVISORS = {"div": "other", "addcdiv": "tensor2", "reciprocal": "self", "rsqrt": "self", "pow": "self"}
+_CHECK_THEIR_RANGE = frozenset({"binary_cross_entropy", "bernoulli", "normal"})
 # Beside arithmetic, these read an element only to write the same one.
 _ELEMENT_BY_ELEMENT = frozenset({"copy", "where", "masked_fill"})
 
@@ -33,6 +40,28 @@ def refuse(call: Call, written: list[Tensor]) -> None:
         raise Unsupported("it tells NaN from a number or -0 from 0, which a mask does not hide")
     if any(_overwrites_operand(call, target) for target in written):
         raise Unsupported("it writes over its own operand, in an order that is not defined")
+
+
+def catches_errors(code: CodeType) -> bool:
+    """Whether it has an `except`, named or bare, or suppresses. A `with` or a `finally` raises again."""
+    names = (
+        [instruction.opname for instruction in dis.get_instructions(code)] if code.co_exceptiontable else []
+    )
+    is_bare = ("PUSH_EXC_INFO", "POP_TOP") in pairwise(names)
+    return is_bare or "CHECK_EXC_MATCH" in names or "suppress" in code.co_names
+
+
+def may_be_caught(call: Call, catchers: set[CodeType]) -> bool:
+    """An index out of range or a singular matrix is a branch that the trace does not take."""
+    has_integers = any(not (t.is_floating_point() or call.of(t).known.all()) for t in call.operands)
+    if not (has_integers or rule_for(call.operator) is None or call.name in _CHECK_THEIR_RANGE):
+        return False
+    return any(
+        entry.start <= frame.f_lasti < entry.end
+        for frame, _ in traceback.walk_stack(sys._getframe())
+        if frame.f_code in catchers
+        for entry in vars(dis.Bytecode(frame.f_code))["exception_entries"]
+    )
 
 
 def _sees_through_zero(call: Call) -> bool:

@@ -11,6 +11,7 @@ import torch
 FINITE = "what a mask hides is finite, since 0 * inf and inf - inf are NaN; the sign of a zero is ignored"
 BOUNDED = "activations stay below 1e20, so that a mask near the largest float outweighs them"
 ROUTED = "rounding aside, an expert's output for one token does not depend on its other tokens"
+NONZERO = "what a mask's zero is divided by is not zero itself"
 RANDOM = "random draws are the same on both sides"
 RETURNS = "the call returns: inputs on which it raises an error are not covered"
 

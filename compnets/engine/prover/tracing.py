@@ -16,10 +16,11 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only
 
 from compnets._support.errors import USER_FAULTS, describe
 from compnets.engine.prover.escapes import Watch
+from compnets.engine.prover.holdings import History, Holdings
 from compnets.engine.prover.interpreter import MOST_PATHS, Interpreter
 from compnets.engine.prover.leads import Leads, Trail
 from compnets.engine.prover.shadow import ACTIVATION_BOUND, LARGEST_LABEL, UNKNOWN, Shadow, union
-from compnets.engine.prover.state import Holdings, Snapshot
+from compnets.engine.prover.state import Snapshot
 from compnets.engine.prover.stops import RAISED, RETURNS, Place, Stop, Stopped, Unsupported
 
 # Each attempt but the last has found a held tensor that is not what it was taken for.
@@ -80,7 +81,8 @@ def trace(
     arbitrary: Sequence[Tensor] = (),
     known: Sequence[Tensor] = (),
     dry: bool = False,
-    changing: set[str] | None = None,
+    history: History | None = None,
+    adapters: Sequence[Any] = (),
     suspect: tuple[float, float] | None = None,
 ) -> Trace:
     """Bound the labels that each output of `forward()` reads, for all inputs and all weights of `module`.
@@ -89,8 +91,9 @@ def trace(
     and no label, like weights, and `known` ones keep the values that they have. The call runs in the mode
     and the grad mode that the caller has set, usually once, and the module is left as it was found.
 
-    With `dry`, or weights on the meta device, only constants are computed. `changing` collects the names of
-    tensors that calls change, so that one set can tell a trace in eval mode what training moves.
+    With `dry`, or weights on the meta device, only constants are computed. Traces of one model share a
+    `history`, so that one in eval mode knows what training moves. `adapters` are the user's functions that
+    `forward` calls beside the module, and are watched for state as it is.
 
     >>> x = torch.randn(3)
     >>> trace(lambda: x.cumsum(0), labelled=[(x, torch.arange(3))]).outputs.high
@@ -105,12 +108,22 @@ def trace(
         for part in module.modules():
             if isinstance(part, nn.RNNBase):  # its list of weights is a cache, which is not state
                 part._update_flat_weights()
-        holdings = Holdings(module, set() if changing is None else changing)
+        holdings = Holdings(module, history or History())
         tracer = _Tracer(
-            forward, module, labelled, arbitrary, known, holdings, result, dry or weightless, suspect
+            forward,
+            module,
+            adapters,
+            labelled,
+            arbitrary,
+            known,
+            holdings,
+            result,
+            dry or weightless,
+            suspect,
         )
         try:
             tracer.conclude(tracer.settled_paths())
+            holdings.finish()
         except _Ended as ended:
             result.stop = ended.stop
     return result
@@ -142,6 +155,7 @@ def stand_ins(module: nn.Module) -> Iterator[bool]:
 class _Tracer:
     forward: Callable[[], Any]
     module: nn.Module
+    adapters: Sequence[Any]
     labelled: Sequence[tuple[Tensor, Tensor]]
     arbitrary: Sequence[Tensor]
     known: Sequence[Tensor]
@@ -182,7 +196,7 @@ class _Tracer:
         return paths
 
     def _run(self, interpreter: Interpreter) -> _Path | None:
-        snapshot = Snapshot(self.module)
+        snapshot = Snapshot(self.module, self.adapters)
         inputs = [tensor for tensor, _ in self.labelled] + [*self.arbitrary, *self.known]
         originals = [tensor.detach().clone() for tensor in inputs]
         streams = _numpy_stream()

@@ -26,7 +26,7 @@ from compnets.engine.prover.shadow import (
     with_rank,
     within_range,
 )
-from compnets.engine.prover.stops import BOUNDED, FINITE
+from compnets.engine.prover.stops import BOUNDED, FINITE, NONZERO
 
 _ORDERS = frozenset({"lt", "le", "gt", "ge"})
 _LOGIC = frozenset(
@@ -196,7 +196,10 @@ def _product(call: Call, result: Shadow) -> Shadow:
 
 
 def _quotient(call: Call, result: Shadow) -> Shadow:
-    return _zero_absorbs(call, result, call["self"], call["other"])
+    absorbed = _zero_absorbs(call, result, call["self"], call["other"])
+    if absorbed is not result:
+        call.assume(NONZERO)
+    return absorbed
 
 
 def _disjunction(call: Call, result: Shadow) -> Shadow:
