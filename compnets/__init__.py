@@ -6,6 +6,7 @@ from compnets._support.errors import CheckFailure, CompnetsError
 from compnets._support.lazy import on_first_use
 
 if TYPE_CHECKING:
+    from compnets.engine.dependencies import depends
     from compnets.engine.law import Law
     from compnets.engine.result import Counterexample, Report, Result
     from compnets.laws import (
@@ -85,6 +86,7 @@ __all__ = [
     "Subject",
     "TranslationInvariant",
     "check",
+    "depends",
     "features",
     "law",
     "load",
@@ -100,6 +102,7 @@ _HOMES = {
     **dict.fromkeys(("load", "replay"), "targets.resolver"),
     "Subject": "subjects.subject",
     "check": "laws.check",
+    "depends": "engine.dependencies",
     **dict.fromkeys(("Counterexample", "Report", "Result"), "engine.result"),
     **dict.fromkeys(("Example", "law"), "laws.stated"),
     "Law": "engine.law",

@@ -13,6 +13,7 @@ from compnets.cli import (
     compile,
     decode,
     deform,
+    depends,
     evaluate,
     held_out_pair,
     hodge,
@@ -36,6 +37,7 @@ def make_parser() -> ArgumentParser:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     _add(commands, "check", check, "search for a counterexample to each law")
     _add(commands, "replay", replay, "run a saved counterexample again")
+    _add(commands, "depends", depends, "draw which inputs each output may read")
     falsify = _subparser(commands, "falsify", "train a model and run a protocol built to break its claim")
     protocols = falsify.add_subparsers(required=True, metavar="PROTOCOL")
     _add(
