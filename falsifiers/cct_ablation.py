@@ -14,7 +14,7 @@ from typing import Any
 from compnets.protocols import Claim, Experiment, Findings, Interval, paired_interval
 from falsifiers._cct_arms import Arm, experiment
 from falsifiers._language import BYTES_A_TOKEN
-from falsifiers._rows import by_seed, one, over_seeds, select
+from falsifiers._rows import audit_table, by_seed, one, over_seeds, select
 
 PROPERTIES = "cct"
 
@@ -24,7 +24,6 @@ ARMS = {
     E2: Arm(without=("geometry",)),
     FULL: Arm(),
     UNMASKED: Arm(causal=False),
-    MLPS: Arm(stand_ins=True),
 }
 CONSISTENCY = {"sheaf": "§8.2", "adjunction": "§8.3", "curvature": "§8.3"}
 SWEEP = {"no loss": Arm("sweep")} | {name: Arm("sweep", consistency=(name,)) for name in CONSISTENCY}
@@ -43,6 +42,7 @@ def runs(scale: str) -> dict[str, Experiment]:
         found["headline"] = experiment("CCT's perplexity", arms, scale, as_the_paper=True)
     found["arms"] = experiment("CCT's ablation", ARMS, scale)
     if scale != "smoke":
+        found["stand-ins"] = experiment("MLPs in the components' place", {MLPS: Arm(stand_ins=True)}, scale)
         found["consistency"] = experiment("consistency losses", SWEEP, scale)
     return found
 
@@ -105,9 +105,13 @@ def _leak(run: Findings, *_: Findings) -> Interval:
     return _gain(UNMASKED, FULL, run)
 
 
-def _unmatched_parameters(run: Findings) -> list[str]:
-    ours, theirs = (one(run.rows, arm=arm)["parameters"] for arm in (FULL, MLPS))
-    return [] if math.isclose(ours, theirs, rel_tol=0.05) else ["the MLPs lack CCT's number of parameters"]
+def _unlike_cct(run: Findings, stand_ins: Findings) -> list[str]:
+    rows = select(run.tables["seeds"], arm=FULL) + select(stand_ins.tables["seeds"], arm=MLPS)
+    checks = audit_table({column: (rows, column) for column in ("backbone", "steps", "data")})
+    unlike = [check["check"] for check in checks if not check["ok"]]
+    if not math.isclose(rows[0]["parameters"], rows[-1]["parameters"], rel_tol=0.05):
+        unlike.append("number of parameters")
+    return [f"the MLPs and CCT differ in their {what}" for what in unlike]
 
 
 def _difference(name: str, statement: str, measure: Callable[..., Any], figure: float, **more: Any) -> Claim:
@@ -216,10 +220,11 @@ CLAIMS = [
     _difference(
         "beats-plain-mlps",
         "Causal CCT beats plain MLPs with its parameters and its schedule by 0.129 nats a token",
-        partial(_gain, FULL, MLPS),
+        lambda run, stand_ins: paired_interval(_losses(stand_ins, MLPS), _losses(run, FULL)),
         GAIN,
         kind="question",
-        audit=_unmatched_parameters,
+        needs=["arms", "stand-ins"],
+        audit=_unlike_cct,
     ),
     Claim(
         "arms-matched",
