@@ -73,7 +73,7 @@ def preceding(h):
 
 
 def running_mean(h):
-    return h.cumsum(1) / torch.arange(1, h.shape[1] + 1)[:, None]
+    return h.cumsum(1) / torch.arange(1, h.shape[1] + 1, device=h.device)[:, None]
 
 
 def blocks(h, size):
@@ -107,7 +107,7 @@ class ChunkStates(Base):
 
     def mix(self, h):
         chunks = blocks(h, 64)
-        earlier = torch.ones(chunks.shape[1], chunks.shape[1]).tril(-1)
+        earlier = h.new_ones(chunks.shape[1], chunks.shape[1]).tril(-1)
         carried = torch.einsum("ji,bjd->bid" if self.faulty else "ij,bjd->bid", earlier, chunks.sum(2))
         return (chunks.cumsum(2) + carried[:, :, None]).flatten(1, 2)[:, : h.shape[1]]
 
@@ -266,14 +266,14 @@ class RareToken(Base):
 @pair("causal", length=257)
 class FarIn(Base):
     def mix(self, h):
-        late = (torch.arange(h.shape[1]) >= 255)[:, None]
+        late = (torch.arange(h.shape[1], device=h.device) >= 255)[:, None]
         return h + late * (following(h) if self.faulty else preceding(h))
 
 
 @pair("causal", length=78)
 class OnePosition(Base):
     def mix(self, h):
-        here = (torch.arange(h.shape[1]) == 76)[:, None]
+        here = (torch.arange(h.shape[1], device=h.device) == 76)[:, None]
         return h + here * (following(h) if self.faulty else preceding(h))
 
 
@@ -352,7 +352,7 @@ class PositionInTraining(Base):
     """Dropout makes the two sides differ anyway, unless it is frozen."""
 
     def mix(self, h):
-        shift = torch.arange(h.shape[1])[:, None] * (self.faulty and self.training)
+        shift = torch.arange(h.shape[1], device=h.device)[:, None] * (self.faulty and self.training)
         return F.dropout(h + shift, 0.2, self.training)
 
 
@@ -409,7 +409,7 @@ class MaskedLogits(FftFilter):
     def forward(self, x):
         h = self.embed(x)
         logits = self.head(fft_filter(h, self.taps, 2 * h.shape[1] + 32) + self.faulty * 1e-5 * following(h))
-        return logits + torch.tensor([-math.inf, -1e9, 0, 0, 0, 0, 0])
+        return logits + logits.new_tensor([-math.inf, -1e9, 0, 0, 0, 0, 0])
 
 
 @pair("causal", length=2)
@@ -505,7 +505,7 @@ class Recurrence(Base):
         return self.scan(h, h.new_zeros(len(h), DIM))
 
     def scan(self, h, state):
-        steps = torch.arange(h.shape[1])
+        steps = torch.arange(h.shape[1], device=h.device)
         gaps = (steps[:, None] - steps)[..., None]
         rate = F.logsigmoid(self.decay)
         within = torch.einsum("tsd,bsd->btd", (gaps.clamp(min=0) * rate).exp() * (gaps >= 0), h)
@@ -577,7 +577,8 @@ class OwnInverse(nn.Module):
         self.faulty = faulty
 
     def forward(self, x):
-        letters, state, labels = torch.tensor([[1, 0, 2], [1, 2, 0]]), torch.arange(3).expand(len(x), 3), []
+        letters = x.new_tensor([[1, 0, 2], [1, 2, 0]])
+        state, labels = torch.arange(3, device=x.device).expand(len(x), 3), []
         for column in x.T:
             moves = letters[column]
             state = state.scatter(1, moves, state) if self.faulty else state.gather(1, moves)
@@ -625,7 +626,7 @@ class CachedMask(Base):
     def mix(self, h):
         length = h.shape[1]
         if self.mask is None or len(self.mask) < length:
-            mask = self.mask = torch.ones(length, length).tril()
+            mask = self.mask = torch.ones(length, length, device=h.device).tril()
         else:
             mask = self.mask[-length:, :length] if self.faulty else self.mask[:length, :length]
         return mask.to(h) @ h
@@ -659,7 +660,7 @@ class ConvolutionReadsPadding(Padded):
     """pytorch/audio 4205: attention is masked, but the convolution after it is not."""
 
     def forward(self, x, lengths):
-        real = (torch.arange(x.shape[1]) < lengths[:, None])[..., None]
+        real = (torch.arange(x.shape[1], device=x.device) < lengths[:, None])[..., None]
         h = self.inner(x)
         return self.conv((h if self.faulty else h * real).mT).mT
 

@@ -35,6 +35,7 @@ class Law(ABC):
 
     name: str
     _provable = False  # its clauses say what outputs read, so it can be checked without weights
+    _simulates_device = False  # so the model is not moved to a real one
 
     @abstractmethod
     def _clauses(self, profile: Profile) -> list[Clause]:

@@ -43,7 +43,12 @@ def masked_call(sandbox: Sandbox) -> Masked | None:
         return known
     if subject.call or argument is None or subject.inputs is None:
         return None
-    senses = (True,) if argument.name in _LENGTHS else _MASKS.get(argument.name, (True, False))
+    if argument.name in _LENGTHS:
+        packs = any(isinstance(part, nn.RNNBase) for part in sandbox.module.modules())
+        way = partial(_call_with_lengths, argument.name, packs)  # packing wants its lengths on the CPU
+        works = argument.default is argument.empty or _leak(sandbox, subject.inputs, way) is not None
+        return way if works else None
+    senses = _MASKS.get(argument.name, (True, False))
     dtypes = (torch.long,) if argument.name == "attention_mask" else (torch.bool, torch.long)
     for dtype in dtypes:
         ways = [partial(_call, argument.name, real, dtype) for real in senses]
@@ -65,7 +70,11 @@ def _mask_argument(module: nn.Module) -> inspect.Parameter | None:
 
 
 def _call(name: str, real: bool, dtype: torch.dtype, module: nn.Module, x: Tensor, mask: Tensor) -> Any:
-    return module(x, **{name: mask.sum(1).cpu() if name in _LENGTHS else (mask == real).to(dtype)})
+    return module(x, **{name: (mask == real).to(dtype)})
+
+
+def _call_with_lengths(name: str, on_cpu: bool, module: nn.Module, x: Tensor, mask: Tensor) -> Any:
+    return module(x, **{name: mask.sum(1).cpu() if on_cpu else mask.sum(1)})
 
 
 def _leak(sandbox: Sandbox, inputs: Inputs, way: Masked) -> float | None:

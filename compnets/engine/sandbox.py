@@ -34,6 +34,7 @@ Returned = TypeVar("Returned")
 Watcher = AbstractContextManager[Any]
 
 LARGE = 4_000_000  # parameters; above this, copying all weights before each forward costs too much
+_WITHOUT_FLOAT64 = ("mps",)
 
 
 class ModelRaised(CompnetsError):
@@ -76,7 +77,7 @@ class Sandbox:
         self.device = options.device or next((t.device for t in tensors), caller.device)
         self.dtype = next((t.dtype for t in tensors if t.is_floating_point()), caller.dtype)
         self.precision = str(self.dtype).removeprefix("torch.")
-        self.has_float64 = self.device.type != "mps"
+        self.has_float64 = self.device.type not in _WITHOUT_FLOAT64
         self.earlier_input: Callable[[int], Tensors] | None = None  # for a warm-up; the profile sets it
         self.setting = Setting()
         self._is_loaded = False

@@ -18,6 +18,7 @@ SIMULATED = torch.device("cpu", 1)
 # These take a CPU tensor beside one on an accelerator: for its shape, as a count, or to copy it.
 _MAY_MIX = {
     "copy_",
+    "_foreach_copy_",
     "view_as",
     "reshape_as",
     "expand_as",

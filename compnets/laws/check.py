@@ -128,6 +128,8 @@ def _with_saved_file(subject: Subject, law: Law, options: Options, verdict: Verd
 def _verdict(
     subject: Subject, law: Law, options: Options, work: Callable[[Profile, Options], Verdict]
 ) -> Verdict:
+    if law._simulates_device:
+        options = replace(options, device=None)
     weightless = is_weightless(subject.model)
     if weightless and not law._provable:
         return Verdict("inconclusive", NEEDS_WEIGHTS)

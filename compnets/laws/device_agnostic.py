@@ -29,6 +29,7 @@ class DeviceAgnostic(Law):
     """
 
     name = "device-agnostic"
+    _simulates_device = True
 
     def _clauses(self, profile: Profile) -> list[Clause]:
         if profile.sandbox.device.type != "cpu":

@@ -5,13 +5,14 @@ import logging
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, redirect_stdout
+from contextlib import ExitStack, contextmanager, nullcontext, redirect_stdout
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only
 
 from compnets._support.errors import USER_FAULTS, describe
@@ -206,6 +207,8 @@ class _Tracer:
             try:
                 with (
                     _quietly(),
+                    # CUDA's fused attention kernels have no rules.
+                    sdpa_kernel(SDPBackend.MATH) if any(x.is_cuda for x in inputs) else nullcontext(),
                     self._without_saved_tensors(interpreter),
                     interpreter,
                     snapshot.watching(),

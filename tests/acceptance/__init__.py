@@ -1,0 +1,1 @@
+"""Everything that must work on a card, in one command: `python -m tests.acceptance`."""

@@ -1,0 +1,116 @@
+"""What the engine must do on an accelerator, tried on stand-ins for one."""
+
+from contextlib import nullcontext
+
+import pytest
+import torch
+from torch import nn
+from torch.utils._pytree import tree_leaves
+
+import compnets
+from compnets.engine import sandbox
+from compnets.engine.dispatch import Interceptor, named_arguments, operator_name
+from compnets.engine.rewriter import Rewriter
+from compnets.engine.simulated_device import SIMULATED, SimulatedDevice, WrongDevice
+from tests import example_zoo, shipping_zoo, zoo
+
+aten = torch.ops.aten
+PAIRS = zoo.PAIRS | example_zoo.PAIRS | shipping_zoo.PAIRS
+
+
+class Kernels(Interceptor):
+    """Stands for CUDA's kernels, of which only the arguments matter here."""
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        self.given = named_arguments(func, args, kwargs or {})
+        raise NotImplementedError
+
+
+X = torch.zeros(1, 1, 2, 8)
+FUSED = {
+    "efficient": lambda: aten._scaled_dot_product_efficient_attention(X, X, X, None, False, 0.5),
+    "flash": lambda: aten._scaled_dot_product_flash_attention(X, X, X, 0.5),
+    "cudnn": lambda: aten._scaled_dot_product_cudnn_attention(X, X, X, None, False, 0.5),
+    "rnn": lambda: aten._cudnn_rnn(X, [X], 4, None, X, None, 3, 8, 0, 2, True, 0.5, True, False, [], None),
+}
+
+
+@pytest.mark.parametrize("kernel", FUSED)
+def test_dropout_inside_a_fused_kernel_is_frozen(kernel):
+    with Kernels() as kernels, Rewriter(None, 0.5), pytest.raises(NotImplementedError):
+        FUSED[kernel]()
+    assert kernels.given.get("dropout_p", kernels.given.get("dropout", 0.0)) == 0.0
+
+
+def test_a_frozen_draw_keeps_its_own_devices_generator(monkeypatch):
+    kept = []
+    monkeypatch.setattr(torch.random, "fork_rng", lambda devices, **_: kept.extend(devices) or nullcontext())
+    with Rewriter(None, 0.5):
+        torch.rand(2, device="meta")
+    assert kept == [torch.device("meta")]
+
+
+class Poisoned(BaseException):
+    """After an index past a table, every call to CUDA fails."""
+
+
+class Card(Interceptor):
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        try:
+            return func(*args, **(kwargs or {}))
+        except (IndexError, RuntimeError) as error:
+            if operator_name(func) in ("embedding", "index", "gather", "index_select"):
+                raise Poisoned from error
+            raise
+
+
+class Positions(nn.Module):
+    def __init__(self, look_up):
+        super().__init__()
+        self.tokens, self.places, self.look_up = nn.Embedding(5, 4), nn.Embedding(12, 4), look_up
+
+    def forward(self, x):
+        return self.tokens(x) + self.look_up(self.places, torch.arange(x.shape[1]))
+
+
+@pytest.mark.parametrize(
+    "look_up",
+    [
+        lambda table, at: table(at),
+        lambda table, at: table.weight[at],
+        lambda table, at: table.weight.gather(0, at[:, None].expand(-1, 4)),
+    ],
+    ids=["embedding", "index", "gather"],
+)
+@pytest.mark.parametrize(("vocab", "outcome"), [(5, "passed"), (6, "error")])
+def test_no_kernel_is_given_an_index_past_its_table(look_up, vocab, outcome):
+    subject = compnets.Subject(Positions(look_up), compnets.tokens(vocab))
+    with Card():
+        report = compnets.check(subject, "deterministic", effort=0.1)
+    assert report.outcome == outcome, report
+
+
+class Strict(SimulatedDevice):
+    """CUDA also refuses the CPU's generator, and Apple's cards refuse float64."""
+
+    def __init__(self, has_float64=True):
+        super().__init__()
+        self.has_float64 = has_float64
+
+    def mark(self, value):
+        """By storage, so that a copy or a view made out of this mode's sight is on the device too."""
+        for tensor in tree_leaves(value):
+            if isinstance(tensor, torch.Tensor):
+                self._marked[tensor.untyped_storage()] = True
+
+    def holds(self, tensor):
+        return tensor.untyped_storage() in self._marked
+
+    def __torch_function__(self, func, types, args=(), kwargs=None):
+        result = super().__torch_function__(func, types, args, kwargs)
+        made = [t for t in tree_leaves(result) if isinstance(t, torch.Tensor) and self.holds(t)]
+        if made and (kwargs or {}).get("generator") is not None:
+            raise WrongDevice(f"{func.__name__} draws on the device with the CPU's generator")
+        if not self.has_float64 and any(tensor.dtype == torch.float64 for tensor in made):
+            raise WrongDevice(f"{func.__name__} makes float64")
+        return result
