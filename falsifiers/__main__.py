@@ -6,6 +6,7 @@ import importlib.util
 import signal
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import torch
@@ -57,8 +58,10 @@ def _run(args: argparse.Namespace) -> int:
         print(f"falsifiers: --minutes must be at least 0, not {args.minutes}", file=sys.stderr)
         return 2
     if args.minutes:
-        signal.signal(signal.SIGALRM, signal.default_int_handler)
-        signal.alarm(max(round(60 * args.minutes), 1))
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
+        timer = threading.Timer(60 * args.minutes, signal.raise_signal, [signal.SIGINT])
+        timer.daemon = True
+        timer.start()
     if args.gpu and not args.slurm and not torch.cuda.is_available():
         raise CompnetsError(f"--gpu needs a CUDA device, and torch {torch.__version__} sees none")
     if not args.skip_properties and not _properties_pass({FALSIFIERS[name].PROPERTIES for name in names}):

@@ -52,6 +52,7 @@ def runs(scale: str) -> dict[str, Extrapolation]:
             steps=125,
             batch_size=64,
             lr=0.003,
+            mixed_precision=False,  # as for every tracker
             test_size=1000,  # the paper's 200 would leave an accuracy near chance unsettled
         )
         for model, task in chosen
