@@ -1,4 +1,4 @@
-"""Finding CUDA cards."""
+"""CUDA cards: finding them, and keeping their arithmetic exact."""
 
 import os
 from typing import Any
@@ -8,12 +8,10 @@ import torch
 from compnets._support.errors import CompnetsError
 
 
-def require_cuda() -> None:
+def require_cuda(advice: str = "Leave out --gpu to use the CPU") -> None:
     if not torch.cuda.is_available():
         why = "this build of torch has no CUDA" if torch.version.cuda is None else "torch sees no CUDA device"
-        raise CompnetsError(
-            f"a GPU was asked for, but {why} (torch {torch.__version__}). Leave out --gpu to use the CPU"
-        )
+        raise CompnetsError(f"a GPU was asked for, but {why} (torch {torch.__version__}). {advice}")
 
 
 def visible_cards() -> list[str]:

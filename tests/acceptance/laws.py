@@ -15,14 +15,18 @@ AGREEMENT = 1e-3  # relative, in float32: far above rounding, and below what TF3
 LENGTH = 24  # whole tiles of C-Former
 
 
-def fault_and_twin(name, device, effort=1.0):
-    pair, evidence = PAIRS[name], {}
-    for faulty, expected in ((True, "falsified"), (False, "passed")):
+def verdicts(name, device, effort=1.0):
+    """The results for a faulty model and for its twin."""
+    pair = PAIRS[name]
+    for faulty in (True, False):
         law = pair.law_for(faulty) if isinstance(pair, shipping_zoo.Pair) else pair.law
-        (result,) = compnets.check(pair.subject(faulty), [law], effort=effort, device=device).results
-        assert result.outcome == expected, str(result)
-        evidence["fault" if faulty else "twin"] = result.evidence
-    return evidence
+        yield from compnets.check(pair.subject(faulty), [law], effort=effort, device=device).results
+
+
+def fault_and_twin(name, device):
+    fault, twin = verdicts(name, device)
+    assert (fault.outcome, twin.outcome) == ("falsified", "passed"), f"{fault}\n{twin}"
+    return {"fault": fault.evidence, "twin": twin.evidence}
 
 
 def built_in(effort, name, device):
