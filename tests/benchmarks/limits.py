@@ -80,4 +80,20 @@ def sizes():
         print(f"{usual:,} {title}: {work(usual)}; ten times as many: {work(10 * usual)}")
 
 
-BENCHMARKS = (sizes,)
+PHASES = """
+import pathlib, sys, torch, transformers
+from compnets.models import CCT
+from compnets.protocols import Cell, PhasedTraining
+model, tokens = CCT(transformers.GPT2LMHeadModel(transformers.GPT2Config())), torch.randint(50_257, (2, 128))
+cell = Cell("cct", 0, torch.device("cpu"), pathlib.Path(sys.argv[1]) if sys.argv[1] else None, 0.0)
+PhasedTraining(steps=7).fit(cell, model, lambda step: tokens, tokens)
+"""
+
+
+def checkpoint_memory():
+    """CCT around GPT-2's shape, through all seven phases at 2 x 128."""
+    for title, folder in (("without checkpoints", ""), ("with one at each step", "."), ("resuming", ".")):
+        print(f"CCT {title}: {measured('-c', PHASES, folder)}", flush=True)
+
+
+BENCHMARKS = (sizes, checkpoint_memory)

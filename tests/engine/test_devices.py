@@ -1,6 +1,10 @@
 """What the engine must do on an accelerator, tried on stand-ins for one."""
 
+import subprocess
+import sys
 from contextlib import nullcontext
+from itertools import product
+from pathlib import Path
 
 import pytest
 import torch
@@ -12,10 +16,10 @@ from compnets.engine import sandbox
 from compnets.engine.dispatch import Interceptor, named_arguments, operator_name
 from compnets.engine.rewriter import Rewriter
 from compnets.engine.simulated_device import SIMULATED, SimulatedDevice, WrongDevice
-from tests import example_zoo, shipping_zoo, zoo
+from compnets.targets.built_ins import BUILT_INS
+from tests.acceptance.laws import PAIRS, verdicts
 
 aten = torch.ops.aten
-PAIRS = zoo.PAIRS | example_zoo.PAIRS | shipping_zoo.PAIRS
 
 
 class Kernels(Interceptor):
@@ -114,3 +118,71 @@ class Strict(SimulatedDevice):
         if not self.has_float64 and any(tensor.dtype == torch.float64 for tensor in made):
             raise WrongDevice(f"{func.__name__} makes float64")
         return result
+
+
+# Tracers and compilers cannot see through the simulation, and device-agnostic has one of its own.
+SIMULABLE = [name for name in PAIRS if not any(map(name.__contains__, ("Trace", "Export", "Cpu")))]
+IN_THE_GATE = {("UnsavedShuffle", "cuda"), ("ConvolutionReadsPadding", "cuda"), ("BiasOnForces", "mps")}
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [
+        pytest.param(*case, marks=() if case in IN_THE_GATE else pytest.mark.exhaustive)
+        for case in product(SIMULABLE, ("cuda", "mps"))
+    ],
+)
+def test_the_engine_keeps_to_the_device(name, kind, monkeypatch):
+    if kind == "mps":
+        monkeypatch.setattr(sandbox, "_WITHOUT_FLOAT64", (SIMULATED.type,))
+    with Strict(has_float64=kind == "cuda"):
+        fault, twin = verdicts(name, SIMULATED, effort=0.05)
+    assert fault.outcome != "error" and twin.outcome in ("passed", "inconclusive"), f"{fault}\n{twin}"
+    assert fault.outcome == "falsified" or (name, kind) not in IN_THE_GATE  # others may need more effort
+
+
+def test_device_agnostic_leaves_the_model_on_the_cpu():
+    assert compnets.check(BUILT_INS["bag"], "device-agnostic", effort=0.1, device="meta")
+
+
+def test_the_flag_asks_for_cuda_and_fails_without_it(cli, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    run = cli("check", "bag", "--gpu")
+    assert (run.status, "a GPU was asked for" in run.err) == (2, True)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "init", lambda: None)
+    asked = []
+    monkeypatch.setattr(nn.Module, "to", lambda self, device: asked.append(device) or 1 / 0)
+    assert (cli("check", "bag", "--law", "causal", "--gpu").status, asked) == (2, [torch.device("cuda")])
+
+
+def test_a_complex128_counterexample_is_saved_and_replayed():
+    class Phases(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.phases = nn.Parameter(torch.ones(4, dtype=torch.complex128))
+
+        def forward(self, x):
+            return (x.flip(1) * self.phases).real
+
+    subject = compnets.Subject(Phases, compnets.features(4, max_len=4))
+    (result,) = compnets.check(subject, "causal").results
+    assert compnets.replay(result.counterexample.file, subject).outcome == "falsified"
+
+
+SWITCHED = """
+import torch, compnets
+from compnets._support.devices import turn_off_tf32
+from compnets.targets.built_ins import BUILT_INS
+torch.backends.fp32_precision = "tf32"
+compnets.check(BUILT_INS["bag"], "streaming", effort=0.02).raise_for_failure()
+turn_off_tf32()
+kernels = torch.backends.cuda.matmul, torch.backends.cudnn.conv, torch.backends.cudnn.rnn
+assert {each.fp32_precision for each in kernels} == {"ieee"}
+"""
+
+
+@pytest.mark.skipif(not hasattr(torch.backends, "fp32_precision"), reason="torch has it from 2.9")
+def test_a_user_may_have_set_the_newer_precision_switch():
+    """In a process of its own, since that cannot be undone."""
+    subprocess.run([sys.executable, "-c", SWITCHED], cwd=Path(__file__).parents[2], check=True)

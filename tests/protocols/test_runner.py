@@ -193,6 +193,32 @@ def test_cells_run_on_a_gpu():
     assert findings and not any(cell["device"].startswith("cpu") for cell in findings.cells)
 
 
+PEAKS = """
+import pathlib, resource, torch
+from compnets.protocols import Cell, train
+
+def peak():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+def run(width, folder, steps):
+    model = torch.nn.Sequential(*(torch.nn.Linear(width, width) for _ in range(8)))
+    optimizer = torch.optim.AdamW(model.parameters(), fused=True)
+    cell = Cell("arm", 0, torch.device("cpu"), folder and pathlib.Path(folder), 0.0)
+    train(cell, model, lambda _: torch.ones(width), lambda f, x: f(x).sum(), steps=steps, optimizer=optimizer)
+    return peak()
+
+print(run(1, None, 1), run(1024, None, 2), run(1024, ".", 1), run(1024, ".", 2))
+"""
+
+
+def test_writing_and_resuming_a_checkpoint_take_little_more_memory_than_training():
+    # With a fixed threshold, glibc hands freed tensors back at once.
+    environment = os.environ | {"PYTHONPATH": str(ROOT), "MALLOC_MMAP_THRESHOLD_": "65536"}
+    printed = subprocess.check_output([sys.executable, "-c", PEAKS], env=environment)
+    idle, training, _, with_checkpoints = map(int, printed.split())
+    assert with_checkpoints - idle <= 1.25 * (training - idle), printed
+
+
 def test_a_later_phase_resumes_without_repeating_an_earlier_one(tmp_path):
     def two_phases(folder, stop_at=None):
         cell, seen = Cell("arm", 0, torch.device("cpu"), folder, 0.0), []

@@ -3,6 +3,7 @@
 import getpass
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import tempfile
@@ -14,7 +15,7 @@ from pathlib import Path
 import pytest
 
 from compnets import CompnetsError
-from compnets.protocols import falsify
+from compnets.protocols import Experiment, falsify
 from tests import studies
 
 pytestmark = pytest.mark.slurm
@@ -27,7 +28,8 @@ SlurmdPort={ports[1]}
 CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
 SlurmUser={user}
 SlurmdUser={user}
-AuthInfo=socket={home}/munge.socket
+AuthInfo=socket={home}/munge.socket,cred_expire=5
+MaxArraySize=3
 StateSaveLocation={home}/state
 SlurmdSpoolDir={home}/spool
 SlurmctldPidFile={home}/slurmctld.pid
@@ -101,6 +103,7 @@ def _cluster():
 
 
 def test_slurm_and_the_local_pool_give_the_same_rows():
+    """The four cells are more than this cluster's MaxArraySize."""
     on_slurm = falsify(studies.experiment(), "slurm", slurm=True)
     on_slurm.raise_for_failure()
     assert len(list(Path("slurm/slurm").glob("*_log.out"))) == 4
@@ -113,6 +116,19 @@ def test_a_job_that_dies_is_a_crashed_cell():
         "error",
         ["finished", "finished", "crashed"],
     )
+
+
+def test_a_preempted_job_is_requeued():
+    def preempted_once(cell):
+        if not (notice := cell.folder / "preempted").exists():
+            notice.touch()
+            os.kill(os.getpid(), signal.SIGUSR2)  # Slurm's notice, as submitit asks for it
+            time.sleep(60)
+        return {"restarts": os.environ["SLURM_RESTART_COUNT"]}
+
+    study = Experiment("study", {"arm": preempted_once}, studies.listing, seeds=1)
+    findings = falsify(study, "out", slurm=True)
+    assert findings.rows == [{"arm": "arm", "seed": 0, "restarts": "1"}], findings
 
 
 def test_the_command_submits_and_a_refusal_is_clear(cli):
