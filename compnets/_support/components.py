@@ -24,6 +24,9 @@ class Component:
 
     "zero" makes the output zero, for a branch that is added to a residual stream. "identity" returns the
     first argument, for a layer in the stream. A function `(module, *args, **kwargs)` replaces the forward.
+
+    >>> Component("blocks.*.mlp", "zero")
+    Component(path='blocks.*.mlp', bypass='zero')
     """
 
     path: str

@@ -14,11 +14,28 @@ USER_FAULTS = (Exception, SystemExit)
 
 
 class CompnetsError(Exception):
-    """Bad input. The message names the cause."""
+    """Bad input. The message names the cause.
+
+    >>> import compnets
+    >>> try:
+    ...     compnets.tokens(0)
+    ... except compnets.CompnetsError as error:
+    ...     print(error)
+    the vocabulary size must be a whole number from 2 to 16,777,216, not 0
+    """
 
 
 class CheckFailure(AssertionError):
-    """A law or a falsifier did not pass: it was falsified, was inconclusive or met an error."""
+    """A law or a falsifier did not pass: it was falsified, was inconclusive or met an error.
+
+    >>> import compnets, torch
+    >>> report = compnets.check(compnets.Subject(torch.nn.Softmax(dim=1), compnets.features(4)), "causal")
+    >>> try:
+    ...     report.raise_for_failure()
+    ... except compnets.CheckFailure as failure:
+    ...     print(str(failure).split()[0])
+    FALSIFIED
+    """
 
 
 def is_users_file(filename: str) -> bool:

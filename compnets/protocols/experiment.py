@@ -31,7 +31,12 @@ class Diverged(Exception):
 
 @dataclass(frozen=True)
 class Cell:
-    """What an arm is given. The global random streams are already seeded, alike for every arm of a seed."""
+    """What an arm is given. The global random streams are already seeded, alike for every arm of a seed.
+
+    >>> cell = Cell("full", 0, torch.device("cpu"))  # as for calling an arm by hand
+    >>> cell.arm, cell.seed, cell.folder
+    ('full', 0, None)
+    """
 
     arm: str
     seed: int
@@ -60,6 +65,12 @@ class Experiment:
     """Each arm maps a `Cell` to a dictionary of JSON values. `summarise` turns all of those into findings.
 
     `config` holds whatever decides the results: a folder made with another one is refused.
+
+    >>> def summarise(results):
+    ...     return Findings("passed", rows=list(results["draw"].values()))
+    >>> study = Experiment("draws", {"draw": lambda cell: {"x": torch.rand(()).item()}}, summarise, seeds=3)
+    >>> list(study.arms), study.seeds
+    (['draw'], 3)
     """
 
     name: str

@@ -34,6 +34,15 @@ class Extrapolation(Supervised):
 
     `data(count, length)` gives fresh `(inputs, targets)`. Without `test_lengths`, they are 2, 4, 8 and 16
     times the longest training length, and one more than each: a model can pass even lengths by counting.
+
+    >>> def copies(count, length):
+    ...     tokens = torch.randint(4, (count, length))
+    ...     return tokens, tokens
+    >>> study = Extrapolation(
+    ...     model=lambda: torch.nn.Embedding(4, 4), data=copies, train_lengths=[8], threshold=0.9
+    ... )
+    >>> study.seeds, study.test_size  # `falsify(study, folder)` trains and tests each seed
+    (5, 256)
     """
 
     data: Callable[[int, int], Batch]

@@ -22,6 +22,9 @@ class Plot:
 
     There is one line for each value of column `by`. A text `x` gives one point a row. `where` keeps
     only the rows with those values. With `path`, rows are joined in their order, on equal axes.
+
+    >>> Plot("Score against length", "length", "score", by="model", log_x=True).tables
+    ('rows',)
     """
 
     title: str
@@ -39,7 +42,12 @@ class Plot:
 
 @dataclass(frozen=True)
 class Findings:
-    """An outcome and the tables behind it. The runner fills in `experiment`, `config` and `cells`."""
+    """An outcome and the tables behind it. The runner fills in `experiment`, `config` and `cells`.
+
+    >>> findings = Findings("inconclusive", "The interval straddles the margin.", [{"gain": 0.02}])
+    >>> bool(findings), findings.to_dict()["rows"]
+    (False, [{'gain': 0.02}])
+    """
 
     outcome: Outcome
     message: str = ""

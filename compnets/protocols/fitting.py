@@ -21,6 +21,11 @@ def fit_curves(decoder: Any, curves: Sequence[tuple[str, Any]], *, steps: int = 
 
     Points are matched in order if every curve has the decoder's number of them, and else to the nearest.
     A curve of another class than its word's is refused. 2-cells are relaxed to low Dirichlet energy.
+
+    >>> from compnets.models import LoopDecoder
+    >>> decoder, curve = LoopDecoder("torus"), LoopDecoder("torus").decode("ab").detach()
+    >>> fit_curves(decoder, [("ab", curve)], steps=50) < 0.01
+    True
     """
     require_count("steps", steps, 1, 10**7)
     if not len(curves):

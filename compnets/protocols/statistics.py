@@ -20,7 +20,11 @@ _looks: ContextVar[int] = ContextVar("looks", default=1)
 
 
 class Interval(NamedTuple):
-    """An estimate and its confidence limits, which are infinite when the data set none."""
+    """An estimate and its confidence limits, which are infinite when the data set none.
+
+    >>> Interval(0.5, 0.25, math.inf).columns("gain")
+    {'gain': 0.5, 'low': 0.25, 'high': None}
+    """
 
     estimate: float
     low: float
@@ -33,7 +37,11 @@ class Interval(NamedTuple):
 
 
 def clopper_pearson(successes: int, trials: int, alpha: float = ALPHA) -> Interval:
-    """The exact two-sided interval for a proportion."""
+    """The exact two-sided interval for a proportion.
+
+    >>> round(clopper_pearson(250, 250).low, 4)
+    0.9854
+    """
     if not 0 <= successes <= trials or not trials:
         raise CompnetsError(f"{successes} of {trials} is not a proportion")
     failures, alpha = trials - successes, alpha / _looks.get()
@@ -54,7 +62,11 @@ def mean_interval(values: Sequence[float], comparisons: int = 1, alpha: float = 
 def paired_interval(
     first: Sequence[float], second: Sequence[float], *, comparisons: int = 1, alpha: float = ALPHA
 ) -> Interval:
-    """The interval for the mean of `first - second`, paired by seed. One seed gives no limits."""
+    """The interval for the mean of `first - second`, paired by seed. One seed gives no limits.
+
+    >>> [round(each, 2) for each in paired_interval([81, 84, 83], [71, 75, 72])]
+    [10.0, 7.52, 12.48]
+    """
     if len(first) != len(second) or not len(first):
         raise CompnetsError(
             f"a paired interval needs one value a seed on each side, not {len(first)} and {len(second)}"

@@ -69,6 +69,18 @@ def train(
     `schedule(step)` multiplies the learning rates. Training ends early once `stop(steps done)` is true.
     `measure(steps done)` runs in eval mode after each step; the JSON values that it returns, other than
     None, are kept in the history, and so outlive a kill.
+
+    >>> model = nn.Linear(4, 1)
+    >>> history = train(
+    ...     Cell("arm", 0, torch.device("cpu")),
+    ...     model,
+    ...     lambda step: torch.randn(32, 4),
+    ...     lambda model, x: (model(x) - x.sum(1, keepdim=True)).square().mean(),
+    ...     steps=50,
+    ...     optimizer=torch.optim.SGD(model.parameters(), 0.1),
+    ... )
+    >>> history.steps, history.losses[-1][1] < 1e-3
+    (50, True)
     """
     rates = [group["lr"] for group in optimizer.param_groups]
     checkpoints = _Checkpoints(cell, phase, model, optimizer)
@@ -127,7 +139,11 @@ def checkpoint_of(cell: Cell, phase: str) -> Path | None:
 
 
 def cosine(steps: int, warm_up: float = 0.05) -> Callable[[int], float]:
-    """A schedule that rises over the share `warm_up` of the steps, under a cosine that falls to zero."""
+    """A schedule that rises over the share `warm_up` of the steps, under a cosine that falls to zero.
+
+    >>> [round(cosine(100)(step), 2) for step in (0, 4, 50, 99)]
+    [0.2, 1.0, 0.5, 0.0]
+    """
     return lambda step: (
         min(1.0, (step + 1) / max(warm_up * steps, 1)) * (1 + math.cos(math.pi * step / steps)) / 2
     )

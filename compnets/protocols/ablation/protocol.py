@@ -49,6 +49,18 @@ class Ablation(Supervised):
 
     `train` and `test` are `(inputs, targets)` tensors, or functions from a count to fresh ones.
     docs/falsifiers.md explains the arms, the designs and the budgets.
+
+    >>> def signs(count):
+    ...     x = torch.randn(count, 2)
+    ...     return x, (x.prod(1) > 0).long()
+    >>> study = Ablation(
+    ...     model=lambda: nn.Sequential(nn.Linear(2, 16), nn.ReLU(), nn.Linear(16, 2)),
+    ...     components={"relu": Component("1", "identity")},
+    ...     train=signs,
+    ...     margin=0.05,
+    ... )
+    >>> study.seeds, study.steps  # `falsify(study, folder)` trains each arm on each seed
+    (5, 500)
     """
 
     components: Mapping[str, Component]

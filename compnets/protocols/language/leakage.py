@@ -40,6 +40,10 @@ class Leakage:
 
     `models` maps names to factories of modules from [B, T] tokens to [B, T, vocab] logits. With `steps`,
     each is first trained on `train`, or on the part of `text` that is not scored.
+
+    >>> study = Leakage({"bigram": lambda: nn.Embedding(256, 256)}, Corpus(limit=5000), steps=100)
+    >>> study.context, study.windows  # `falsify(study, folder)` trains it and scores these
+    (32, 32)
     """
 
     models: Mapping[str, Callable[[], nn.Module]]

@@ -56,6 +56,10 @@ class PhasedTraining:
 
     Each rate falls to `floor` times its own peak. `losses` changes the weights of the auxiliary losses.
     Components named in `without` are never activated.
+
+    >>> recipe = PhasedTraining().updated({"steps": 2000, "without": ["memory"]})
+    >>> recipe.steps, recipe.lr
+    (2000, 1e-05)
     """
 
     steps: int = PAPER_STEPS

@@ -48,6 +48,14 @@ def falsify(
     `jobs` bounds how many cells run at once. `slurm` is True, or submitit's options such as
     `{"partition": "gpu", "time": 600}`. With `max_seeds`, the seeds are doubled until there is a verdict or
     there are that many, and the intervals are widened to allow for every look.
+
+    >>> import tempfile
+    >>> def summarise(results):
+    ...     return Findings("passed", rows=list(results["square"].values()))
+    >>> study = Experiment("squares", {"square": lambda cell: {"y": cell.seed**2}}, summarise, seeds=3)
+    >>> with tempfile.TemporaryDirectory() as out:
+    ...     falsify(study, out, jobs=1).rows
+    [{'y': 0}, {'y': 1}, {'y': 4}]
     """
     if not hasattr(study, "_experiment"):
         raise CompnetsError(f"{type(study).__name__} is not a protocol or an Experiment")
