@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import threading
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -33,6 +34,7 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_argument(
         "--minutes", type=float, metavar="N", help="stop after so long; the same command resumes"
     )
+    parser.add_argument("--seeds", type=int, metavar="N", help="at most so many; a later call can add more")
     parser.add_argument("--gpu", action="store_true", help="run on CUDA, or fail")
     parser.add_argument("--slurm", action="store_true", help="run the cells as Slurm job arrays")
     parser.add_argument("--jobs", type=int, metavar="N", help="cells at once")
@@ -89,6 +91,8 @@ def _findings(name: str, scale: str, out: Path, args: argparse.Namespace) -> dic
     for run, study in module.runs(scale).items():
         if isinstance(study, Later):
             study = study.plan(found)
+        if args.seeds is not None:
+            study = replace(study, seeds=min(study.seeds, args.seeds))
         found[run] = falsify(study, out / name / run, gpu=args.gpu, jobs=args.jobs, slurm=args.slurm)
     return found
 

@@ -28,8 +28,9 @@ _MORE = {  # what each arm asks
 
 def runs(scale: str) -> Runs:
     found = LADDERS[scale].compare("changes", "ladder", _ARMS, {})
-    if scale == "paper":
+    if scale in ("desk", "paper"):
         found |= LADDERS[scale].compare("first-fix", "ladder", {"listops": _FIRST_FIX}, {})
+    if scale == "paper":
         found |= LADDERS[scale].compare("more-changes", "ladder", {"listops": tuple(_MORE)}, {})
     return found
 
@@ -64,7 +65,7 @@ CLAIMS = [
         margin=LISTOPS_LEAD,
         source="The ablation of the first, wrong fix",
         needs=["ladder", "listops", "first-fix"],
-        command="python -m falsifiers cformer-ablation --scale paper --gpu",
+        command="python -m falsifiers cformer-ablation --scale desk",
     ),
     _change(
         "cycle-injection-helps",

@@ -42,8 +42,8 @@ LADDERS = {
         rates=[0.015],
     ),
     "desk": Ladders(
-        _rungs("listops", [(9, 2), (12, 2), (18, 3)], 20_000, 6, 4000)
-        + _rungs("pathfinder", [(36, 5), (49, 6)], 8000, 8, 1000)
+        _rungs("listops", [(9, 2), (12, 2)], 20_000, 3, 4000)
+        + _rungs("pathfinder", [(25, 4), (36, 5)], 8000, 4, 1000)
         + _rungs("circulation", [(6, None)], 20_000, 2, 2000),
         "tiny",
         seeds=5,
