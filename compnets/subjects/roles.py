@@ -178,7 +178,7 @@ class _Reader:
             return Constant()
         if value.dtype == torch.bool:
             return Choice(torch.tensor([False, True]))
-        if _POSITIONS_NAME.search(leaf.name) and leaf.along != UNNAMED:
+        if _POSITIONS_NAME.search(leaf.name) and leaf.along != UNNAMED and _counts_up(leaf):
             segments = [e.name for e in self._leaves if e.axes == leaf.axes and self._is_segments(e)]
             restarts = bool((value.diff(dim=leaf.axes.dims(leaf.along)[-1]) < 0).any())
             return Positions(int(value.min()), segments[0] if segments and restarts else None)
@@ -215,6 +215,13 @@ def _rises_by_one(leaf: Leaf) -> bool:
         return False
     steps = leaf.example.diff(dim=leaf.axes.dims(leaf.along)[-1])
     return bool(((steps == 0) | (steps == 1)).all())
+
+
+def _counts_up(leaf: Leaf) -> bool:
+    """Position ids rise, or stay at padding, or start again. Part-of-speech tags do as they please."""
+    dim = leaf.axes.dims(leaf.along)[-1]
+    rows = leaf.example.long().movedim(dim, -1)
+    return bool(((rows.diff() >= 0) | (rows[..., 1:] <= rows.min() + 1)).all())
 
 
 def _is_two_valued(value: Tensor) -> bool:
