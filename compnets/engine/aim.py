@@ -21,6 +21,7 @@ ROWS = 16  # runs that one case tries
 LONGEST_RUN = 8
 PAIRED = 12  # tokens of which every pair is tried
 MOST_TOKENS = 64
+ROLLS = (1, -1, 2, 3, 5)
 MOST_THRESHOLDS = 6
 # Each step moves attention scores by a power of ten or more.
 STRENGTHS = (3.0, 10.0, 30.0, 100.0, 1e3, 1e4, 1e6)
@@ -58,6 +59,8 @@ class _Aim:
     def draws(self) -> Iterator[Draw]:
         for mode in self._clause.modes:
             yield replace(self._base, mode=mode)
+        if self._shapes.has_undrawn_data:
+            yield from (self._another(planting=Planting(rolled=steps)) for steps in ROLLS)
         yield from self._pushed()
         yield from self._affordable(self._planted(self._groups()), LEAST_CASES)
         yield from self._affordable(self._climbing(), 0)

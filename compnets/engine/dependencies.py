@@ -87,13 +87,14 @@ def depends(
         tracer, columns = Tracer(profile), []
         count = profile.signature.sizes(values)[axis]
         for first in range(0, count, 2):
-            trace = _trace(tracer, _pair_labelled(profile, values, axis, first), mode)
+            inputs = _pair_labelled(profile, values, axis, first)
+            trace = _trace(tracer, inputs, mode)
             found = trace.outputs[output]
             for flags in (found.low < 0, found.high > 0):
                 columns.append(_by_position(profile, output, output_axis, flags.expand(found.shape)))
         reads = torch.stack(columns[:count], 1).int().tolist()
         assumes = list(trace.assumes)
-        if structure := tracer.structure(values):
+        if structure := tracer.structure(inputs):
             assumes.append(f"these inputs keep one pattern, and are not drawn: {', '.join(structure)}")
     name = (submodule or "") + output.removeprefix(RETURN)
     return Dependencies(

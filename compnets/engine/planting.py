@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
+from compnets.engine.reads import undrawn_data
 from compnets.subjects.axes import BATCH
 from compnets.subjects.domains import Leaf, Real, Tokens
 from compnets.subjects.leaves import Tensors
@@ -22,6 +23,7 @@ class Planting:
     alike: bool = False  # `x` is one token throughout, so its largest activation is far below `other`'s
     gain: float = 1.0  # of all features
     level: float | None = None  # of the first row's features at `start`
+    rolled: int = 0  # in `other`, what a search never draws is moved along by so many positions
 
     def into(self, signature: Signature, x: Tensors, other: Tensors) -> tuple[Tensors, Tensors]:
         x, other = ({name: value.clone() for name, value in each.items()} for each in (x, other))
@@ -39,6 +41,8 @@ class Planting:
                 other[leaf.name] *= self.gain
                 if self.level is not None:
                     _by_row(leaf, x[leaf.name])[:1, self.start : self.start + 1] = self.level
+        for leaf in undrawn_data(signature):
+            other[leaf.name] = other[leaf.name].roll(self.rolled, leaf.axes.dims(leaf.along))
         return x, other
 
 

@@ -1,6 +1,7 @@
 """Proving one clause: a trace in each mode at each shape, held against what an output may read."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import torch
@@ -34,6 +35,7 @@ class Failure:
     draw: Draw
     trace: Trace
     path: Path | None = None  # without one, the trace stopped
+    switched: bool = False  # it shows with gradients in eval mode, or without them in train mode
 
     @property
     def leads(self) -> Leads:
@@ -57,6 +59,7 @@ class Prover:
         self._assumes: dict[str, None] = {}
         self._sizes: list[dict[str, int]] = []
         self._structure: list[str] = []
+        self._unlabelled: list[str] = []
         self._last = Trace()
         self._attempt = Attempt()
 
@@ -69,6 +72,8 @@ class Prover:
         failure = attempt.failure
         if failure and failure.draw.length > self._shapes.accepted[-1] and not self._reaches(failure.draw):
             attempt.failure = None
+        if attempt.proved and not attempt.failure:
+            attempt.failure = self._with_gradients_switched(attempt.proved[0])
         if attempt.proved and not attempt.failure:
             attempt.proof = Proof(self._sizes, self._assumptions(), list(self._clause.modes))
         return attempt
@@ -83,18 +88,21 @@ class Prover:
         if path := failure.path:
             output = "the output" if path.output == "return" else path.output
             if not failure.trace.branch:
-                again = self._tracer(inputs, draw.mode, dry=self._is_dry(draw), suspect=path.allowed)
+                dry = self._is_dry(draw)
+                again = self._tracer(
+                    inputs, draw.mode, dry=dry, suspect=path.allowed, switched=failure.switched
+                )
                 entry = again.outputs and again.outputs[path.output].entry
                 why = f"the path enters at {entry}" if entry else "the path could not be placed"
             why = f"{output} may read what it must not; {why}"
         sizes = ", ".join(f"{axis} {size}" for axis, size in self._sizes_of(inputs).items())
-        return f"not proved in {draw.mode} mode at {sizes}: {why}"
+        gradients = f" {'with' if draw.mode == 'eval' else 'without'} gradients" * failure.switched
+        return f"not proved in {draw.mode} mode{gradients} at {sizes}: {why}"
 
     def _draws(self) -> Iterator[Draw]:
         yield self._choice.first()
         yield from self._choice.others(self._last.operations, self._last.leads.mentioned)
-        if limit := self._choice.at_the_limit():
-            yield limit
+        yield from self._choice.beyond_the_search(self._last.leads.mentioned)
 
     def _reaches(self, draw: Draw) -> bool:
         """Whether the model takes a length that it only named. If so, the search goes that far too."""
@@ -126,9 +134,24 @@ class Prover:
                 self._attempt.doubt = self._attempt.doubt or Failure(replace(draw, mode=mode), trace)
         if says_something:
             self._attempt.proved.append(draw)
-            self._structure = self._tracer.structure(inputs.values)
+            self._structure = self._tracer.structure(inputs)
+            axes = self._profile.signature.axes
+            along = [name for name in inputs.values if name in axes and self._clause.axis in axes[name]]
+            self._unlabelled = [name for name in along if name not in (*inputs.labels, *self._structure)]
             if (sizes := self._sizes_of(inputs)) not in self._sizes:
                 self._sizes.append(sizes)
+        return None
+
+    def _with_gradients_switched(self, draw: Draw) -> Failure | None:
+        """Eval mode is proved without gradients and train mode with them. A path in the other two
+        settings is outside that claim, but nobody would call such a model proved."""
+        inputs = self._inputs(draw)
+        for mode in self._clause.modes:
+            trace = self._tracer(inputs, mode, dry=self._is_dry(draw), switched=True)
+            with suppress(Inapplicable):
+                for name, low, high in () if trace.stop else self._ranges(inputs, trace):
+                    if path := self._path(inputs, name, trace, low, high):
+                        return Failure(replace(draw, mode=mode), trace, path, switched=True)
         return None
 
     def _is_dry(self, draw: Draw) -> bool:
@@ -173,6 +196,8 @@ class Prover:
         if self._structure:
             names = ", ".join(self._structure)
             assumes.append(f"these inputs have the one pattern that was drawn for each shape: {names}")
+        if self._unlabelled:
+            assumes.append(f"any output may read all of these inputs: {', '.join(self._unlabelled)}")
         return assumes + list(filter(None, [self._clause.beyond_reads]))
 
 

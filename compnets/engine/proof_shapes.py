@@ -18,6 +18,7 @@ from compnets.subjects.subject import LONGEST
 FIRST_SHAPE = (3, 9)  # batch and length; long enough that a failure there tells the search where to look
 USUAL_SHAPES = ((2, 2), (1, 2), (2, 67))  # equal axes, the least, and past a block of 64
 LONGEST_PROVED = 4096  # unless the user asks for more: a mask of this size has 16 million entries
+PAST_A_CHUNK = 3  # positions: enough for the next chunk to have a future of its own
 
 # Estimated seconds, from counts and never from a clock, so that a seed fixes the shapes.
 PER_TRACE, PER_TRACED_OPERATION = 2e-3, 2.5e-4
@@ -27,8 +28,9 @@ LEAST_OPTIONAL = 2
 LOOP_BUDGET, LARGE_LOOP_BUDGET = 0.5, 15.0  # for what a Python loop over positions adds to one shape
 
 _LIMIT_NAME = re.compile(
-    r"max_\w*(len|length|positions?|position_embeddings)|n_positions|n_ctx|block_size|context_len(gth)?"
+    r"max_\w*(len|length|positions?|position_embeddings)|n_positions|n_ctx|context_len(gth)?"
 )
+_CHUNK_NAME = re.compile(r"\w*(chunk|block|window|segment|seq)\w*", re.IGNORECASE)
 
 
 class ProofShapes:
@@ -55,11 +57,13 @@ class ProofShapes:
         del chosen[_key(first)]
         return sorted(chosen.values(), key=lambda draw: (draw.length, draw.batch))
 
-    def at_the_limit(self) -> Draw | None:
-        """A search stops at a default length. A proof goes on to the limit that the model names."""
+    def beyond_the_search(self, mentioned: list[int | float]) -> list[Draw]:
+        """A search stops at a default length. A proof goes on to the limit that the model names or, if it
+        names none, past the longest chunk that it may have."""
         shapes, subject, reads = self._shapes, self._profile.subject, self._clause.reads
         stated = {TIME, LONGEST} & subject.limits.keys() or (subject.inputs and subject.inputs.max_len)
-        at_default = shapes.accepted[-1] + shapes.accepted.step > DEFAULT_LENGTH
+        top, step = shapes.accepted[-1], shapes.accepted.step
+        at_default = top + step > DEFAULT_LENGTH
         if (
             stated
             or shapes.is_given
@@ -68,14 +72,13 @@ class ProofShapes:
             or not reads
             or reads.last_reads
         ):
-            return None
-        limits = [each for each in _named_limits(self._profile.sandbox.module) if each > shapes.accepted[-1]]
-        if not limits:
-            return None
-        length = range(shapes.accepted[0], min(*limits, LONGEST_PROVED) + 1, shapes.accepted.step)[-1]
-        if length <= shapes.accepted[-1] or not self._is_affordable(length):
-            return None
-        return replace(self._draw(1, shapes.lengths[-1]), length=length)
+            return []
+        module = self._profile.sandbox.module
+        limits = [each for each in _limits(module) if each > top]
+        ends = [min(*limits, LONGEST_PROVED)] if limits else _chunk_ends(module, mentioned, top, step)
+        lengths = [range(shapes.accepted[0], end + 1, step)[-1] for end in ends]
+        longest = self._draw(1, shapes.lengths[-1])
+        return [replace(longest, length=each) for each in lengths if each > top and self._is_affordable(each)]
 
     def arithmetic(self, draw: Draw) -> float:
         return self._shapes.seconds(draw.batch, draw.length) / 2  # a trial is two forwards
@@ -123,12 +126,27 @@ def _key(draw: Draw) -> tuple[int, int, int | None]:
     return draw.batch, draw.length, draw.example
 
 
-def _named_limits(module: nn.Module) -> Iterator[int]:
+def _limits(module: nn.Module) -> Iterator[int]:
     for path, part in module.named_modules():
         if isinstance(part, nn.Embedding) and re.search(r"pos|wpe", path.rpartition(".")[2]):
             yield part.num_embeddings
+    yield from _settings(module, _LIMIT_NAME)
+
+
+def _chunk_ends(module: nn.Module, mentioned: list[int | float], top: int, step: int) -> list[int]:
+    """At the longest chunk and just past it. `block_size` is a chunk in some models, and else a limit."""
+    widths = {size for parameter in module.parameters() for size in parameter.shape}
+    unexplained = [each for each in mentioned if isinstance(each, int) and each not in widths]
+    chunks = [
+        each for each in (*_settings(module, _CHUNK_NAME), *unexplained) if top <= each <= LONGEST_PROVED
+    ]
+    return [max(chunks), max(chunks) + PAST_A_CHUNK * step] if chunks else []
+
+
+def _settings(module: nn.Module, names: re.Pattern[str]) -> Iterator[int]:
+    for part in module.modules():
         own = vars(part)
         for holder in (part, own.get("config"), own.get("cfg"), own.get("args")):
             for name, value in getattr(holder, "__dict__", {}).items():
-                if type(value) is int and _LIMIT_NAME.fullmatch(name):
+                if type(value) is int and names.fullmatch(name):
                     yield value

@@ -15,7 +15,7 @@ from compnets._support.errors import CompnetsError
 from compnets.engine.cases import Case, Model
 from compnets.engine.sandbox import Inapplicable
 from compnets.subjects.axes import Axes
-from compnets.subjects.domains import Padding
+from compnets.subjects.domains import Constant, Leaf, Padding
 from compnets.subjects.leaves import Tensors
 from compnets.subjects.signature import Signature
 
@@ -33,6 +33,13 @@ class Labels:
 Labelling = Callable[[Signature, Tensors], list[Labels]]
 
 
+def undrawn_data(signature: Signature) -> list[Leaf]:
+    """Inputs with a value at each position that a search keeps, since they may have rules of their own. A
+    mask of missing readings is one, and it can be read too early like any other input."""
+    kept = [leaf for leaf, _ in signature.of_kind(Constant)]
+    return [leaf for leaf in kept if len(leaf.axes.dims(leaf.along)) == 1 and leaf.along in leaf.axes.named]
+
+
 def by_position(axis: str) -> Labelling:
     return lambda signature, values: [Labels((axis,), torch.arange(signature.sizes(values)[axis]))]
 
@@ -47,9 +54,9 @@ class Reads:
     last_reads: Mapping[str, Callable[[int], Tensor]] = field(default_factory=dict)
 
     def input_labels(self, signature: Signature, values: Tensors) -> dict[str, Tensor]:
-        """For each input with free values, labels that broadcast to it. The others give the structure."""
+        """For each input that holds data, labels that broadcast to it. The others give the structure."""
         free = [name for name, leaf in signature.leaves.items() if leaf.domain.free]
-        return self._labelled(signature, values, free)
+        return self._labelled(signature, values, [*free, *(leaf.name for leaf in undrawn_data(signature))])
 
     def allowed(
         self, signature: Signature, values: Tensors, name: str, axes: Axes, shape: torch.Size

@@ -16,6 +16,7 @@ from compnets.engine.cost import Census, Cost, fit_cost
 from compnets.engine.limits import count_accepted, declared_sizes
 from compnets.engine.planting import Planting
 from compnets.engine.profile import Profile
+from compnets.engine.reads import undrawn_data
 from compnets.engine.sandbox import Inapplicable, Mode, ModelRaised, Setting
 from compnets.engine.weights import Weights
 from compnets.subjects.domains import Real, Style, Tokens
@@ -169,6 +170,10 @@ class Shapes:
     @property
     def has_features(self) -> bool:
         return bool(self._signature.of_kind(Real))
+
+    @property
+    def has_undrawn_data(self) -> bool:
+        return bool(undrawn_data(self._signature))
 
     @cached_property
     def _survey(self) -> tuple[Cost, list[int], bool]:

@@ -1,6 +1,5 @@
 """One trace of a subject: its inputs get their labels, and each output says which labels it may read."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -29,10 +28,11 @@ class Tracer:
             sandbox.load(Setting())
             sandbox.run(lambda _: self._history.switch_modes(sandbox.module), {})
 
-    def structure(self, values: Tensors) -> list[str]:
+    def structure(self, inputs: Labelled) -> list[str]:
         """The inputs that keep their values in a proof: masks, positions, segments and edges."""
         leaves = self._profile.signature.leaves
-        return [name for name in values if not (name in leaves and leaves[name].domain.free)]
+        unlabelled = [name for name in inputs.values if name not in inputs.labels]
+        return [name for name in unlabelled if not (name in leaves and leaves[name].domain.free)]
 
     def __call__(
         self,
@@ -41,15 +41,16 @@ class Tracer:
         *,
         dry: bool = False,
         suspect: tuple[float, float] | None = None,
-        call: Callable[[Tensors], Tensors] | None = None,
+        switched: bool = False,
     ) -> Trace:
-        """`call` runs in the place of the forward."""
-        sandbox, known, labels = self._sandbox, self.structure(inputs.values), inputs.labels
+        """With `switched`, eval mode runs with gradients and train mode without."""
+        sandbox, known, labels = self._sandbox, self.structure(inputs), inputs.labels
         subject = sandbox.subject
 
         def traced(values: Tensors) -> Trace:
+            torch.set_grad_enabled(torch.is_grad_enabled() != switched)  # the sandbox puts it back
             return prover.trace(
-                lambda: (call or sandbox.call)(values),
+                lambda: sandbox.call(values),
                 sandbox.module,
                 labelled=[(values[name], each) for name, each in labels.items()],
                 arbitrary=[x for name, x in values.items() if name not in labels and name not in known],

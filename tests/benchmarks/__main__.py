@@ -4,10 +4,10 @@ import tempfile
 
 import torch
 
-from tests.benchmarks import engine, limits, models, tracking
+from tests.benchmarks import engine, limits, models, proofs, tracking
 
 BENCHMARKS = {
-    each.__name__: each for module in (tracking, models, engine, limits) for each in module.BENCHMARKS
+    each.__name__: each for module in (tracking, models, engine, limits, proofs) for each in module.BENCHMARKS
 }
 
 if strangers := set(sys.argv[1:]) - set(BENCHMARKS):

@@ -37,6 +37,8 @@ _ALIASES = frozenset({"_unsafe_view", "unsafe_split", "unsafe_split_with_sizes"}
 class Interpreter(TorchDispatchMode):
     """One run of the forward. At each branch on an unknown value it takes the next of `script`, or False."""
 
+    supports_higher_order_operators = True  # or torch would raise, and that path would be taken to fail
+
     def __init__(self, holdings: Holdings, leads: Leads, script: Sequence[bool], *, dry: bool) -> None:
         super().__init__()
         self.memory, self.routing = Memory(), Routing()
@@ -87,6 +89,8 @@ class Interpreter(TorchDispatchMode):
             raise Stopped
         if threading.get_ident() != self._thread:
             self.end("the model computes in another thread", str(func))
+        if not isinstance(func, OpOverload):
+            self.end("an operator that takes a function has no rule", str(func))
         if func.namespace == "profiler":
             return func(*args, **kwargs)
         if _is_composite(func):  # in inference mode these arrive whole

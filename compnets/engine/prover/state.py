@@ -44,6 +44,8 @@ class Snapshot:
             for registry in (vars(part), *(vars(part)[name] for name in REGISTRIES))
             if isinstance(registry, dict)
         ]
+        held = (value for values in self._values.values() for value in values.values())
+        self._memory = [(each, each.data) for each in held if isinstance(each, Tensor) and is_plain(each)]
         self._classes = {type(part): self._before.of(type(part)) for part in self._parts.values()}
         self._globals: dict[tuple[int, str], tuple[dict[str, Any], Summary, Any]] = {}
         self._read: set[tuple[int, str]] = set()
@@ -93,6 +95,8 @@ class Snapshot:
         after, history = Fingerprints(self._ids), holdings.history
         paths = {id(part): prefix for prefix, part in self._parts.items()}
         history.read |= {f"{paths[key]}.{name}".lstrip(".") for key, name in self._read}
+        for _, data in self._moved():
+            holdings.changes(data)
         for prefix, part in self._parts.items():
             old, new = self._values[id(part)], attributes(part)
             for name in sorted(old.keys() | new.keys()):
@@ -115,7 +119,13 @@ class Snapshot:
                 return name
         return None if self._adapters_mark == after.of(self._adapters) else "an adapter or a global hook"
 
+    def _moved(self) -> list[tuple[Tensor, Tensor]]:
+        """`tensor.data = ...` changes a tensor through no operator."""
+        return [(now, was) for now, was in self._memory if now.untyped_storage() is not was.untyped_storage()]
+
     def restore(self) -> None:
+        for tensor, data in self._moved():
+            tensor.data = data
         for registry, contents in self._registries:
             registry.clear()
             registry.update(contents)

@@ -1,0 +1,66 @@
+"""The prover on real architectures. Both need transformers, and the first needs GPT-2's weights."""
+
+import os
+import subprocess
+import sys
+import time
+
+import torch
+
+import compnets
+from compnets.engine.prover import trace
+from tests.benchmarks.clock import timed
+
+GPT2, GPT2_LENGTH = "hf:openai-community/gpt2", 1024
+LLAMA_70B = {
+    "hidden_size": 8192,
+    "intermediate_size": 28672,
+    "num_hidden_layers": 80,
+    "num_attention_heads": 64,
+    "num_key_value_heads": 8,
+    "vocab_size": 128256,
+    "max_position_embeddings": 8192,
+}
+
+
+def _command(*arguments):
+    """Prints what it says, and what the whole process cost."""
+    start = time.perf_counter()
+    child = subprocess.Popen([sys.executable, "-m", "compnets", *arguments])
+    _, status, usage = os.wait4(child.pid, 0)
+    print(
+        f"status {os.waitstatus_to_exitcode(status)}: {usage.ru_utime + usage.ru_stime:.0f} CPU seconds, "
+        f"{time.perf_counter() - start:.0f} s on the clock, at most {usage.ru_maxrss / 2**20:.1f} GB"
+    )
+
+
+def gpt2_check():
+    _command("check", GPT2, "--law", "causal")
+
+
+@torch.no_grad()
+def gpt2_proof():
+    model, positions = compnets.load(GPT2).model, torch.arange(GPT2_LENGTH)
+    ids = torch.randint(model.config.vocab_size, (1, GPT2_LENGTH))
+
+    def forward():
+        return model(input_ids=ids).logits
+
+    def proof(dry):
+        found = trace(forward, model, labelled=[(ids, positions)], dry=dry)
+        assert found.outputs.within(0, positions[:, None]).all()
+
+    works = {"a forward": forward, "a proof": lambda: proof(True), "one with kernels": lambda: proof(False)}
+    for name, work in works.items():
+        seconds = min(timed(work, time.process_time)[1] for _ in range(2))
+        print(f"GPT-2 at {GPT2_LENGTH:,} tokens, {name}: {seconds:.2f} CPU seconds")
+
+
+def llama_70b():
+    import transformers
+
+    transformers.LlamaConfig(**LLAMA_70B).save_pretrained("llama-70b")
+    _command("check", "hf:llama-70b", "--no-weights", "--law", "causal")
+
+
+BENCHMARKS = (gpt2_check, gpt2_proof, llama_70b)
