@@ -10,7 +10,7 @@ from pathlib import Path
 
 import nox
 
-nox.options.sessions = ["lint", "types", "functoriality", "tests", "properties", "smoke"]
+nox.options.sessions = ["lint", "types", "docs", "functoriality", "tests", "properties", "smoke"]
 nox.options.default_venv_backend = "none"  # `_python` makes the shared environment
 
 TORCH = "torch==2.13.0"
@@ -71,7 +71,7 @@ def functoriality(session: nox.Session) -> None:
 
 @nox.session
 def tests(session: nox.Session) -> None:
-    """Tests of the harness itself."""
+    """Tests of the harness itself, and the examples in its docstrings."""
     _run(session, *PYTEST, "-q", *(session.posargs or ["tests"]))
 
 
@@ -81,6 +81,12 @@ def properties(session: nox.Session) -> None:
     _run(session, *PYTEST, "properties", *session.posargs)
     if not session.posargs:
         _passed.add("properties")
+
+
+@nox.session
+def docs(session: nox.Session) -> None:
+    """The manual as a site, in site/. A warning is an error."""
+    _run(session, "-m", "mkdocs", "build", "--strict", *session.posargs)
 
 
 @nox.session

@@ -9,19 +9,14 @@ from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-FILES = {
-    name: code
-    for page in PAGES
-    for code, name in re.findall(r"```\w+\n(# (\w+\.\w+)\n.*?)```", page.read_text(), re.S)
-}
+from tests.manual import PAGES, ROOT, files, follow
+
+RECIPES = files("docs/recipes.md")
 
 
-@pytest.fixture(autouse=True)
-def _examples(_own_folder):
-    for name, code in FILES.items():
-        Path(name).write_text(code)
+def write_files(page):
+    for name, text in files(f"docs/{page}").items():
+        Path(name).write_text(text)
 
 
 def commands(page, containing):
@@ -29,9 +24,26 @@ def commands(page, containing):
     return [shlex.split(line)[1:] for line in next(b for b in blocks if containing in b).splitlines()]
 
 
+def test_the_readme(cli):
+    def run(command):
+        done = cli(*command[1:])
+        return done.status, done.out
+
+    assert follow("README.md", run) == 3
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.libraries] * (name == "lora.py")) for name in RECIPES]
+)
+def test_a_recipe(name):
+    write_files("recipes.md")
+    assert "raise_for_failure()" in RECIPES[name] and runpy.run_path(name)
+
+
 def test_the_law_examples(pytester):
-    pytester.makepyfile(**{name[:-3]: code for name, code in FILES.items() if name.startswith("test_")})
-    pytester.runpytest_subprocess().assert_outcomes(passed=4)
+    write_files("laws.md")
+    write_files("subjects.md")
+    pytester.runpytest_subprocess().assert_outcomes(passed=5)
 
 
 @pytest.mark.parametrize(
@@ -53,22 +65,28 @@ def test_the_law_examples(pytester):
     ],
 )
 def test_the_commands(cli, page, containing):
+    write_files(page)
     for command in commands(page, containing):
         run = cli(*command)
         assert run.status == 0, run.text
 
 
 def test_the_ablation_example_is_short():
-    assert len(FILES["study.py"].splitlines()) < 30
+    assert len(files("docs/falsifiers.md")["study.py"].splitlines()) < 30
 
 
 def test_the_experiment_script():
+    write_files("falsifiers.md")
     assert subprocess.run([sys.executable, "experiment.py"]).returncode == 0
 
 
-@pytest.mark.parametrize("script", ["loops.py", "split.py", "claims.py"])
-def test_the_library_examples(script):
-    assert "assert" in FILES[script] and runpy.run_path(script)
+@pytest.mark.parametrize(
+    ("page", "script"),
+    [("spaces.md", "loops.py"), ("channels.md", "split.py"), ("falsifiers.md", "claims.py")],
+)
+def test_the_library_examples(page, script):
+    write_files(page)
+    assert "assert" in Path(script).read_text() and runpy.run_path(script)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -9,14 +9,9 @@ from pathlib import Path
 
 import pytest
 
-pytestmark = pytest.mark.install
+from tests.manual import ROOT, follow
 
-ROOT = Path(__file__).parents[1]
-MODEL = """
-import torch
-def encoder():
-    return torch.nn.Sequential(torch.nn.Embedding(256, 256), torch.nn.Softmax(1))
-"""
+pytestmark = pytest.mark.install
 
 
 def run(*command):
@@ -24,7 +19,7 @@ def run(*command):
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_a_users_model_is_checked_and_falsified(source, monkeypatch):
+def test_the_tutorial_runs_as_written(source, monkeypatch):
     monkeypatch.delenv("PYTHONPATH", raising=False)
     if source == "wheel":
         assert run(sys.executable, "-m", "pip", "wheel", "--no-deps", ROOT).returncode == 0
@@ -36,11 +31,13 @@ def test_a_users_model_is_checked_and_falsified(source, monkeypatch):
     # The dependencies are borrowed. Their folder's own .pth files, which name the checkout, are not read.
     (own / "borrowed.pth").write_text("\n".join(site.getsitepackages()))
     assert (own / "compnets/proofs/agda/Certificate.agda").is_file()
-    Path("mine.py").write_text(MODEL)
-    for command in (
-        "check mine.py:encoder --tokens 256 --law causal",
-        "falsify leakage mine.py:encoder --out out",
-    ):
-        done = run("env/bin/compnets", *command.split())
-        assert (done.returncode, "FALSIFIED" in done.stdout) == (1, True), done.stdout + done.stderr
+
+    def as_a_reader(command):
+        program = ["env/bin/compnets"] if command[0] == "compnets" else [python, "-m", command[0]]
+        done = run(*program, *command[1:])
+        return done.returncode, done.stdout + done.stderr
+
+    assert follow("docs/tutorial.md", as_a_reader) == 7
+    done = run("env/bin/compnets", "falsify", "leakage", "cct-tiny-unmasked", "--out", "out")
+    assert (done.returncode, "FALSIFIED" in done.stdout) == (1, True), done.stdout + done.stderr
     assert str(own) in run(python, "-c", "import compnets; print(compnets.__file__)").stdout

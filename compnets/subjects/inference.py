@@ -172,6 +172,8 @@ class _Guess:
         is_channels_first = second is None and self._example[leaf].ndim > 2
         if (mixing and mixing.none) or is_channels_first or (mixing is None and second is None):
             return
+        if mixing is None and self._commutes_with_a_swap(first):  # a loss over rows in any order
+            return
         if second and beside and beside.none and self._layouts == {False}:
             first.name, second.name = UNNAMED, BATCH
         elif not (beside and beside.forward and not beside.backward):
@@ -235,11 +237,14 @@ class _Guess:
     def _commutes_with_a_swap(self, group: _Group) -> bool:
         """Swapping the first two entries swaps the outputs' too."""
         leaf, dim = group.places[0]
-        order = torch.arange(self._example[leaf].shape[dim])
-        order[:2] = order[:2].flip(0)
-        outputs = self._run(_selected(self._example, group.places, order))
-        expected = _selected(self._outputs, group.output_places, order)
-        return outputs is not None and all(_agree(outputs[name], value) for name, value in expected.items())
+        size = max(self._example[leaf].shape[dim], 2)
+        inputs = _changed(_resized(self._example, group, size), group, 0)  # so that the two differ
+        order = torch.tensor([1, 0, *range(2, size)])
+        base, swapped = self._run(inputs), self._run(_selected(inputs, group.places, order))
+        if not (base and swapped):
+            return False
+        expected = _selected(base, group.output_places, order)
+        return all(_agree(swapped[name], value) for name, value in expected.items())
 
 
 def _selected(values: Tensors, places: list[Place], index: Tensor) -> Tensors:

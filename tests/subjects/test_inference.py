@@ -106,3 +106,18 @@ def test_inputs_with_rules_of_their_own_keep_them(example, leaks):
 
     result = results(Subject(model, example=example, axes={"p": "batch time _"}), ["causal"])["causal"]
     assert result.outcome == ("falsified" if leaks else "passed"), result
+
+
+@pytest.mark.parametrize(("batch_first", "outcome"), [(True, "passed"), (False, "error")])
+def test_the_rows_of_a_scalar_loss_are_the_batch_only_if_their_order_is_free(batch_first, outcome):
+    class Loss(nn.GRU):
+        def forward(self, x):
+            return super().forward(x)[0].square().sum()
+
+    def step(model, batches):
+        for batch in batches:
+            model(batch).backward()
+
+    subject = Subject(Loss(4, 4, batch_first=batch_first), example=torch.randn(3, 5, 4), limits={"time": 8})
+    result = results(subject, [compnets.Accumulation(step)])["accumulation"]
+    assert (result.outcome, "ambiguous" in result.message) == (outcome, outcome == "error"), result
