@@ -14,6 +14,7 @@ from compnets.protocols import Cell, Findings, HeldOutPair, falsify
 from tests import studies
 
 V1 = Path(__file__).parent / "fixtures" / "v1"
+V2 = V1.with_name("v2")
 
 
 def keys(value):
@@ -32,6 +33,14 @@ def test_a_counterexample_replays_to_the_stored_result(index):
         assert now["counterexample"][key] == stored["counterexample"][key]
     if stored["counterexample"]["left"] is not None:
         assert now["counterexample"]["left"] == pytest.approx(stored["counterexample"]["left"], rel=1e-5)
+
+
+def test_a_counterexample_with_leaves_by_name_replays_to_the_stored_result():
+    (stored,) = json.loads((V2 / "results.json").read_text())["results"]
+    (now,) = compnets.replay(V2 / "permutation-equivariant.safetensors").to_dict()["results"]
+    assert now["outcome"] == "falsified" and keys(stored["counterexample"]) <= keys(now["counterexample"])
+    for key in ("sizes", "inputs", "element", "position", "submodule_class"):
+        assert now["counterexample"][key] == stored["counterexample"][key]
 
 
 def test_results_and_claims_open_whole(cli):

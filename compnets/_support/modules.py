@@ -23,7 +23,7 @@ def find_modules(model: nn.Module, path: str) -> dict[str, nn.Module]:
     names = [name for name in named if _fits(name.split("."), path.split("."))]
     names = names or [name for name in named if fnmatchcase(name, path)]
     if not names:
-        raise _unknown_path(path, list(named))
+        raise unknown_path(path, list(named))
     found: dict[int, tuple[str, nn.Module]] = {}
     matched = set(names)
     for name in names:
@@ -49,7 +49,7 @@ def _ancestors(name: str) -> list[str]:
     return [name[:place] for place, character in enumerate(name) if character == "."]
 
 
-def _unknown_path(path: str, names: list[str]) -> CompnetsError:
+def unknown_path(path: str, names: list[str]) -> CompnetsError:
     if not names:
         return CompnetsError(f"unknown module path {path!r}: the model has no submodules")
     if "*" in path:  # answer a pattern with patterns, not with the same module of every layer

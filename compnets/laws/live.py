@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
 from itertools import chain, islice
 from typing import Any
 
@@ -11,6 +10,7 @@ import torch
 from torch import Tensor
 
 from compnets._support.errors import CompnetsError
+from compnets._support.modules import covers, unknown_path
 from compnets._support.tensors import typical
 from compnets.engine.cases import Case, Trial
 from compnets.engine.comparison import all_finite
@@ -41,7 +41,7 @@ class Live(ExistenceLaw):
     """From the real initialisation, each trainable tensor gets a gradient above rounding within a few steps.
 
     The loss is a random linear function of the output, so a gradient is zero only if it is zero for
-    every loss. `ignore` holds patterns such as `"*.key.bias"` for tensors that are dead by design.
+    every loss. `ignore` holds patterns such as `"*.key.bias"`, for what is dead by design.
 
     >>> import compnets, torch
     >>> model = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.BatchNorm1d(4))
@@ -61,6 +61,7 @@ class Live(ExistenceLaw):
 
     def _search(self, profile: Profile, options: Options) -> Verdict:
         initial = profile.sandbox.initial
+        self._note_unused_patterns(profile)
         names = [name for name, value in initial.items() if value.numel() and not self._ignores(name)]
         if not names:
             return Verdict("inconclusive", "the model has no trainable tensor to check")
@@ -81,8 +82,17 @@ class Live(ExistenceLaw):
             return Verdict("inconclusive", CONSTANT, searched=searched)
         return Verdict("passed", searched=searched)
 
+    def _note_unused_patterns(self, profile: Profile) -> None:
+        """It is no error, since one list may serve several models."""
+        module = profile.sandbox.module
+        tensors = [name for name, _ in module.named_parameters(remove_duplicate=False)]
+        paths = [*tensors, *(name for name, _ in module.named_modules() if name)]
+        for pattern in self._ignore:
+            if not any(covers(pattern, name) for name in tensors):
+                profile.notes.append(f"a pattern exempts nothing: {unknown_path(pattern, paths)}")
+
     def _ignores(self, name: str) -> bool:
-        return any(fnmatchcase(name, pattern) for pattern in self._ignore)
+        return any(covers(pattern, name) for pattern in self._ignore)
 
 
 @dataclass(frozen=True)

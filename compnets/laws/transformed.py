@@ -63,6 +63,7 @@ class Transformed(Counterparts):
         sandbox, name = self._sandbox, self.transform.name
         given = copy_of(sandbox)
         parameters, before = dict(given.named_parameters()), _contents(given)
+        paths = {part: path for path, part in given.named_modules()}
         try:
             result = self.transform.apply(given, self._profile)
         except USER_FAULTS as error:
@@ -74,7 +75,8 @@ class Transformed(Counterparts):
             with suppress(NotImplementedError):  # an exported program has its mode built in
                 module.eval()
         compiled = is_compiled(result, given)
-        parts = dict(module.named_modules())
+        # A transform may unwrap the model, as PEFT's merge does. The parts keep the paths that they had.
+        parts = dict(module.named_modules(prefix=paths.get(module, "")))
         if isinstance(self.transform.function, Port):
             parts = self.transform.function.counterparts(module)
         is_untouched = _are_same(before, _contents(given))
