@@ -1,6 +1,7 @@
 site_name: compnets
 theme: readthedocs
 use_directory_urls: false # so that the site opens from disk
+exclude_docs: build/
 
 nav:
   - index.md
@@ -22,6 +23,7 @@ plugins:
       handlers:
         python:
           options:
+            extensions: [docs/build/fence_examples.py]
             filters: public
             heading_level: 2
             show_root_toc_entry: false

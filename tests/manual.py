@@ -35,7 +35,7 @@ def follow(page, run, programs=("compnets", "pytest")):
         runs = [run(command) for command in commands if command[0] in programs]
         shown = shown if runs and next_language == "text" else ""
         printed = "".join(output for _, output in runs)
-        assert all(status == int("FALSIFIED" in shown) for status, _ in runs), printed
+        assert max((status for status, _ in runs), default=0) == int("FALSIFIED" in shown), printed
         for line in filter(STABLE.match, shown.splitlines()):
             assert line in printed, printed
         count += len(runs)

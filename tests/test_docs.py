@@ -29,7 +29,7 @@ def test_the_readme(cli):
         done = cli(*command[1:])
         return done.status, done.out
 
-    assert follow("README.md", run) == 3
+    assert follow("README.md", run) == 4
 
 
 @pytest.mark.parametrize(
@@ -43,7 +43,7 @@ def test_a_recipe(name):
 def test_the_law_examples(pytester):
     write_files("laws.md")
     write_files("subjects.md")
-    pytester.runpytest_subprocess().assert_outcomes(passed=5)
+    pytester.runpytest_inprocess().assert_outcomes(passed=5)
 
 
 @pytest.mark.parametrize(
