@@ -43,7 +43,7 @@ LADDERS = {
     ),
     "desk": Ladders(
         _rungs("listops", [(9, 2), (12, 2)], 20_000, 3, 4000)
-        + _rungs("pathfinder", [(25, 4), (36, 5)], 8000, 4, 1000)
+        + _rungs("pathfinder", [(36, 5)], 8000, 4, 1000)
         + _rungs("circulation", [(6, None)], 20_000, 2, 2000),
         "tiny",
         seeds=5,
