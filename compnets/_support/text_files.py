@@ -35,7 +35,7 @@ def read_pieces(path: Path, largest: int) -> Iterator[str]:
         with path.open("rb") as raw:
             file = raw if raw.seekable() else io.BytesIO(raw.read(largest))  # a pipe is read once
             head = file.read(_SAMPLE)
-            sample = head.rstrip(_NOT_ASCII).ljust(len(head))  # it may end in the middle of a character
+            sample = head.rstrip(_NOT_ASCII).ljust(len(head) or 1)  # it may end inside a character
             encoding = UnicodeDammit(sample, [json.detect_encoding(head), "cp1252"]).original_encoding
             file.seek(0)
             with io.TextIOWrapper(file, encoding or "utf-8", "replace") as text:

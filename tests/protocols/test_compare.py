@@ -12,6 +12,7 @@ from scipy import stats
 
 from compnets import CompnetsError
 from compnets.protocols import compare
+from tests.test_formats import keys
 
 OLD, NEW = [0.701, 0.742, 0.725, 0.688], [0.812, 0.845, 0.821, 0.803]
 RUNS = [(arm, seed, x) for arm, scores in (("old", OLD), ("new", NEW)) for seed, x in enumerate(scores)]
@@ -176,6 +177,28 @@ def test_no_run_is_dropped_silently(cli, text, problem, status):
 def test_no_name_hides_an_arm(cli, name):
     (row,) = run(cli, LONG.replace("new", name), "--baseline", "old").json["rows"]
     assert row["arm"] == name and figures(row) == PAIRED
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        LONG + "Total,12,6.137\n",
+        LONG.replace("old", "old.", 1),
+        LONG.replace("new", "\N{FULLWIDTH LATIN SMALL LETTER N}ew", 1),
+        LONG.replace("new,3", "new,3.00E+00"),
+    ],
+    ids=["summed seeds", "a full stop", "full width", "an exponent"],
+)
+def test_a_slip_in_one_row_makes_no_new_arm_or_seed(cli, text):
+    (row,) = run(cli, text, "--baseline", "old").json["rows"]
+    assert row["arm"] == "new" and figures(row) == PAIRED
+
+
+def test_a_stored_comparison_keeps_its_keys_and_figures(cli):
+    folder = Path(__file__).parents[1] / "fixtures/v2"
+    cli("compare", folder / "runs.csv", "--baseline", "baseline", "--margin", 0.02, "--json", "now.json")
+    stored, now = (json.loads(path.read_text()) for path in (folder / "compare.json", Path("now.json")))
+    assert keys(stored) <= keys(now) and now["rows"] == [pytest.approx(row) for row in stored["rows"]]
 
 
 @pytest.mark.parametrize(

@@ -64,9 +64,9 @@ def test_a_time_that_is_no_time_is_refused(cli, value):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"])
 @pytest.mark.parametrize("text", ["a,\N{EURO SIGN}\nb,\N{EURO SIGN}\n", "Zürich, Köln\n", ""])
-def test_text_in_any_usual_encoding(text, encoding):
+def test_text_in_any_usual_encoding(text, encoding, caplog):
     Path("file").write_bytes(text.encode(encoding))
-    assert read_text(Path("file"), 99) == text
+    assert read_text(Path("file"), 99) == text and not caplog.text
 
 
 def test_text_that_was_cut_inside_a_character_is_still_utf8():

@@ -86,13 +86,14 @@ def _filtered(sheet: Sheet, where: Mapping[str, str]) -> Sheet:
 
 
 def _without_summaries(sheet: Sheet, seed: int | None) -> tuple[Sheet, list[str]]:
-    """Rows of means and totals, and notes under the table. An arm that is called `max` has a seed."""
+    """Rows of means and totals, and notes under the table. An arm that is called `max` has several runs."""
 
     def is_summary(row: Row) -> bool:
         first = next(filter(None, row.cells), "")
         if seed is not None and row.cells[seed]:
             is_alone = sum(map(bool, row.cells)) == 1 and whole_number(row.cells[seed]) is None
-            return is_alone or bool(DERIVED.fullmatch(plain(row.cells[seed])))
+            sums_seeds = DERIVED.fullmatch(plain(row.cells[0])) and row.cells[0] not in arms
+            return is_alone or bool(sums_seeds or DERIVED.fullmatch(plain(row.cells[seed])))
         is_note = sum(map(bool, row.cells)) == 1 and (":" in first or len(first.split()) > 3)
         return is_note or (bool(DERIVED.fullmatch(plain(first))) and (seed is not None or first not in arms))
 

@@ -1,10 +1,11 @@
 """Each arm's scores by seed, and every run that is repeated, failed or missing."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from statistics import fmean
+from statistics import fmean, mode
 from typing import Any, Literal
 
 from compnets._support.number_cells import read_numbers
@@ -66,12 +67,20 @@ def runs_of(sheet: Sheet, entries: Entries, repeats: Repeats | None) -> Runs:
 
 
 def _with_one_spelling(entries: Sequence[Entry]) -> list[Entry]:
-    """`Ours` and `ours` are one arm, unless they both have some seed."""
+    """`Ours`, `ours` and `ours.` are one arm, unless two of them have the same seed."""
+
+    def plain(arm: str) -> str:
+        return unicodedata.normalize("NFKC", arm).casefold().rstrip(".")
+
     seeds: dict[str, list[tuple[str, Seed]]] = defaultdict(list)
     for arm, seed in dict.fromkeys((entry.arm, entry.seed) for entry in entries):
-        seeds[arm.casefold()].append((arm, seed))
-    first = {name: runs[0][0] for name, runs in seeds.items() if len({seed for _, seed in runs}) == len(runs)}
-    return [entry._replace(arm=first.get(entry.arm.casefold(), entry.arm)) for entry in entries]
+        seeds[plain(arm)].append((arm, seed))
+    usual = {
+        name: mode(arm for arm, _ in runs)
+        for name, runs in seeds.items()
+        if len({seed for _, seed in runs}) == len(runs)
+    }
+    return [entry._replace(arm=usual.get(plain(entry.arm), entry.arm)) for entry in entries]
 
 
 def _failure(sheet: Sheet, entry: Entry) -> str | None:
