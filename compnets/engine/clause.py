@@ -51,6 +51,7 @@ class Clause:
     # How closely
     exact: bool = False
     floor: float = 0.0  # gaps below this share of the output hold, however steady they are
+    rounds_steadily: bool = False  # the sides round whole numbers apart, which no jitter moves
     literal: bool = False  # random draws are part of the fault, so none is frozen and no noise is measured
     seeded: bool = False  # equal seeds must align the draws, since one side cannot be frozen
     no_dropout: bool = False  # frozen dropout is the identity, since one side may have lost it

@@ -181,7 +181,8 @@ class Judge:
         eps = max(self._eps, own.coarsest_eps, TF32_EPS if self._sandbox.device.type == "cuda" else 0.0)
         gross = max(eps**0.5, self._clause.floor)
         # A gross gap is tried in the model's own precision first: a back end may be wrong in that alone.
-        if found := self._violation(trial, replace(arithmetic, jitter=max(eps, COARSE_JITTER)), own, gross):
+        coarse = replace(arithmetic, jitter=max(eps, COARSE_JITTER))
+        if not self._clause.rounds_steadily and (found := self._violation(trial, coarse, own, gross)):
             return found
         fine, best = self._in_float64(trial, arithmetic) or (arithmetic, own)
         floor = max(FLOAT64_FLOOR if fine.wide else MARGIN * eps, self._clause.floor)

@@ -48,7 +48,15 @@ class TranslationInvariant(Law):
             raise CompnetsError(f"{self._positions} holds no positions that could be shifted")
         equation = f"f(x with {self._positions} + t) = f(x)"
         return [
-            Clause(self.name, equation, self._sides, inner=self._inner, floor=FLOAT32_FLOOR, generic=True)
+            Clause(
+                self.name,
+                equation,
+                self._sides,
+                inner=self._inner,
+                floor=FLOAT32_FLOOR,
+                generic=True,
+                rounds_steadily=not leaves[self._positions].example.is_floating_point(),
+            )
         ]
 
     def _sides(self, model: Model, case: Case) -> tuple[Tensors, Tensors]:

@@ -1,6 +1,7 @@
 """With one example call, each fault is caught, shrunk, located and replayed, and each twin passes."""
 
 import pytest
+import torch
 
 import compnets
 from tests.example_zoo import PAIRS
@@ -25,3 +26,15 @@ def test_the_fault_is_caught(name, seed):
 def test_the_twin_passes(name, seed):
     pair = PAIRS[name]
     compnets.check(pair.subject(faulty=False), [pair.law], seed=seed).raise_for_failure()
+
+
+@pytest.mark.parametrize(("faulty", "outcome"), [(False, "passed"), (True, "falsified")])
+def test_the_rounding_of_a_far_position_is_no_fault(faulty, outcome):
+    """A whole number times a frequency rounds alike under any jitter, and so looks like a steady gap."""
+    pair = PAIRS["RotaryOnQueriesAlone"]
+    example = {
+        "x": 5 * torch.randn(2, 9, 2, generator=torch.Generator().manual_seed(0)),
+        "position_ids": torch.arange(5000, 5009).repeat(2, 1),
+    }
+    report = compnets.check(pair.subject(faulty, example=[example]), [pair.law], effort=0.2)
+    assert report.outcome == outcome, report
