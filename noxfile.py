@@ -15,6 +15,16 @@ nox.options.default_venv_backend = "none"  # `_python` makes the shared environm
 
 TORCH = "torch==2.13.0"
 LIBRARIES = ("accelerate", "e3nn", "lightning", "onnxruntime", "onnxscript", "peft", "torch-geometric")
+# Installing compnets loads its plugin into every pytest run, however old.
+OLD_PYTEST = ("pytest==7.2.0", "pluggy==1.0.0", "pytest-xdist", "expecttest", "markdown-it-py")
+LOWEST_TESTS = (
+    *(f"tests/laws/test_{name}.py" for name in ("example_zoo", "shipping_zoo")),
+    *(f"tests/protocols/test_{name}.py" for name in ("card", "compare", "own_training", "runner", "seeds")),
+    *("tests/engine/prover", "tests/engine/test_devices.py", "tests/cli/test_hodge_command.py"),
+    *("tests/report", "tests/testing", "tests/test_formats.py", "tests/test_strategies.py"),
+    "--ignore=tests/engine/prover/test_routing.py",  # its model needs a later torch's grouped_mm
+    "--deselect=tests/test_formats.py::test_a_checkpoint_resumes",  # that torch draws other dropout masks
+)
 PYTEST = ("-m", "pytest", "-n", "auto", "--maxprocesses=4")
 
 _passed: set[str] = set()
@@ -145,6 +155,26 @@ def libraries(session: nox.Session) -> None:
     """Models and trainers of libraries that are heavy to install. It adds them to the environment."""
     session.run_install(_python(session), "-m", "pip", "install", *LIBRARIES, external=True, silent=True)
     _run(session, *PYTEST, "-q", "tests", "-m", "libraries", *session.posargs)
+
+
+@nox.session(venv_backend="venv")
+def lowest(session: nox.Session) -> None:
+    """Tests of each part under the lowest declared versions, in an environment of their own."""
+    declared = nox.project.load_toml("pyproject.toml")["project"]["dependencies"]
+    session.install(*(each.replace(">=", "==") for each in declared), *OLD_PYTEST, "-e", ".")
+    session.run("python", *PYTEST, "-q", *LOWEST_TESTS, *session.posargs)
+
+
+@nox.session
+def workflow(session: nox.Session) -> None:
+    """The GitHub workflow's lint. It needs actionlint."""
+    session.run("actionlint", external=True)
+
+
+@nox.session
+def acceptance(session: nox.Session) -> None:
+    """Everything that must work on a CUDA card. After `--`: `--device cpu`, parts."""
+    _run(session, "-m", "tests.acceptance", *session.posargs)
 
 
 @nox.session

@@ -213,7 +213,8 @@ def test_a_leak_is_never_proved(name, dry):
 
 
 def test_compiled_code_ends_the_proof():
-    assert "compiled" in traced(torch.compile(lambda x: x + 1, backend="eager")).stop.reason
+    reason = traced(torch.compile(lambda x: x + 1, backend="eager")).stop.reason
+    assert "compiled" in reason or "a file" in reason  # torch 2.6 looks at its source first
 
 
 def test_a_stop_names_the_operator_and_the_line():
