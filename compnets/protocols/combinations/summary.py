@@ -27,7 +27,8 @@ def summarise(pairs: Sequence[str], margin: float, sign: int, results: Results) 
     cells = {arm: [results[arm][seed] for seed in seeds] for arm in (HELD_OUT, CONTROL)}
     checks = _audit(cells)
     matched = not any(row["ok"] is False for row in checks)
-    rows, arms, unclear = [], [], []
+    rows: list[dict[str, Any]] = []
+    arms, unclear = [], []
     for place, pair in enumerate(pairs):
         scores = {arm: [cell["scores"][place] for cell in each] for arm, each in cells.items()}
         scores["constant guess"] = [cell["constants"][place] for cell in cells[CONTROL]]

@@ -52,7 +52,6 @@ class Entries(NamedTuple):
     components: Sequence[str] = ()
     removed: Mapping[str, tuple[str, ...]] = {}  # by arm, the components that it lacks
     by_components: bool = False  # whether the verdict is about them
-    wide: bool = False
 
 
 def entries_of(sheet: Sheet, choices: Choices) -> Entries:
@@ -131,7 +130,8 @@ def _seed_columns(sheet: Sheet, metric: str | None) -> list[tuple[int, Seed]]:
 
 
 def _column_an_arm(sheet: Sheet, seed: int | None) -> Entries:
-    arms, others = [], []
+    arms: list[int] = []
+    others: list[int] = []
     for place, heading in enumerate(sheet.headings):
         if place == seed or not plain(heading):
             continue
@@ -150,9 +150,7 @@ def _column_an_arm(sheet: Sheet, seed: int | None) -> Entries:
     ]
     others += [place for place in arms if not any(sheet.column(place))]
     left_out = ", ".join(sheet.headings[place] for place in others)
-    return Entries(
-        runs, "score", [f"Not taken for arms: the columns {left_out}."] if others else [], wide=True
-    )
+    return Entries(runs, "score", [f"Not taken for arms: the columns {left_out}."] if others else [])
 
 
 def _row_an_arm(
@@ -190,7 +188,7 @@ def _row_an_arm(
             for place, number in seed_columns
             if row.cells[place]
         ]
-        return Entries(runs, choices.metric or "score", [], names, removed, by_components, wide=True)
+        return Entries(runs, choices.metric or "score", [], names, removed, by_components)
     if metric is None:
         metric = columns.score_column(sheet, arms, {*taken, *naming, *switches})
     runs = [

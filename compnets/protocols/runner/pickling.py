@@ -47,9 +47,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, ModuleType) and imports.is_contested(value.__name__):
             return imports.import_at, imports.location(value)
-        name = (value.__module__ or "") if isinstance(value, type | FunctionType) else ""
-        if imports.is_contested(name) and name not in self._by_value:
+        if isinstance(value, type | FunctionType) and imports.is_contested(name := value.__module__ or ""):
             module = imports.module_of(value)
-            if getattr(module, value.__name__, None) is value:
+            if name not in self._by_value and getattr(module, value.__name__, None) is value:
                 return getattr, (module, value.__name__)
         return super().reducer_override(value)
