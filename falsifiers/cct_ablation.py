@@ -3,7 +3,7 @@
 Claims are in the paper's quantity, nats a BPE token: the logarithm of its ratios of perplexity. A run on
 bytes is converted by the bytes in a token. The paper's E1 is the arm `backbone alone`, and its E2 is
 `without GT-Full`. With GT-Full unmasked a token's neighbours include the next one, which is the positive
-control: a gain that a component must wake from passthrough to collect.
+control: a gain that a component must wake from passthrough to collect, thinned to each claim's size.
 """
 
 import math
@@ -101,8 +101,22 @@ def _lead(run: Findings, *_: Findings) -> Interval:
     return over_seeds(_per_token(run, [trivial - loss for loss in best]))
 
 
-def _leak(run: Findings, *_: Findings) -> Interval:
-    return _gain(UNMASKED, FULL, run)
+def _leak(size: float, over: str, run: Findings, *_: Findings) -> Interval:
+    """The gain over an arm of a CCT that is unmasked on only a share of the text.
+
+    Each seed's share makes the leak worth `size` on its validation windows, and the gain is measured on the
+    scored ones. A seed whose leak did not wake has too little to give, even on all the text.
+    """
+    planted = []
+    validated = (
+        _per_token(run, [row["loss"] for row in _best_of_phase(run, arm, "precision")])
+        for arm in (FULL, UNMASKED)
+    )
+    leaks = [causal - unmasked for causal, unmasked in zip(*validated, strict=True)]
+    for leak, causal, unmasked in zip(leaks, _losses(run, FULL), _losses(run, UNMASKED), strict=True):
+        share = size / max(leak, size)
+        planted.append(share * unmasked + (1 - share) * causal)
+    return paired_interval(_losses(run, over), planted)
 
 
 def _unlike_cct(run: Findings, stand_ins: Findings) -> list[str]:
@@ -116,8 +130,10 @@ def _unlike_cct(run: Findings, stand_ins: Findings) -> list[str]:
 
 def _difference(name: str, statement: str, measure: Callable[..., Any], figure: float, **more: Any) -> Claim:
     """The paper has one seed and so no error bars. A quarter of each figure is allowed for that."""
-    usual: dict[str, Any] = {"needs": ["arms"], "margin": round(figure / 4, 3), "positive_control": _leak}
-    return Claim(name, statement, measure=measure, figure=round(figure, 3), competence=_lead, **usual | more)
+    usual: dict[str, Any] = {"needs": ["arms"], "margin": round(figure / 4, 3)}
+    settings = usual | more
+    settings.setdefault("positive_control", partial(_leak, figure or settings["margin"], E2))
+    return Claim(name, statement, measure=measure, figure=round(figure, 3), competence=_lead, **settings)
 
 
 def _of_both_readings(reading: str, arm: str) -> list[Claim]:
@@ -144,6 +160,7 @@ def _of_both_readings(reading: str, arm: str) -> list[Claim]:
             partial(_gain, arm, E1),
             GAIN,
             source="Table 6",
+            positive_control=partial(_leak, GAIN, E1),
             headline="" if leaks else "The added parts cut perplexity by 12% (0.129 nats a token)",
         ),
         _difference(

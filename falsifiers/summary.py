@@ -57,7 +57,8 @@ _INTRODUCTION = """\
 [scale](falsifiers.md#the-papers-experiments), and nowhere else.** [Models](models.md) lists every departure
 from the papers. A claim about a difference has a verdict only under [the rule](falsifiers.md#claims): *Lead*
 is the better arm's over the strongest trivial baseline that we know, and *Control* is the planted effect as
-the same run measured it. Questions, guarantees and controls are our own, and say nothing against a paper.
+the same run measured it. A run with fewer than five seeds has the first of them, as `--seeds` gives.
+Questions, guarantees and controls are our own, and say nothing against a paper.
 """
 _UNITS = "\nAccuracies are fractions, so 0.034 is 3.4 points. Brackets are 95% intervals over seeds.\n"
 

@@ -6,8 +6,9 @@ from collections import Counter
 import pytest
 import torch
 
-from compnets.protocols import Cell, Findings, train
+from compnets.protocols import Cell, Findings, judge_claims, train
 from compnets.tasks import Corpus
+from falsifiers import cct_ablation
 from falsifiers._classifiers import HINTED, with_hints
 from falsifiers._ladders import Ladders
 from falsifiers._language import ngram_loss
@@ -91,6 +92,27 @@ def test_validation_data_choose_the_hardest_learned_rung_and_each_arms_rate():
     }
     trials = [(t.rung.length, t.model, t.rate, t.hints) for t in test.plan(found).arms.values()]
     assert trials == [(12, "v3", 1, 0.2), (12, "transformer", 2, 0.2), (12, HINTED, 2, 0.2)]
+
+
+@pytest.mark.parametrize(
+    ("leaks", "verdict"),
+    [((0.2, 0.9, 2.0), "not reproduced"), ((0.0, 0.9, 2.0), "not testable at this scale")],
+    ids=["every seed's leak wakes", "one stays asleep"],
+)
+def test_ccts_control_is_the_leak_at_the_claimed_size(leaks, verdict):
+    seeds = [
+        {"arm": arm, "seed": seed, "score": 3 + seed / 10 - leak * (arm == cct_ablation.UNMASKED)}
+        for arm in cct_ablation.ARMS
+        for seed, leak in enumerate(leaks)
+    ]
+    curves = [row | {"phase": "precision", "loss": row["score"] + 1} for row in seeds]
+    tables = {"seeds": seeds, "curves": curves, "baselines": [{"score": 5}]}
+    claim = next(each for each in cct_ablation.CLAIMS if each.name == "geometry-causal")
+    run = Findings("passed", tables=tables, config={"unit": "token"})
+    (row,) = judge_claims([claim], {"arms": run}, scale="desk", out="out").rows
+    awake = sum(leak > 0 for leak in leaks) / len(leaks)
+    assert row["planted"]["effect"] == pytest.approx(awake * cct_ablation.GEOMETRY_GAIN)
+    assert row["verdict"] == verdict
 
 
 def test_muon_learns_and_resumes_as_if_it_had_not_stopped(tmp_path):
