@@ -2,6 +2,7 @@
 
 import signal
 import threading
+from contextlib import contextmanager
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -12,7 +13,7 @@ from torch.overrides import TorchFunctionMode
 
 from compnets import CompnetsError
 from compnets.engine.simulated_device import SIMULATED, SimulatedDevice
-from compnets.protocols import Cell, train
+from compnets.protocols import Cell, HeldOutPair, train
 from compnets.protocols.experiment import REHEARSAL_DEVICE, Diverged
 from compnets.protocols.precision import in_bfloat16
 from compnets.protocols.runner import local
@@ -20,6 +21,7 @@ from compnets.protocols.runner.determinism import repeatably
 from falsifiers import baseline_competence
 from falsifiers.__main__ import main as run_falsifiers
 from tests.acceptance.training import FAINT, LOSSES, classifier, study_with
+from tests.engine.test_devices import Card
 from tests.protocol_tools import run_here
 
 CPU = torch.device("cpu")
@@ -83,6 +85,16 @@ def test_attention_is_never_left_to_a_backward_that_varies(has_a_kernel):
     assert environment == ({} if has_a_kernel else {"nondeterministic": "put_"})
 
 
+@contextmanager
+def rehearsing_on_the_card():
+    token = REHEARSAL_DEVICE.set(SIMULATED)
+    try:
+        with SimulatedDevice():
+            yield
+    finally:
+        REHEARSAL_DEVICE.reset(token)
+
+
 class OnlyOnTheCard(nn.Linear):
     def forward(self, x):
         assert x.device == SIMULATED, "this kernel is for CUDA alone"
@@ -97,12 +109,8 @@ def test_a_study_is_rehearsed_and_scored_on_its_own_device(loss):
     study = replace(study_with(loss), model=model, steps=2, test_size=8)
     with pytest.raises(CompnetsError, match="CUDA alone"):
         study._experiment()
-    token = REHEARSAL_DEVICE.set(SIMULATED)
-    try:
-        with SimulatedDevice():
-            assert run_here(study, SIMULATED).tables["arms"][0]["steps"] == 2
-    finally:
-        REHEARSAL_DEVICE.reset(token)
+    with rehearsing_on_the_card():
+        assert run_here(study, SIMULATED).tables["arms"][0]["steps"] == 2
 
 
 class CountingReads(SimulatedDevice):
@@ -155,3 +163,18 @@ def test_a_time_limit_needs_no_alarm_signal(monkeypatch):
     monkeypatch.delattr(signal, "SIGALRM")
     flags = ["--scale", "smoke", "--skip-properties", "--out", "out", "--minutes", "0.005"]
     assert run_falsifiers(["baseline-competence", *flags]) == 130
+
+
+def test_a_tracker_is_rehearsed_on_its_own_device_and_indexes_past_no_table():
+    class Tracker(nn.Module):
+        def __init__(self, vocab, classes):
+            super().__init__()
+            self.places, self.head = nn.Embedding(100, 4), OnlyOnTheCard(4, 36)
+
+        def forward(self, x):
+            return self.head(self.places(torch.arange(x.shape[1], device=x.device).expand_as(x)))
+
+    with rehearsing_on_the_card(), Card():
+        assert HeldOutPair({"mine": Tracker}, horizons=[100])._experiment()
+        with pytest.raises(CompnetsError, match="cannot take the horizon 102"):
+            HeldOutPair({"mine": Tracker}, horizons=[102])._experiment()

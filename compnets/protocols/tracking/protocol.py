@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -12,8 +13,9 @@ import torch
 
 from compnets._support.errors import CompnetsError, describe, require_count, unknown
 from compnets.algebra.groups import Group, as_group
+from compnets.engine.index_guard import IndexGuard
 from compnets.protocols.batches import checksum
-from compnets.protocols.experiment import Experiment
+from compnets.protocols.experiment import CPU, REHEARSAL_DEVICE, Experiment
 from compnets.protocols.sources import source_digests
 from compnets.protocols.supervised import blaming
 from compnets.protocols.tracking.arm import VALIDATION_WORDS, Arm, Factory, Labelled, build
@@ -137,7 +139,8 @@ class HeldOutPair:
         if given := {key: value for key, value in sizes.items() if value}:
             budget = replace(budget, name="custom", **given)
         with blaming(name):
-            reader = Reader(model, split.group, torch.device("cpu"))
+            device = REHEARSAL_DEVICE.get()
+            reader = Reader(model.to(device), split.group, device)
             words = split.training_words(3, budget.length, np.random.default_rng(0))
             reader.predict(words)
             reader.follow(iter([words]))
@@ -172,7 +175,8 @@ class HeldOutPair:
 def _refusal(reader: Reader, length: int) -> str | None:
     """Why the model cannot take a word of this length, as when its table of positions is shorter."""
     try:
-        reader.follow(iter([np.zeros((1, min(length, _LONGEST_TRIED)), np.uint8)]))
+        with nullcontext() if REHEARSAL_DEVICE.get() == CPU else IndexGuard():  # which slows each operator
+            reader.follow(iter([np.zeros((1, min(length, _LONGEST_TRIED)), np.uint8)]))
     except Exception as error:
         return describe(error)
     return None
