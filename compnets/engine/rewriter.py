@@ -1,11 +1,11 @@
 """Rewriting the operations of a forward, without touching the model's code, so that two are comparable."""
 
 from contextlib import AbstractContextManager
+from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map
 
 from compnets.engine.dispatch import Interceptor, in_backward, named_arguments, operator_name, results_of
 from compnets.engine.frozen_draws import DROPOUTS, FREEZERS, FUSED_RATES, without_dropout
@@ -17,6 +17,7 @@ def is_real_or_complex(dtype: torch.dtype) -> bool:
     return dtype.is_floating_point or dtype.is_complex
 
 
+@cache
 def widened(dtype: torch.dtype, to: torch.dtype | None) -> torch.dtype:
     if to is None or not is_real_or_complex(dtype) or torch.finfo(dtype).eps <= torch.finfo(to).eps:
         return dtype
@@ -44,8 +45,8 @@ class Rewriter(Interceptor):
         kwargs, name = kwargs or {}, operator_name(func)
         if self._widen_to and not func.is_view and "out" not in kwargs:
             written = int(func._schema.is_mutable)
-            read, kwargs = tree_map(self._widened, (args[written:], kwargs))
-            args = (*args[:written], *read)
+            args = (*args[:written], *map(self._widened, args[written:]))
+            kwargs = {key: self._widened(value) for key, value in kwargs.items()}
         if self._quantile and name in FREEZERS:
             return self._frozen(func, name, self._quantile, args, kwargs)
         if self._quantile and ("attention" in name or "rnn" in name):
@@ -86,8 +87,12 @@ class Rewriter(Interceptor):
         return tuple(named.values())[: len(args)], {key: named[key] for key in kwargs}
 
     def _widened(self, value: Any) -> Any:
+        """An operator's arguments nest in lists alone, and a pytree walk would cost more than its kernel."""
         if isinstance(value, Tensor):
-            return value.to(widened(value.dtype, self._widen_to))
+            wide = widened(value.dtype, self._widen_to)
+            return value if wide == value.dtype else value.to(wide)
+        if isinstance(value, list | tuple):
+            return [self._widened(item) for item in value]
         return widened(value, self._widen_to) if isinstance(value, torch.dtype) else value
 
 

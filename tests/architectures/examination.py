@@ -1,6 +1,7 @@
 """One law on one architecture: compnets' verdict, and beside it what plain torch finds."""
 
 import copy
+import gc
 import time
 import warnings
 from dataclasses import replace
@@ -50,6 +51,8 @@ def examine(kind, name):
     torch.set_num_threads(1)
     if _built(kind) is None:
         return None
+    gc.collect()
+    gc.freeze()  # or each collection walks every architecture that was imported
     subject = subject_of(copy.deepcopy(_built(kind)), causal=True)
     subject = replace(subject, name=kind, inputs=replace(subject.inputs, max_len=LONGEST))
     if (law := _law(name, subject)) is None:
