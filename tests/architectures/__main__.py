@@ -41,6 +41,9 @@ def main():
             if row:
                 results[kind][law] = row
                 print(f"{kind}: {law} {row['outcome']}, {row['evidence']}", flush=True)
+    for kind, law in product(args.kinds, LAWS):  # with those that earlier runs left in the folder
+        if (args.out / f"{kind}.{law}.json").exists() and (row := remembered(args.out, (law, kind))):
+            results[kind][law] = row
     print(Counter(row["outcome"] for laws in results.values() for row in laws.values()))
     print(*(faults := list(doubts(results))), sep="\n")
     if args.page:

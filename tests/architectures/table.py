@@ -1,9 +1,12 @@
 """What each finding means, the doubts that fail the sweep, and the page that reports it."""
 
-from collections import Counter
+import re
+from collections import Counter, defaultdict
+
+from compnets.engine.prover.stops import ROUTED
 
 CONFIRMED = 1e-4  # of the logits' size; plain float32 rounding stays ten times below it
-_LAWS = ("causal", "batch-independent", "deterministic", "padding-invariant", "streaming")
+OUTCOMES = ("passed", "falsified", "inconclusive", "error")
 
 # Each group: the architectures, the laws that they break, whether that is by design, and why.
 FINDINGS = [
@@ -14,8 +17,14 @@ FINDINGS = [
         "It treats the whole input as context, which attends both ways. "
         "The mask is not what marks its padding, and by design a cached call expects the whole text again.",
     ),
-    ("xlm", "causal", "yes", "Its default configuration has `causal=False`."),
+    ("xlm", "causal streaming", "yes", "Its default configuration has `causal=False`."),
     ("xlnet", "causal streaming", "yes", "Without a permutation mask its attention goes both ways."),
+    (
+        "openai-gpt",
+        "causal",
+        "no",
+        "Its mask is -10,000, which scores outweigh at large weights. The failed proof aims the search there.",
+    ),
     (
         "prophetnet",
         "causal padding-invariant streaming",
@@ -55,97 +64,140 @@ FINDINGS = [
         "unclear",
         "The cache slides a window, and the full pass without a mask does not.",
     ),
+    (
+        "recurrent_gemma",
+        "streaming",
+        "no",
+        "Positions restart unless `position_ids` are given, and a continuation of several tokens forgets the "
+        "convolution's state.",
+    ),
     ("rwkv", "streaming", "no", "A one-token step broadcasts its state across the batch. One row agrees."),
+]
+# Causal as far as a search can tell, and why the prover cannot.
+UNPROVED = [
+    (
+        "axk2 deepseek_v32 doge dots3_note_text glm_moe_dsa hy_v4 "
+        "qwen4 qwen4_exp qwen4_exp_text qwen4_moe qwen4_moe_text qwen4_text",
+        "Sparse attention: the mask is built from the top k scores, so it is no constant.",
+    ),
+    ("deepseek_v4", "Experts are looked up in a table, so their ids have no known bounds."),
+    ("longcat_flash", "Experts' ids pass through a floor division, which loses their bounds."),
+    ("jetmoe", "Python splits the tokens by each expert's count."),
 ]
 
 
-def doubts(rows):
+def doubts(results):
     explained = {
         (kind, law) for kinds, laws, *_ in FINDINGS for kind in kinds.split() for law in laws.split()
     }
-    for row in rows:
-        for law, result in row["laws"].items():
-            alarm, plain = result["outcome"] == "falsified", result.get("plain")
+    for kind, laws in results.items():
+        for law, row in laws.items():
+            alarm, plain = row["outcome"] == "falsified", row.get("plain")
             if alarm and not (plain or 0) > CONFIRMED:
-                yield f"UNCONFIRMED by plain torch: {result['text']}"
-            if alarm and (row["kind"], law) not in explained:
-                yield f"UNEXPLAINED: {row['kind']} breaks {law}"
-            if result["outcome"] == "passed" and not (plain is not None and plain <= CONFIRMED):
-                yield (
-                    f"MISSED: {row['kind']} passes {law}, "
-                    f"and plain torch gives {plain or result['plain_error']}"
-                )
+                yield f"UNCONFIRMED by plain torch: {row['text']}"
+            if alarm and (kind, law) not in explained:
+                yield f"UNEXPLAINED: {kind} breaks {law}"
+            if row["outcome"] == "passed" and not (plain is not None and plain <= CONFIRMED):
+                yield f"MISSED: {kind} passes {law}, and plain torch gives {plain or row['plain_error']}"
+            if row.get("proved_too") or row.get("plain_where_proved", 0) > CONFIRMED:
+                yield f"WRONGLY PROVED: {kind}"
 
 
-def page(rows, version):
-    built = {row["kind"]: row["laws"] for row in rows if row["laws"]}
-    tallies = {law: Counter(laws[law]["outcome"] for laws in built.values() if law in laws) for law in _LAWS}
-    outcomes = ("passed", "falsified", "inconclusive", "error")
-    rounding = [laws["causal"]["rounding"] for laws in built.values() if laws["causal"]["rounding"]]
-
-    def names(kinds):
-        return ", ".join(kinds) or "none"
-
-    def broken(kinds, laws):
-        return [
-            law
-            for law in laws.split()
-            if any(_outcome(built, kind, law) == "falsified" for kind in kinds.split())
-        ]
-
-    undecided = [
-        f"| {kind} | {law} | {result['outcome']} | {_cause(result['text'])} |"
-        for kind, laws in built.items()
-        for law, result in laws.items()
-        if result["outcome"] in outcomes[2:]
-    ]
-    return "\n".join(
-        [
-            "# Language models in transformers\n",
-            "Written by `nox -s architectures -- --page docs/transformers.md`, "
-            f"with transformers {version}.\n",
-            f"{len(built)} of its {len(rows)} causal-LM architectures build from a shrunken default "
-            "configuration: "
-            "random weights, width 32, two or four layers, windows and chunks of 8. "
-            "Each law searches lengths up to "
-            "40 at effort 0.1. A finding is about that tiny copy, "
-            "called with no more than `input_ids`, a mask or a "
-            "cache; we have not tried the released weights.\n",
-            "[A few lines of plain torch](../tests/architectures/confirm.py) repeat every law on "
-            "every model. The "
-            "session fails if they do not confirm an alarm, or show a fault that was passed.\n",
-            f"| Law | {' | '.join(outcomes)} |\n|---|---|---|---|---|",
-            *(
-                f"| {law} | {' | '.join(str(tally[each]) for each in outcomes)} |"
-                for law, tally in tallies.items()
-            ),
-            f"\n{len(rounding)} pass `causal` with a gap that was measured to be rounding, of at most "
-            f"{max(rounding, default=0):.0e}.\n",
-            "## Findings\n\n| Architecture | Breaks | By design | Why |\n|---|---|---|---|",
-            *(
-                f"| {names(kinds.split())} | {names(broken(kinds, laws))} | {design} | {why} |"
-                for kinds, laws, design, why in FINDINGS
-                if broken(kinds, laws)
-            ),
-            "\n## No verdict on one law\n\n| Architecture | Law | Outcome | Cause |\n|---|---|---|---|",
-            *undecided,
-            "\n## Passed every law that applies\n",
-            names(
-                kind
-                for kind, laws in built.items()
-                if {each["outcome"] for each in laws.values()} == {"passed"}
-            )
-            + ".",
-            "\n## Not built\n",
-            names(row["kind"] for row in rows if not row["laws"]) + ".\n",
-        ]
+def page(results, version):
+    built = {kind: laws for kind, laws in results.items() if laws}
+    sections = (
+        _method(results, built, version),
+        _tallies(built),
+        _proofs({kind: laws["causal"] for kind, laws in built.items() if "causal" in laws}),
+        _findings(built),
+        _undecided(built),
+        ["## Not built\n", _names(kind for kind in results if kind not in built) + "."],
     )
+    return "\n\n".join("\n".join(lines) for lines in sections if lines) + "\n"
 
 
-def _outcome(built, kind, law):
-    return built.get(kind, {}).get(law, {}).get("outcome")
+def _method(results, built, version):
+    return [
+        "# Language models in transformers\n",
+        f"Written by `nox -s architectures -- --page docs/transformers.md`, with transformers {version}.\n",
+        f"{len(built)} of its {len(results)} causal-LM architectures build from a shrunken default "
+        "configuration: random weights, width 32, two or four layers, windows and chunks of 8. Each law is "
+        "checked at lengths up to 40 and effort 0.1. A finding is about that tiny copy, called with no more "
+        "than `input_ids`, a mask or a cache; we have not tried the released weights. `equivalent` compares "
+        "eager attention with SDPA, where a model has both.\n",
+        "A few lines of plain torch, in `tests/architectures/confirm.py`, repeat each check. The run fails if "
+        "they do not confirm an alarm, or show a fault that was passed.",
+    ]
+
+
+def _tallies(built):
+    tallies = defaultdict(Counter)
+    for laws in built.values():
+        for law, row in laws.items():
+            tallies[law][row["outcome"]] += 1
+    rows = [(law, tally.total(), *(tally[each] for each in OUTCOMES)) for law, tally in tallies.items()]
+    return _table(("Law", "models checked", *OUTCOMES), rows)
+
+
+def _proofs(rows):
+    proved = {kind: row for kind, row in rows.items() if row["evidence"] == "proved"}
+    routed = [kind for kind, row in proved.items() if ROUTED in row["assumes"]]
+    leaking = [kind for kind, row in rows.items() if row["outcome"] == "falsified"]
+    largest = max((row["plain_where_proved"] for row in proved.values()), default=0)
+    stopped = defaultdict(list)
+    for kind, row in rows.items():
+        if row["evidence"] == "searched":
+            why = next((why for kinds, why in UNPROVED if kind in kinds.split()), "")
+            stopped[_stop(row["unproved"]), why].append(kind)
+    table = [(_names(kinds), *cause) for cause, kinds in stopped.items()]
+    return [
+        "## Proved causal\n",
+        f"{len(proved)} are [proved](proofs.md) in both modes, {len(routed)} of them through sorted expert "
+        f"routing. Of the {len(leaking)} that leak, the prover alone proves "
+        f"{sum(rows[kind]['proved_too'] for kind in leaking) or 'none'}. At each proved shape and at moved "
+        f"weights, plain torch finds a gap of at most {largest:.0e} of the logits' size.\n",
+        _names(proved) + ".\n",
+        "## Causal by search alone\n",
+        *_table(("Architecture", "Where the proof stops", "Why"), table),
+    ]
+
+
+def _findings(built):
+    def breaks(kind, law):
+        return built.get(kind, {}).get(law, {}).get("outcome") == "falsified"
+
+    rows = []
+    for kinds, laws, design, why in FINDINGS:
+        found = [(kind, law) for kind in kinds.split() for law in laws.split() if breaks(kind, law)]
+        if found:
+            rows.append((*(_names(dict.fromkeys(each)) for each in zip(*found, strict=True)), design, why))
+    return ["## Findings\n", *_table(("Architecture", "Breaks", "By design", "Why"), rows)]
+
+
+def _undecided(built):
+    rows = [
+        (kind, law, row["outcome"], _cause(row["text"]))
+        for kind, laws in built.items()
+        for law, row in laws.items()
+        if row["outcome"] in ("inconclusive", "error")
+    ]
+    return rows and ["## No verdict on one law\n", *_table(("Architecture", "Law", "Outcome", "Cause"), rows)]
+
+
+def _table(heads, rows):
+    lines = [heads, ["---"] * len(heads), *rows]
+    return [f"| {' | '.join(str(cell).replace('|', '/') for cell in line)} |" for line in lines]
+
+
+def _names(kinds):
+    return ", ".join(kinds) or "none"
+
+
+def _stop(note):
+    operator, place = re.search(r"at (?:aten\.)?(\w+)[\w.]* \((.*)\)$", note).groups()
+    return f"`{operator}`, {place}"
 
 
 def _cause(text):
     line = next(line for line in text.splitlines() if line.strip().startswith("cause"))
-    return line.strip().removeprefix("cause").rpartition("mode: ")[2].strip().replace("|", "/")[:90]
+    return line.strip().removeprefix("cause").rpartition("mode: ")[2].strip()[:160]
