@@ -23,7 +23,7 @@ FINDINGS = [
         "openai-gpt",
         "causal",
         "no",
-        "Its mask is -10,000, which scores outweigh at large weights. The failed proof aims the search there.",
+        "Its mask is -10,000, which scores outweigh at large weights. The failed proof aims the search.",
     ),
     (
         "prophetnet",
@@ -83,6 +83,7 @@ UNPROVED = [
     ("deepseek_v4", "Experts are looked up in a table, so their ids have no known bounds."),
     ("longcat_flash", "Experts' ids pass through a floor division, which loses their bounds."),
     ("jetmoe", "Python splits the tokens by each expert's count."),
+    ("rwkv", "A call rescales its weights and sets a flag that the next one reads."),
 ]
 
 
@@ -125,8 +126,8 @@ def _method(results, built, version):
         "checked at lengths up to 40 and effort 0.1. A finding is about that tiny copy, called with no more "
         "than `input_ids`, a mask or a cache; we have not tried the released weights. `equivalent` compares "
         "eager attention with SDPA, where a model has both.\n",
-        "A few lines of plain torch, in `tests/architectures/confirm.py`, repeat each check. The run fails if "
-        "they do not confirm an alarm, or show a fault that was passed.",
+        "Plain torch repeats each check, in `tests/architectures/confirm.py`. The run fails if "
+        "that does not confirm an alarm, or shows a fault that was passed.",
     ]
 
 
@@ -194,8 +195,8 @@ def _names(kinds):
 
 
 def _stop(note):
-    operator, place = re.search(r"at (?:aten\.)?(\w+)[\w.]* \((.*)\)$", note).groups()
-    return f"`{operator}`, {place}"
+    """The operator and its line, or the attribute."""
+    return re.sub(r"^(?:aten\.)?(\S+?)(?:\.default)?(?= |$)", r"`\1`", note.rpartition(" at ")[2])
 
 
 def _cause(text):
