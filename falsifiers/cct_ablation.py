@@ -140,7 +140,7 @@ def _of_both_readings(reading: str, arm: str) -> list[Claim]:
     """The paper states no mask, so both readings are its model. Only the causal one is a language model."""
     leaks = arm == UNMASKED
     said = ", with GT-Full unmasked and scored teacher-forced" if leaks else ", with GT-Full causal"
-    plain = ", if that layer may see later text" if leaks else ", if that layer sees no later text"
+    plain = ", if the layer may see later text" if leaks else ", if the layer sees no later text"
     return [
         Claim(
             f"perplexity-21.27-{reading}",
@@ -161,7 +161,7 @@ def _of_both_readings(reading: str, arm: str) -> list[Claim]:
             GAIN,
             source="Table 6",
             positive_control=partial(_leak, GAIN, E1),
-            headline="" if leaks else "The added parts cut perplexity by 12% (0.129 nats a token)",
+            headline=f"A graph layer and other parts cut the loss by 0.129 nats a token{plain}",
         ),
         _difference(
             f"geometry-{reading}",
@@ -169,7 +169,7 @@ def _of_both_readings(reading: str, arm: str) -> list[Claim]:
             partial(_gain, arm, E2),
             GEOMETRY_GAIN,
             source="Table 6",
-            headline=f"A graph layer over the tokens earns 0.109 of those nats{plain}",
+            headline=f"The graph layer earns 0.109 of those nats{plain}",
         ),
         _difference(
             f"geometry-share-{reading}",

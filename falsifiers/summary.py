@@ -17,6 +17,7 @@ from compnets import CompnetsError
 from compnets.protocols import Findings
 from falsifiers import FALSIFIERS, PAPERS, paper_of
 from falsifiers._store import RESULTS, findings_of, judged, keep, provenance_of
+from falsifiers.cct_ablation import FULL, UNMASKED
 
 Claims = Mapping[str, Sequence[Mapping[str, Any]]]  # the judged rows of each experiment
 
@@ -84,8 +85,8 @@ def main() -> None:
     between_marks = r"(?s)(?<=<!-- verdicts -->\n).*?(?=<!-- end -->)"
     readme = re.sub(between_marks, lambda _: headline_table(claims), readme)
     (ROOT / "README.md").write_text(readme, encoding="utf-8")
-    if leakage := findings_of("cct-leakage").get("leakage"):
-        _plot(leakage, ROOT / "docs/leakage.png")
+    if arms := findings_of("cct-ablation").get("arms"):
+        _plot(arms, ROOT / "docs/leakage.png")
 
 
 def _head() -> str:
@@ -186,20 +187,22 @@ def _table(headings: list[str], rows: list[list[str]]) -> str:
     return "".join(f"| {' | '.join(line[index] for index in kept)} |\n" for line in lines)
 
 
-def _plot(leakage: Findings, file: Path) -> None:
+def _plot(arms: Findings, file: Path) -> None:
+    """Only the unmasked arm is scored from prefixes: `cct-leakage` shows that the causal one's agree."""
     figure = Figure(figsize=(6.4, 2.1), layout="constrained")
-    axes, rows = figure.subplots(), leakage.tables["seeds"]
+    axes = figure.subplots()
     for column, label, shift in (
-        ("teacher_forced", "scored with the whole text in view", -0.12),
+        ("score", "scored with the whole text in view", -0.12),
         ("from_prefix", "scored from earlier text alone", 0.12),
     ):
-        heights = [(row["model"] != "causal") + shift for row in rows]
+        rows = [row for row in arms.tables["seeds"] if row["arm"] in (FULL, UNMASKED) and row[column]]
+        heights = [(row["arm"] == UNMASKED) + shift for row in rows]
         axes.scatter([row[column] for row in rows], heights, label=label)
-    unit = leakage.config["unit"]
+    unit = arms.config["unit"]
     axes.set(ylim=(1.5, -0.5), xlabel=f"loss on held-out text, in nats a {unit}; a point a seed")
     axes.set_yticks([0, 1], ["layer masked", "layer as described"])
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False, loc="upper right")
+    axes.legend(loc="upper right")
     figure.savefig(file, dpi=120, metadata={"Software": None})
 
 
