@@ -25,6 +25,9 @@ PER_TRACE, PER_TRACED_OPERATION = 2e-3, 2.5e-4
 DRY_ABOVE = 0.2  # of arithmetic in one trace; above it the kernels are not run
 BUDGET = 0.3  # for the shapes beyond the usual ones and the longest
 LEAST_OPTIONAL = 2
+DEEP = (
+    3000  # operations in a trace, about 40 layers; such a model gets the first shape, equal axes, the longest
+)
 LOOP_BUDGET, LARGE_LOOP_BUDGET = 0.5, 15.0  # for what a Python loop over positions adds to one shape
 
 _LIMIT_NAME = re.compile(
@@ -45,13 +48,19 @@ class ProofShapes:
     def others(self, operations: int, mentioned: list[int | float]) -> list[Draw]:
         """From small to large. `mentioned` are numbers in the model's code, which may be lengths."""
         shapes, first = self._shapes, self.first()
-        chosen = {} if shapes.is_given else {_key(each): each for each in self._usual()}
+        is_deep = operations > DEEP * max(self._options.effort, 1)
+        usual = self._usual(USUAL_SHAPES[:1] if is_deep else USUAL_SHAPES)
+        chosen = {} if shapes.is_given else {_key(each): each for each in usual}
         chosen[_key(first)] = first
         left, taken = BUDGET * self._options.effort, 0
         for draw in self._optional(mentioned):
             cost = len(self._clause.modes) * (PER_TRACE + PER_TRACED_OPERATION * operations)
             cost += self._loop_seconds(draw.length) + min(self.arithmetic(draw), DRY_ABOVE)
-            is_due = taken < LEAST_OPTIONAL and self._is_affordable(draw.length)
+            is_due = (
+                taken < LEAST_OPTIONAL
+                and (shapes.is_given or not is_deep)
+                and self._is_affordable(draw.length)
+            )
             if _key(draw) not in chosen and (cost <= left or is_due):
                 chosen[_key(draw)], left, taken = draw, left - cost, taken + 1
         del chosen[_key(first)]
@@ -83,10 +92,10 @@ class ProofShapes:
     def arithmetic(self, draw: Draw) -> float:
         return self._shapes.seconds(draw.batch, draw.length) / 2  # a trial is two forwards
 
-    def _usual(self) -> Iterator[Draw]:
+    def _usual(self, short: tuple[tuple[int, int], ...]) -> Iterator[Draw]:
         lengths = self._shapes.lengths
         longest = next((length for length in reversed(lengths) if self._is_affordable(length)), lengths[0])
-        return (self._draw(batch, min(length, longest)) for batch, length in (*USUAL_SHAPES, (1, longest)))
+        return (self._draw(batch, min(length, longest)) for batch, length in (*short, (1, longest)))
 
     def _optional(self, mentioned: list[int | float]) -> Iterator[Draw]:
         shapes = self._shapes

@@ -20,6 +20,7 @@ _SEQUENCES = (list, tuple, set, frozenset, collections.deque)
 _SHARED = frozenset({"logging", "threading", "concurrent", "weakref"})  # other code changes these too
 
 
+@functools.cache
 def is_users(file: str) -> bool:
     """Code that was typed at a prompt has a name such as <stdin>."""
     return is_users_file(file) or (file.startswith("<") and not file.startswith("<frozen"))

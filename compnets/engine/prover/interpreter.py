@@ -252,11 +252,11 @@ class Interpreter(TorchDispatchMode):
         """A result that turns out to be known throughout becomes a constant, which any operator can take."""
         record = self.memory[tensor]
         shadow = record.shadow
-        if shadow is None or record.flat or not fills_storage(tensor) or tensor.is_meta:
+        if shadow is None or not shadow.bounded or record.flat or not fills_storage(tensor) or tensor.is_meta:
             return
         if FINITE in self.assumptions and tensor.is_floating_point() and shadow.zero.any():
             return  # the signs of those zeros are not known
-        if shadow.bounded and shadow.known.all() and not self.holdings.holds(tensor):
+        if shadow.known.all() and not self.holdings.holds(tensor):
             if self.dry:
                 tensor.detach().copy_(shadow.least)
             elif not (tensor == shadow.least.to(tensor.device)).all():

@@ -30,6 +30,7 @@ class Record:
     flat: bool = False  # the fields are this record's own, an entry an element, and are written in place
     history: int = 0  # equal for storages that the same operators made from the same operands
     exposed: bool = False  # NumPy or a pointer can read it unseen
+    last_read: tuple[object, Shadow] | None = None  # of known values, which each layer reads again
 
 
 def axes_of(tensor: Tensor) -> Axes:
@@ -104,7 +105,7 @@ class Memory:
         if tensor.numel() == 0:
             return Shadow()
         if record.shadow is None:
-            return constant(tensor)
+            return self._known(tensor, record)
         if tensor.dtype != record.dtype or tensor.is_neg():
             return self._reinterpreted(tensor, record, record.shadow.labels())
         view, offset = axes_of(tensor), int(tensor.storage_offset())
@@ -114,6 +115,14 @@ class Memory:
         if view == record.axes and offset == 0:
             return record.shadow
         return record.shadow.each(lambda field: compact(_viewed(field, record.axes, view, offset)))
+
+    def _known(self, tensor: Tensor, record: Record) -> Shadow:
+        if record.exposed or not tensor.untyped_storage().resizable():  # it may change through no operator
+            return constant(tensor)
+        view = (record.history, axes_of(tensor), tensor.storage_offset(), tensor.dtype, tensor.is_neg())
+        if record.last_read is None or record.last_read[0] != view:
+            record.last_read = view, constant(tensor)
+        return record.last_read[1]
 
     def _reinterpreted(self, tensor: Tensor, record: Record, labels: Shadow) -> Shadow:
         """Read bytes as another type, as `view_as_complex` does: an element reads what its bytes do."""

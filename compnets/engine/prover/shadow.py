@@ -8,7 +8,7 @@ nothing that matters varies along features or heads.
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cached_property, reduce
 
 import torch
 from torch import Tensor
@@ -46,31 +46,31 @@ class Shadow:
     def fields(self) -> tuple[Field, Field, Field, Field]:
         return self.low, self.high, self.least, self.most
 
-    @property
+    @cached_property
     def labelled(self) -> bool:
         return self.high.ndim > 0 or self.high.item() > -math.inf
 
-    @property
+    @cached_property
     def bounded(self) -> bool:
         """Whether anything is known about any value."""
         if self.least is _NO_LEAST and self.most is _NO_MOST:
             return False
         return bool((self.least > -math.inf).any() or (self.most < math.inf).any())
 
-    @property
+    @cached_property
     def known(self) -> Tensor:
         return self.least == self.most
 
-    @property
+    @cached_property
     def zero(self) -> Tensor:
         return (self.least == 0) & (self.most == 0)
 
-    @property
+    @cached_property
     def extreme(self) -> Tensor:
         """Where the value is surely beyond any activation."""
         return (self.most < -ACTIVATION_BOUND) | (self.least > ACTIVATION_BOUND)
 
-    @property
+    @cached_property
     def holds_huge(self) -> bool:
         return self.huge or (self.bounded and bool(self.extreme.any()))
 
