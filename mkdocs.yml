@@ -25,7 +25,7 @@ plugins:
           options:
             extensions: [docs/build/fence_examples.py]
             filters: public
-            heading_level: 2
+            heading_level: 3
             show_root_toc_entry: false
             show_source: false
             show_bases: false
