@@ -6,6 +6,7 @@ import os
 import sysconfig
 import traceback
 from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 from typing import SupportsFloat
 
@@ -38,6 +39,7 @@ class CheckFailure(AssertionError):
     """
 
 
+@cache  # a proof asks this of every function that it meets
 def is_users_file(filename: str) -> bool:
     """Whether a source file is neither Python's, an installed library's nor ours."""
     ours = str(Path(__file__).parents[1]) + os.sep

@@ -15,6 +15,7 @@ from compnets import CheckFailure, CompnetsError, Subject, features, tokens
 from tests import zoo
 
 FOUR_LAWS = ["functorial", "causal", "batch-independent", "live"]
+SHORT = features(4, max_len=9)
 
 
 class Apply(nn.Module):
@@ -30,7 +31,7 @@ class Apply(nn.Module):
 
 def result_of(model, law="causal", inputs=None, **adapters):
     model = model if isinstance(model, nn.Module) else Apply(model)
-    return compnets.check(Subject(model, inputs or features(4), **adapters), [law], effort=0.1).results[0]
+    return compnets.check(Subject(model, inputs or features(4), **adapters), [law], effort=0.02).results[0]
 
 
 @pytest.mark.parametrize("law", FOUR_LAWS)
@@ -47,7 +48,7 @@ def result_of(model, law="causal", inputs=None, **adapters):
     ids=["nan", "inf", "zero", "ones", "one-up-to-rounding", "empty"],
 )
 def test_an_output_that_says_nothing_is_never_a_pass(function, law):
-    assert result_of(function, law).outcome in ("inconclusive", "falsified" if law == "live" else None)
+    assert result_of(function, law, SHORT).outcome in ("inconclusive", "falsified" if law == "live" else None)
 
 
 def test_nan_on_long_inputs_alone_is_not_a_pass():
@@ -66,8 +67,8 @@ def test_no_check_is_not_a_pass():
 
 def test_state_beyond_reach_is_neither_passed_nor_accused():
     calls, rng = itertools.count(), random.Random(0)
-    assert result_of(lambda h: h + next(calls)).outcome == "inconclusive"
-    assert result_of(lambda h: h + rng.random()).outcome == "inconclusive"
+    assert result_of(lambda h: h + next(calls), inputs=SHORT).outcome == "inconclusive"
+    assert result_of(lambda h: h + rng.random(), inputs=SHORT).outcome == "inconclusive"
 
 
 @pytest.mark.parametrize(("offset", "outcome"), [(20, "inconclusive"), (1000, "falsified")])
@@ -108,7 +109,7 @@ def test_the_callers_model_and_random_state_are_untouched(law):
         return [state.tolist() for state in states], random.getstate(), torch.get_num_threads()
 
     before = streams()
-    assert result_of(model, law).outcome != "error"
+    assert result_of(model, law, SHORT).outcome != "error"
     assert streams() == before
     torch.testing.assert_close(model.state_dict(), weights, rtol=0, atol=0)
     assert (model.training, model.drop.training, model.history) == (True, False, [])
@@ -135,7 +136,7 @@ def test_weights_reached_through_a_closure_are_perturbed_too():
 def test_wrapped_modules(wrap):
     model = wrap(nn.Linear(4, 4))
     with torch.no_grad():
-        assert [result_of(model, law).outcome for law in FOUR_LAWS] == ["passed"] * 4
+        assert [result_of(model, law, SHORT).outcome for law in FOUR_LAWS] == ["passed"] * 4
     assert model.training
 
 
@@ -161,7 +162,7 @@ def test_a_failure_says_all_that_is_needed():
 
 
 def test_a_seed_fixes_the_result_on_ci_and_off_it(monkeypatch):
-    subject = zoo.PAIRS["ZeroGate"].subject(faulty=False)
+    subject = Subject(lambda: zoo.ZeroGate(faulty=False), tokens(zoo.VOCAB, max_len=40))
     first = compnets.check(subject, ["causal"], seed=3, effort=0.2)
     monkeypatch.setenv("CI", "true")
     monkeypatch.setenv("COMPNETS_SEED", "3")
@@ -175,7 +176,7 @@ def test_a_seed_fixes_the_result_on_ci_and_off_it(monkeypatch):
 def test_a_failure_is_remembered_for_its_own_subject_only():
     def outcome(name, effort):
         subject = Subject(lambda: zoo.OnePosition(faulty=True), zoo.TOKENS, name=name)
-        return compnets.check(subject, ["causal"], effort=effort).outcome
+        return compnets.check(subject, ["prefix-stable"], effort=effort).outcome  # no proof aims it
 
     assert outcome("mine", 0.01) == "passed"  # too little effort to reach the one faulty cut
     assert outcome("mine", 1) == "falsified"

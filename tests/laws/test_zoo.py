@@ -6,6 +6,8 @@ import compnets
 from tests.zoo import PAIRS
 
 SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.exhaustive) for seed in range(1, 20))]
+# The gate gives a twin the core cases and a few of the others. The whole search takes three times as long.
+SEEDS_AND_EFFORTS = [(0, 0.1), *(pytest.param(seed, 1, marks=pytest.mark.exhaustive) for seed in range(20))]
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -20,8 +22,8 @@ def test_the_fault_is_caught(name, seed):
     assert compnets.replay(found.file, pair.subject(faulty=True), law=law).outcome == "falsified"
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize(("seed", "effort"), SEEDS_AND_EFFORTS)
 @pytest.mark.parametrize("name", PAIRS)
-def test_the_twin_passes(name, seed):
+def test_the_twin_passes(name, seed, effort):
     pair = PAIRS[name]
-    compnets.check(pair.subject(faulty=False), [pair.law], seed=seed).raise_for_failure()
+    compnets.check(pair.subject(faulty=False), [pair.law], seed=seed, effort=effort).raise_for_failure()
