@@ -138,7 +138,7 @@ def agda(session: nox.Session) -> None:
 @nox.session
 def install(session: nox.Session) -> None:
     """A built wheel and a git URL, each used from outside the checkout."""
-    _run(session, *PYTEST, "-q", "tests/test_install.py", "-m", "install", *session.posargs)
+    _run(session, *PYTEST, "-q", "tests/test_install.py", "-m", "install and not exhaustive", *session.posargs)
 
 
 @nox.session

@@ -20,7 +20,7 @@ def files(page):
     return {found[1]: text for _, text in blocks(page) if (found := re.match(r"# (\w+\.\w+)\n", text))}
 
 
-def follow(page, run, programs=("compnets", "pytest")):
+def follow(page, run, most=None):
     """Write the page's files, run its `sh` blocks, and expect the `text` blocks that follow them.
 
     `run` takes a command's words and returns its status and output. This returns how many commands ran.
@@ -32,11 +32,13 @@ def follow(page, run, programs=("compnets", "pytest")):
         commands = (
             [shlex.split(line, comments=True) for line in text.splitlines()] if language == "sh" else []
         )
-        runs = [run(command) for command in commands if command[0] in programs]
+        runs = [run(command) for command in commands if command[0] in ("compnets", "pytest")]
         shown = shown if runs and next_language == "text" else ""
         printed = "".join(output for _, output in runs)
         assert max((status for status, _ in runs), default=0) == int("FALSIFIED" in shown), printed
         for line in filter(STABLE.match, shown.splitlines()):
             assert line in printed, printed
         count += len(runs)
+        if count == most:
+            break
     return count

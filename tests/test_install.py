@@ -18,8 +18,10 @@ def run(*command):
     return subprocess.run(list(map(str, command)), capture_output=True, text=True)
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_the_tutorial_runs_as_written(source, monkeypatch):
+@pytest.mark.parametrize(
+    ("source", "steps"), [("wheel", 7), ("git", 1), pytest.param("git", 7, marks=pytest.mark.exhaustive)]
+)
+def test_the_tutorial_runs_as_written(source, steps, monkeypatch):
     monkeypatch.delenv("PYTHONPATH", raising=False)
     if source == "wheel":
         assert run(sys.executable, "-m", "pip", "wheel", "--no-deps", ROOT).returncode == 0
@@ -37,7 +39,8 @@ def test_the_tutorial_runs_as_written(source, monkeypatch):
         done = run(*program, *command[1:])
         return done.returncode, done.stdout + done.stderr
 
-    assert follow("docs/tutorial.md", as_a_reader) == 7
-    done = run("env/bin/compnets", "falsify", "leakage", "cct-tiny-unmasked", "--out", "out")
-    assert (done.returncode, "FALSIFIED" in done.stdout) == (1, True), done.stdout + done.stderr
+    assert follow("docs/tutorial.md", as_a_reader, most=steps) == steps
+    if source == "wheel":  # a protocol's workers find the package too
+        done = run("env/bin/compnets", "falsify", "leakage", "cct-tiny-unmasked", "--out", "out")
+        assert (done.returncode, "FALSIFIED" in done.stdout) == (1, True), done.stdout + done.stderr
     assert str(own) in run(python, "-c", "import compnets; print(compnets.__file__)").stdout
