@@ -140,7 +140,8 @@ def _plain(result: object) -> Any:
 
 def _environment(device: torch.device) -> dict[str, str]:
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else f"cpu ({platform.machine()})"
-    libraries = {library: version(library) for library in ("torch", "numpy", "scipy")}
+    # torch's own version names its CUDA build too.
+    libraries = {"torch": str(torch.__version__)} | {each: version(each) for each in ("numpy", "scipy")}
     return {"device": name, "python": platform.python_version(), "compnets": __version__, **libraries}
 
 
