@@ -28,7 +28,7 @@ def learn(width, cell):
         point = f"{cell.arm} {cell.seed} {step}"
         if os.environ.get("STUDY_KILL_AT") == point:
             os.kill(os.getppid(), signal.SIGKILL)
-            time.sleep(60)  # the worker must end by itself once its run is gone
+            time.sleep(600)  # the worker must end by itself once its run is gone
         note(point)
         x = torch.randn(16, 3)
         return x, x.prod(1, keepdim=True)

@@ -84,14 +84,14 @@ PHASES = """
 import pathlib, sys, torch, transformers
 from compnets.models import CCT
 from compnets.protocols import Cell, PhasedTraining
-model, tokens = CCT(transformers.GPT2LMHeadModel(transformers.GPT2Config())), torch.randint(50_257, (2, 128))
+model, tokens = CCT(transformers.GPT2LMHeadModel(transformers.GPT2Config())), torch.randint(50_257, (2, 32))
 cell = Cell("cct", 0, torch.device("cpu"), pathlib.Path(sys.argv[1]) if sys.argv[1] else None, 0.0)
 PhasedTraining(steps=7).fit(cell, model, lambda step: tokens, tokens)
 """
 
 
 def checkpoint_memory():
-    """CCT around GPT-2's shape, through all seven phases at 2 x 128."""
+    """CCT around GPT-2's shape, through all seven phases at 2 x 32, so that activations hide nothing."""
     for title, folder in (("without checkpoints", ""), ("with one at each step", "."), ("resuming", ".")):
         print(f"CCT {title}: {measured('-c', PHASES, folder)}", flush=True)
 

@@ -17,7 +17,7 @@ from compnets.engine.dispatch import Interceptor, named_arguments, operator_name
 from compnets.engine.rewriter import Rewriter
 from compnets.engine.simulated_device import SIMULATED, SimulatedDevice, WrongDevice
 from compnets.targets.built_ins import BUILT_INS
-from tests.acceptance.laws import PAIRS, verdicts
+from tests.acceptance.laws import verdicts
 
 aten = torch.ops.aten
 
@@ -120,8 +120,13 @@ class Strict(SimulatedDevice):
         return result
 
 
-# Tracers and compilers cannot see through the simulation, and device-agnostic has one of its own.
-SIMULABLE = [name for name in PAIRS if not any(map(name.__contains__, ("Trace", "Export", "Cpu")))]
+# A pair for each law. Tracers and compilers cannot see through the simulation.
+SIMULABLE = [
+    *("DroppedMask", "CrossProduct", "StarvedRouter", "SortedWord", "LaterSegments", "OwnInverse"),
+    *("ConvolutionReadsPadding", "BiasOnVectors", "DropoutIgnoresMode", "AlmostClosedGate", "WindowTooWide"),
+    *("PackedConvolution", "ScaledByLength", "EdgesByNumber", "BiasOnForces", "AbsolutePositions"),
+    *("MergeWithoutTheScale", "UnsavedShuffle", "CheckpointRandomness", "AccumulatedMeans"),
+]
 IN_THE_GATE = {("UnsavedShuffle", "cuda"), ("ConvolutionReadsPadding", "cuda"), ("BiasOnForces", "mps")}
 
 
