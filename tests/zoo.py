@@ -146,7 +146,7 @@ class Experts(Base):
         out = torch.zeros_like(h)
         for index, expert in enumerate(self.experts):
             chosen = weights[..., index] > 0
-            out[chosen] += weights[..., index][chosen, None] * expert(h[chosen])
+            out[chosen] += weights[..., index][chosen][:, None] * expert(h[chosen])
         return h + out
 
     def weigh(self, scores):

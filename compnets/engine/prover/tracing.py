@@ -26,6 +26,8 @@ from compnets.engine.prover.stops import RAISED, RETURNS, Place, Stop, Stopped, 
 
 # Each attempt but the last has found a held tensor that is not what it was taken for.
 _MOST_ATTEMPTS = 4
+# An older torch shows a mode no such operator, and raises this. That is no path on which the model fails.
+_NO_HIGHER_ORDER_RULE = "no rule registered for HOP"
 # A trace wraps methods of torch's classes, for the whole process.
 _ONE_AT_A_TIME = threading.RLock()
 
@@ -218,6 +220,8 @@ class _Tracer:
             except Stopped:
                 assert interpreter.stop is not None
             except USER_FAULTS as error:
+                if _NO_HIGHER_ORDER_RULE in str(error):
+                    raise _Ended(Stop("a higher-order operator has no rule", Place("its forward"))) from error
                 failure = Stop(f"{RAISED} {describe(error)}", Place("its forward"))
             if interpreter.stop is not None:
                 raise _Ended(interpreter.stop)
