@@ -21,7 +21,8 @@ LOWEST_TESTS = (
     *(f"tests/laws/test_{name}.py" for name in ("example_zoo", "shipping_zoo")),
     *(f"tests/protocols/test_{name}.py" for name in ("card", "compare", "own_training", "runner", "seeds")),
     *("tests/engine/prover", "tests/engine/test_devices.py", "tests/cli/test_hodge_command.py"),
-    *("tests/report", "tests/testing", "tests/test_formats.py", "tests/test_strategies.py"),
+    *("tests/report", "tests/testing/test_settings.py", "tests/test_formats.py", "tests/test_strategies.py"),
+    "tests/testing/test_gate.py::test_the_plugin_reports_across_xdist_workers",
     "--ignore=tests/engine/prover/test_routing.py",  # its model needs a later torch's grouped_mm
     "--deselect=tests/test_formats.py::test_a_checkpoint_resumes",  # that torch draws other dropout masks
 )
@@ -138,7 +139,9 @@ def agda(session: nox.Session) -> None:
 @nox.session
 def install(session: nox.Session) -> None:
     """A built wheel and a git URL, each used from outside the checkout."""
-    _run(session, *PYTEST, "-q", "tests/test_install.py", "-m", "install and not exhaustive", *session.posargs)
+    _run(
+        session, *PYTEST, "-q", "tests/test_install.py", "-m", "install and not exhaustive", *session.posargs
+    )
 
 
 @nox.session
