@@ -5,6 +5,7 @@ spelled out in some inputs. For a jump, there is a task that only circulation ro
 """
 
 from functools import partial
+from statistics import mean
 from typing import Any
 
 from compnets.protocols import Claim, Findings, Interval, paired_interval
@@ -113,6 +114,14 @@ def _planted_wins(*runs: Findings) -> float:
     return sum(1 for each in hinted if each and each.low > 0)
 
 
+def _no_room_to_jump(*runs: Findings) -> list[str]:
+    """The control is on another task, so it does not show that a lead this large could fit on ListOps."""
+    reached = mean(scores("listops", "v1", runs) or [0])
+    if reached + JUMP <= 1:
+        return []
+    return [f"v1 scores {reached:.2f} on this rung, which leaves no room for a lead of {JUMP}"]
+
+
 def _on_circulation(model: str, *runs: Findings) -> Interval | None:
     found = scores("circulation", model, runs)
     return as_rate(over_seeds(found)) if found else None
@@ -134,6 +143,7 @@ CLAIMS = [
         headline="Repairing a dead channel, with two other changes, gains 64 points on nested arithmetic",
         needs=WITH_CIRCULATION,
         positive_control=partial(lead, "circulation", "v3", "v1"),
+        audit=_no_room_to_jump,
     ),
     difference(
         "listops",
@@ -219,6 +229,7 @@ CLAIMS = [
     Claim(
         "v3-finds-circulation",
         "v3 solves that task",
+        headline="The repaired model solves a task about circling, on which the first is at chance",
         kind="question",
         needs=["circulation"],
         measure=partial(_on_circulation, "v3"),

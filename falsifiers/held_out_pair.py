@@ -258,7 +258,7 @@ CLAIMS = [
             NEAR_CHANCE,
             margin=0.05,
             direction="at most",
-            command="python -m falsifiers held-out-pair --scale paper",
+            command="python -m falsifiers held-out-pair --scale paper" * (run == "fair-budget"),
             headline="One of those models, given enough training, still scores near chance"
             * (run == "fair-gru"),
         )

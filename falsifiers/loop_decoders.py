@@ -151,8 +151,9 @@ def _grows(
 
 _WEDGE, _KLEIN = TABLES["wedge"], TABLES["klein"]
 _HEADLINES = {
-    "wedge": "At drawing long loops on two circles, rivals have 5.5 times the error of joining learned parts",
-    "torus": "On a torus they have twice its error",
+    "wedge": "Joining learned parts draws long loops on two circles with 5.5 times less error than rivals, "
+    "when all start alike",
+    "torus": "On a torus those rivals have twice its error",
 }
 
 _GAPS = [
