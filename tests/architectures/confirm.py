@@ -6,6 +6,7 @@ import math
 
 import torch
 from safetensors.torch import load_file
+from transformers import DynamicCache
 
 CACHES = ("cache", "past_key_values", "cache_params", "state", "mems")
 
@@ -36,12 +37,14 @@ def padding_invariant(model, x, other, cut):
 
 def streaming(model, x, other, cut):
     name = next(name for name in CACHES if name in inspect.signature(model.forward).parameters)
+    makes_its_cache = not set(CACHES).isdisjoint(model(input_ids=x, use_cache=True).keys())
 
     def cached(sizes):
-        told, outputs = {}, []
+        cache, outputs, so_far = None if makes_its_cache else DynamicCache(config=model.config), [], x[:, :0]
         for piece in x.split(sizes, dim=1):
-            returned = model(input_ids=piece, use_cache=True, **told)
-            told[name] = next(returned[key] for key in CACHES if key in returned)
+            so_far = torch.cat([so_far, piece], dim=1)  # XLM wants the whole text beside its cache
+            returned = model(input_ids=so_far if name == "cache" else piece, use_cache=True, **{name: cache})
+            cache = next((returned[key] for key in CACHES if key in returned), cache)
             outputs.append(returned.logits)
         return torch.cat(outputs, dim=1)
 
