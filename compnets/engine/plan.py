@@ -103,7 +103,8 @@ class Plan:
     def _beside_a_proof(self, core: list[Draw]) -> Iterator[Draw]:
         """A proof does not see NaN or a constant output, so some cases stay: in each mode the smallest at
         initial and at moved weights, and the longest once. The others stay while they are cheap."""
-        left, kinds, longest = PROVED_CORE, set(), max(draw.length for draw in core)
+        left, longest = PROVED_CORE, max(draw.length for draw in core)
+        kinds: set[object] = set()
         reach = max(length for _, length in self._proved)
         for draw in core:
             kind = "longest" if draw.length == longest and kinds else (draw.mode, bool(draw.strength))
