@@ -65,7 +65,7 @@ def test_hints_tell_the_truth_as_often_as_asked():
 
 
 def test_validation_data_choose_the_hardest_learned_rung_and_each_arms_rate():
-    leads = {("listops", 9): 0.2, ("listops", 12): 0.1, ("listops", 18): 0.01, ("pathfinder", 36): 0.0}
+    leads = {("listops", 9): 0.2, ("listops", 12): 0.11, ("listops", 18): 0.01, ("pathfinder", 36): 0.0}
     rungs = [Rung(task, length, None, 64, 1, 8) for task, length in leads]
     ladder = [
         {
