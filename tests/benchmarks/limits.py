@@ -80,20 +80,26 @@ def sizes():
         print(f"{usual:,} {title}: {work(usual)}; ten times as many: {work(10 * usual)}")
 
 
-PHASES = """
-import pathlib, sys, torch, transformers
+CHECKPOINTS = """
+import pathlib, resource, torch, transformers
 from compnets.models import CCT
-from compnets.protocols import Cell, PhasedTraining
-model, tokens = CCT(transformers.GPT2LMHeadModel(transformers.GPT2Config())), torch.randint(50_257, (2, 32))
-cell = Cell("cct", 0, torch.device("cpu"), pathlib.Path(sys.argv[1]) if sys.argv[1] else None, 0.0)
-PhasedTraining(steps=7).fit(cell, model, lambda step: tokens, tokens)
+from compnets.protocols import Cell, PhasedTraining, train
+from compnets.protocols.language.phases import _Keeper
+keeper = _Keeper(CCT(transformers.GPT2LMHeadModel(transformers.GPT2Config())))
+keeper.offer(0.0)
+tokens, here = torch.randint(50_257, (1, 16)), pathlib.Path()
+for title, folder in (("training", None), ("with a checkpoint", here), ("resuming from it", here)):
+    optimizer = torch.optim.AdamW(keeper.parameters(), 1e-6, fused=True)
+    cell = Cell("cct", 0, torch.device("cpu"), folder, 0.0)
+    train(cell, keeper, lambda step: tokens, PhasedTraining()._loss, steps=1, optimizer=optimizer)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    print(f"CCT around GPT-2, {title}: {peak:.2f} GB at the peak so far", flush=True)
 """
 
 
 def checkpoint_memory():
-    """CCT around GPT-2's shape, through all seven phases at 2 x 32, so that activations hide nothing."""
-    for title, folder in (("without checkpoints", ""), ("with one at each step", "."), ("resuming", ".")):
-        print(f"CCT {title}: {measured('-c', PHASES, folder)}", flush=True)
+    """With every component and the phase's best weights, on 16 tokens, so that activations hide nothing."""
+    subprocess.run([sys.executable, "-c", CHECKPOINTS], check=True)
 
 
 BENCHMARKS = (sizes, checkpoint_memory)
