@@ -48,7 +48,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(value, ModuleType) and imports.is_contested(value.__name__):
             return imports.import_at, imports.location(value)
         if isinstance(value, type | FunctionType) and imports.is_contested(name := value.__module__ or ""):
-            module = imports.module_of(value)
-            if name not in self._by_value and getattr(module, value.__name__, None) is value:
-                return getattr, (module, value.__name__)
+            module, attribute = imports.module_of(value), value.__name__
+            if name not in self._by_value and getattr(module, attribute, None) is value:
+                return getattr, (module, attribute)
         return super().reducer_override(value)
