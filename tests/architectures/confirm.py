@@ -43,7 +43,8 @@ def streaming(model, x, other, cut):
         cache, outputs, so_far = None if makes_its_cache else DynamicCache(config=model.config), [], x[:, :0]
         for piece in x.split(sizes, dim=1):
             so_far = torch.cat([so_far, piece], dim=1)  # XLM wants the whole text beside its cache
-            returned = model(input_ids=so_far if name == "cache" else piece, use_cache=True, **{name: cache})
+            given = so_far if model.config.model_type == "xlm" else piece
+            returned = model(input_ids=given, use_cache=True, **{name: cache})
             cache = next((returned[key] for key in CACHES if key in returned), cache)
             outputs.append(returned.logits)
         return torch.cat(outputs, dim=1)
