@@ -44,7 +44,7 @@ LAYERS = {
     "average pooling": (lambda: nn.AvgPool2d(2), IMAGE, PLANE),
     "adaptive pooling": (lambda: nn.AdaptiveAvgPool2d(1), IMAGE, PLANE),
 }
-IN_THE_GATE = ("encoder", "batch norm", "embedding", "max pooling")
+IN_THE_GATE = ("batch norm", "embedding")
 
 
 @pytest.mark.parametrize("law", ["gradients", "round-trip", "equivalent=export"])

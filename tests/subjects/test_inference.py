@@ -11,6 +11,7 @@ from torch.nn import functional as F
 
 import compnets
 from compnets import Subject
+from compnets.subjects.subject import LONGEST
 from tests import example_zoo
 
 
@@ -58,7 +59,7 @@ def translation():
     ids=["time-first", "equal-sizes", "image", "encoder-decoder", "a-set"],
 )
 def test_axes_are_inferred_and_choose_the_laws(model, example, axes, laws):
-    found = results(Subject(model, example=example()))
+    found = results(Subject(model, example=example(), limits={LONGEST: 12}))
     assert set(found) == laws | {"batch-independent", "live", "deterministic"}
     assert {result.outcome for result in found.values()} == {"passed"}
     assert axes.items() <= axes_in(found["deterministic"].notes[0]).items()

@@ -1,6 +1,7 @@
 """Each kind of `hf:` target gets the laws that apply to it, with no flags, and no others."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -43,6 +44,19 @@ def tiny(kind):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+def test_it_gets_the_laws_of_its_kind(kind):
+    tiny(kind).save_pretrained("model")
+    assert set(compnets.load("hf:model").laws) == ALWAYS | KINDS[kind][1]
+
+
+def test_t5s_decoder_is_causal_and_ignores_source_padding():
+    subject = replace(translation(tiny("T5ForConditionalGeneration")), limits={"time": 5, "source": 6})
+    compnets.check(subject, ["causal", "padding-invariant"], effort=0.02).raise_for_failure()
+
+
+@pytest.mark.parametrize(
+    "kind", [pytest.param(kind, marks=[] if "ResNet" in kind else pytest.mark.exhaustive) for kind in KINDS]
+)
 def test_it_passes_the_laws_of_its_kind(cli, kind):
     tiny(kind).save_pretrained("model")
     short = ["--max-len", 12] if "causal" in KINDS[kind][1] else []

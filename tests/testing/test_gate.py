@@ -50,7 +50,7 @@ def test_the_functoriality_gate(plugin, flags, status, evidence):
 
 
 def test_falsifiers_wait_for_their_properties(tmp_path):
-    broken = "def pytest_runtest_call():\n    raise AssertionError"
+    broken = "import pytest\ndef pytest_configure():\n    pytest.exit('a property failed', 1)"
     run = sabotaged(broken, "falsifiers", "ablation-controls", "--scale", "smoke", "--out", tmp_path / "out")
     assert (run.returncode, "no experiment ran" in run.stderr) == (1, True)
     assert not (tmp_path / "out").exists()
@@ -60,8 +60,8 @@ def test_the_plugin_reports_across_xdist_workers(pytester):
     pytester.makepyfile("""
         import compnets, torch
         subjects = [
-            compnets.Subject(lambda: torch.nn.Linear(3, 3), compnets.features(3), name="sound"),
-            compnets.Subject(lambda: torch.nn.Softmax(1), compnets.features(3), name="leaky"),
+            compnets.Subject(lambda: torch.nn.Linear(3, 3), compnets.features(3, 8), name="sound"),
+            compnets.Subject(lambda: torch.nn.Softmax(1), compnets.features(3, 8), name="leaky"),
         ]
 
         @compnets.parametrize_with_laws(subjects, [compnets.Causal(), "batch-independent"], effort=0.1)
