@@ -54,7 +54,7 @@ CLAIMS = [
         "Losing the cycle channel is catastrophic on ListOps: it costs at least half the paper's 64 points",
         *("v3", NO_CYCLE, JUMP / 2),
         source="The optimality theorem; the prediction after flaw 2",
-        headline="The repaired channel is what causes that jump",
+        headline="Without the repaired channel, half of those 64 points are lost",
         needs=[*WITH_CIRCULATION, "changes"],
         positive_control=partial(lead, "circulation", "v3", NO_CYCLE),
     ),
