@@ -8,7 +8,7 @@ from compnets._support.lazy import on_first_use
 if TYPE_CHECKING:
     from compnets.engine.dependencies import depends
     from compnets.engine.law import Law
-    from compnets.engine.result import Counterexample, Report, Result
+    from compnets.engine.results.result import Counterexample, Report, Result
     from compnets.laws import (
         Accumulation,
         BatchIndependent,
@@ -103,7 +103,7 @@ _HOMES = {
     "Subject": "subjects.subject",
     "check": "laws.check",
     "depends": "engine.dependencies",
-    **dict.fromkeys(("Counterexample", "Report", "Result"), "engine.result"),
+    **dict.fromkeys(("Counterexample", "Report", "Result"), "engine.results.result"),
     **dict.fromkeys(("Example", "law"), "laws.stated"),
     "Law": "engine.law",
     "parametrize_with_laws": "testing.parametrize",

@@ -65,6 +65,7 @@ def test_the_law_examples(pytester):
     ],
 )
 def test_the_commands(cli, page, containing):
+    write_files("falsifiers.md")  # other pages build on its study
     write_files(page)
     for command in commands(page, containing):
         run = cli(*command)

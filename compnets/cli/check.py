@@ -16,7 +16,7 @@ from compnets._support.outcome import EXIT_STATUS
 from compnets.cli import flags
 
 if TYPE_CHECKING:
-    from compnets.engine.result import Report, Result
+    from compnets.engine.results.result import Report, Result
     from compnets.testing.gate import Gate
     from compnets.testing.settings import Settings
 
@@ -92,7 +92,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> int:
     project, targets = _targets(args)  # before torch is imported, so that a typing error shows at once
 
-    from compnets.engine.result import Report
+    from compnets.engine.results.result import Report
     from compnets.report.github import commands_paused
     from compnets.report.outputs import Outputs
     from compnets.testing.gate import Gate
@@ -174,7 +174,7 @@ def finish(report: Report, test: Path | None) -> int:
 
 
 def _write_test(report: Report, path: Path) -> None:
-    from compnets.engine import storage
+    from compnets.engine.counterexamples import storage
     from compnets.testing.written_tests import write_test
 
     failures = [result.counterexample for result in report.results if result.counterexample]

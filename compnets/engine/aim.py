@@ -10,11 +10,11 @@ from dataclasses import replace
 from itertools import islice, permutations, product
 from typing import Any
 
-from compnets.engine.clause import Clause
-from compnets.engine.options import Options
-from compnets.engine.planting import GAP, Planting, Run
-from compnets.engine.proof import Attempt, Failure
-from compnets.engine.shapes import Draw, Shapes
+from compnets.engine.judging.clause import Clause
+from compnets.engine.proving.proof import Attempt, Failure
+from compnets.engine.running.options import Options
+from compnets.engine.searching.planting import GAP, Planting, Run
+from compnets.engine.searching.shapes import Draw, Shapes
 
 BUDGET, LEAST_CASES = 2.5, 24  # estimated seconds for tokens, and cases that run whatever they cost
 ROWS = 16  # runs that one case tries

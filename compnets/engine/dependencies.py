@@ -11,13 +11,13 @@ from torch import Tensor, nn
 from compnets._support.errors import CompnetsError, require_count
 from compnets._support.modules import find_modules
 from compnets._support.randomness import seeded
-from compnets.engine.options import Options
-from compnets.engine.profile import Profile
+from compnets.engine.judging.reads import Labels, Reads
+from compnets.engine.profiling.profile import Profile
 from compnets.engine.prover import Trace
-from compnets.engine.quiet import quiet
-from compnets.engine.reads import Labels, Reads
-from compnets.engine.sandbox import Mode, open_sandbox
-from compnets.engine.tracer import Labelled, Tracer
+from compnets.engine.proving.tracer import Labelled, Tracer
+from compnets.engine.running.options import Options
+from compnets.engine.running.quiet import quiet
+from compnets.engine.running.sandbox import Mode, open_sandbox
 from compnets.engine.weightless import Unfollowed, is_weightless, open_weightless
 from compnets.subjects.axes import BATCH, RETURN, is_output
 from compnets.subjects.leaves import Tensors, tensors_in

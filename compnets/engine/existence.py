@@ -6,17 +6,17 @@ from dataclasses import replace
 import torch
 
 from compnets._support.errors import CompnetsError
-from compnets.engine.accusation import accusation
-from compnets.engine.cases import Trial
-from compnets.engine.clause import Clause
-from compnets.engine.judgement import Judgement
+from compnets.engine.counterexamples.accusation import accusation
+from compnets.engine.judging.cases import Trial
+from compnets.engine.judging.clause import Clause
+from compnets.engine.judging.judgement import Judgement
 from compnets.engine.law import Law
-from compnets.engine.options import Options
-from compnets.engine.plan import plan_for
-from compnets.engine.profile import Profile
-from compnets.engine.sandbox import Mode
-from compnets.engine.shapes import Draw, Shapes
-from compnets.engine.verdict import HOLDS_NOW, Verdict, Witness
+from compnets.engine.profiling.profile import Profile
+from compnets.engine.results.verdict import HOLDS_NOW, Verdict, Witness
+from compnets.engine.running.options import Options
+from compnets.engine.running.sandbox import Mode
+from compnets.engine.searching.plan import plan_for
+from compnets.engine.searching.shapes import Draw, Shapes
 from compnets.subjects.domains import Tokens
 
 

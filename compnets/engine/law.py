@@ -7,19 +7,19 @@ from itertools import islice
 from typing import Any
 
 from compnets._support.errors import CompnetsError
-from compnets.engine.accusation import accusation
-from compnets.engine.clause import Clause
-from compnets.engine.coverage import CONSTANT, REASONS, responds
-from compnets.engine.judge import Judge
-from compnets.engine.options import Options
-from compnets.engine.plan import plan_for
-from compnets.engine.profile import Profile
-from compnets.engine.result import Proof
-from compnets.engine.sandbox import MODES, Mode
+from compnets.engine.counterexamples.accusation import accusation
+from compnets.engine.counterexamples.witness import saved_trial
+from compnets.engine.judging.clause import Clause
+from compnets.engine.judging.judge import Judge
+from compnets.engine.profiling.profile import Profile
+from compnets.engine.results.result import Proof
+from compnets.engine.results.verdict import HOLDS_NOW, Verdict, Witness
+from compnets.engine.running.options import Options
+from compnets.engine.running.sandbox import MODES, Mode
 from compnets.engine.search import search
-from compnets.engine.shapes import Shapes
-from compnets.engine.verdict import HOLDS_NOW, Verdict, Witness
-from compnets.engine.witness import saved_trial
+from compnets.engine.searching.coverage import CONSTANT, REASONS, responds
+from compnets.engine.searching.plan import plan_for
+from compnets.engine.searching.shapes import Shapes
 from compnets.subjects.roles import Hints
 
 FRESH_CASES = 3  # on which a replayed model must respond to its input

@@ -5,25 +5,25 @@ from contextlib import suppress
 from dataclasses import replace
 
 from compnets._support.errors import CompnetsError
-from compnets.engine.accusation import Violation, accusation
 from compnets.engine.aim import aimed_draws
-from compnets.engine.cases import Trial
-from compnets.engine.clause import Clause
-from compnets.engine.coverage import Coverage
-from compnets.engine.judge import Judge
-from compnets.engine.judgement import Judgement
-from compnets.engine.memory import Memory
-from compnets.engine.options import Options
-from compnets.engine.plan import plan_for
-from compnets.engine.probe import AWAKE
-from compnets.engine.profile import Profile
-from compnets.engine.proof import Attempt, Prover
-from compnets.engine.sandbox import ModelRaised
-from compnets.engine.shapes import Draw, Shapes
-from compnets.engine.shrink import Shrinker
-from compnets.engine.verdict import Verdict
+from compnets.engine.counterexamples.accusation import Violation, accusation
+from compnets.engine.counterexamples.shrink import Shrinker
+from compnets.engine.judging.cases import Trial
+from compnets.engine.judging.clause import Clause
+from compnets.engine.judging.judge import Judge
+from compnets.engine.judging.judgement import Judgement
+from compnets.engine.profiling.probe import AWAKE
+from compnets.engine.profiling.profile import Profile
+from compnets.engine.proving.proof import Attempt, Prover
+from compnets.engine.results.verdict import Verdict
+from compnets.engine.running.options import Options
+from compnets.engine.running.sandbox import ModelRaised
+from compnets.engine.running.weights import Weights
+from compnets.engine.searching.coverage import Coverage
+from compnets.engine.searching.memory import Memory
+from compnets.engine.searching.plan import plan_for
+from compnets.engine.searching.shapes import Draw, Shapes
 from compnets.engine.weightless import NEEDS_WEIGHTS, NOT_SEARCHED, Weightless
-from compnets.engine.weights import Weights
 from compnets.subjects.domains import Padding, Real
 
 # A stateful model gets so many cases as a second call too, then one in so many.

@@ -10,12 +10,12 @@ from torch import Tensor, nn
 from compnets._support.errors import CompnetsError
 from compnets._support.randomness import seed_everything, seeded
 from compnets.engine import prover
-from compnets.engine.calling import Caller
-from compnets.engine.cost import Census
-from compnets.engine.options import Options
+from compnets.engine.profiling.cost import Census
 from compnets.engine.prover.stops import PAST_THE_TABLE, RAISED
-from compnets.engine.sandbox import ModelRaised, Sandbox, Setting, Watcher
-from compnets.engine.watchdog import Watchdog
+from compnets.engine.running.calling import Caller
+from compnets.engine.running.options import Options
+from compnets.engine.running.sandbox import ModelRaised, Sandbox, Setting, Watcher
+from compnets.engine.running.watchdog import Watchdog
 from compnets.subjects.display import show_shapes
 from compnets.subjects.leaves import Tensors
 from compnets.subjects.subject import Subject

@@ -16,9 +16,9 @@ from compnets.laws.live import Live
 from compnets.laws.local import Local
 from compnets.laws.monitor import ChannelMonitor
 from compnets.laws.padding_invariant import PaddingInvariant
+from compnets.laws.parts.ports import Port
 from compnets.laws.passthrough import Passthrough
 from compnets.laws.permutation_equivariant import PermutationEquivariant
-from compnets.laws.ports import Port
 from compnets.laws.prefix_stable import PrefixStable
 from compnets.laws.rotation_equivariant import RotationEquivariant
 from compnets.laws.round_trip import RoundTrip

@@ -11,14 +11,14 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from compnets._support.errors import USER_FAULTS, CompnetsError, describe
 from compnets._support.references import anchored, caller_globals, reference_to, resolve
-from compnets.engine.cases import Case, Model
-from compnets.engine.clause import Clause
-from compnets.engine.gradient import differentiating, flattened, owner_at
+from compnets.engine.gradients.gradient import differentiating, flattened, owner_at
+from compnets.engine.judging.cases import Case, Model
+from compnets.engine.judging.clause import Clause
 from compnets.engine.law import Law
-from compnets.engine.probe import AWAKE
-from compnets.engine.profile import Profile
-from compnets.engine.sandbox import ModelRaised, Setting
-from compnets.laws.exporting import usual_input
+from compnets.engine.profiling.probe import AWAKE
+from compnets.engine.profiling.profile import Profile
+from compnets.engine.running.sandbox import ModelRaised, Setting
+from compnets.laws.parts.exporting import usual_input
 from compnets.subjects.display import show_shapes
 from compnets.subjects.leaves import Tensors
 

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from compnets.engine.clause import Clause
+from compnets.engine.judging.clause import Clause
+from compnets.engine.judging.reads import UNBOUNDED, Reads, by_position
 from compnets.engine.law import Law, checked_name
-from compnets.engine.profile import Profile
-from compnets.engine.reads import UNBOUNDED, Reads, by_position
-from compnets.laws.alignment import alignments
+from compnets.engine.profiling.profile import Profile
+from compnets.laws.parts.alignment import alignments
 from compnets.subjects.axes import TIME
 from compnets.subjects.roles import Hints
 

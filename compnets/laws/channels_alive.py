@@ -11,15 +11,15 @@ from torch import Tensor
 
 from compnets._support.errors import CompnetsError
 from compnets._support.randomness import seeded
-from compnets.engine.cases import Trial
 from compnets.engine.existence import ExistenceLaw, Trials
-from compnets.engine.gradient import gradients_of, linear_loss
-from compnets.engine.options import Options
-from compnets.engine.profile import Profile
-from compnets.engine.sandbox import Inapplicable, ModelRaised, Sandbox, Setting
-from compnets.engine.verdict import Verdict
-from compnets.engine.weights import Weights, unit
-from compnets.laws.taps import STRENGTHS, Channel, Heard, Taps, flat
+from compnets.engine.gradients.gradient import gradients_of, linear_loss
+from compnets.engine.judging.cases import Trial
+from compnets.engine.profiling.profile import Profile
+from compnets.engine.results.verdict import Verdict
+from compnets.engine.running.options import Options
+from compnets.engine.running.sandbox import Inapplicable, ModelRaised, Sandbox, Setting
+from compnets.engine.running.weights import Weights, unit
+from compnets.laws.parts.taps import STRENGTHS, Channel, Heard, Taps, flat
 from compnets.subjects.modules import build, is_factory_of
 
 REACH = 30  # a channel reaches the output if swapping it moves that by this many times the rounding

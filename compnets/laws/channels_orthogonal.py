@@ -6,16 +6,16 @@ from functools import partial
 from torch import Tensor
 
 from compnets._support.errors import CompnetsError
-from compnets.engine.cases import Trial
-from compnets.engine.clause import Clause
-from compnets.engine.judge import MARGIN
-from compnets.engine.judgement import Judgement
+from compnets.engine.judging.cases import Trial
+from compnets.engine.judging.clause import Clause
+from compnets.engine.judging.judge import MARGIN
+from compnets.engine.judging.judgement import Judgement
 from compnets.engine.law import Law
-from compnets.engine.options import Options
-from compnets.engine.profile import Profile
+from compnets.engine.profiling.profile import Profile
+from compnets.engine.results.verdict import Verdict, Witness
+from compnets.engine.running.options import Options
 from compnets.engine.search import search
-from compnets.engine.verdict import Verdict, Witness
-from compnets.laws.taps import Channel, Heard, Taps, flat, listed
+from compnets.laws.parts.taps import Channel, Heard, Taps, flat, listed
 
 SKEW = 1e-4  # a cosine below this is what projectors built in float32 leave
 EFFORT = 0.1  # a skew channel is skew on almost every input

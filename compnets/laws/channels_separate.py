@@ -6,10 +6,10 @@ from itertools import chain
 from torch import Tensor
 
 from compnets.engine.existence import ExistenceLaw, Trials
-from compnets.engine.options import Options
-from compnets.engine.profile import Profile
-from compnets.engine.verdict import Verdict
-from compnets.laws.taps import Taps, flat, listed
+from compnets.engine.profiling.profile import Profile
+from compnets.engine.results.verdict import Verdict
+from compnets.engine.running.options import Options
+from compnets.laws.parts.taps import Taps, flat, listed
 
 
 class ChannelsSeparate(ExistenceLaw):

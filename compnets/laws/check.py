@@ -10,14 +10,14 @@ from pathlib import Path
 import torch
 
 from compnets._support.errors import USER_FAULTS, CompnetsError, describe
-from compnets.engine import storage
+from compnets.engine.counterexamples import storage
 from compnets.engine.law import Law
-from compnets.engine.options import DEFAULT_TIMEOUT, Options, checked_options
-from compnets.engine.profile import Profile
-from compnets.engine.quiet import HIDDEN, quiet
-from compnets.engine.result import Report, Result
-from compnets.engine.sandbox import TimedOut, open_sandbox
-from compnets.engine.verdict import Verdict
+from compnets.engine.profiling.profile import Profile
+from compnets.engine.results.result import Report, Result
+from compnets.engine.results.verdict import Verdict
+from compnets.engine.running.options import DEFAULT_TIMEOUT, Options, checked_options
+from compnets.engine.running.quiet import HIDDEN, quiet
+from compnets.engine.running.sandbox import TimedOut, open_sandbox
 from compnets.engine.weightless import NEEDS_WEIGHTS, Unfollowed, is_weightless, open_weightless
 from compnets.laws.catalogue import LAWS
 from compnets.laws.choice import Laws, laws_for

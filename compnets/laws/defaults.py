@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 import torch
 
 from compnets._support.errors import USER_FAULTS
-from compnets.engine.masks import masked_call
-from compnets.engine.options import Options
-from compnets.engine.profile import Profile
-from compnets.engine.quiet import quiet
-from compnets.engine.sandbox import Inapplicable, ModelRaised, Setting, TimedOut, open_sandbox
-from compnets.laws.streams import can_stream
+from compnets.engine.profiling.masks import masked_call
+from compnets.engine.profiling.profile import Profile
+from compnets.engine.running.options import Options
+from compnets.engine.running.quiet import quiet
+from compnets.engine.running.sandbox import Inapplicable, ModelRaised, Setting, TimedOut, open_sandbox
+from compnets.laws.parts.streams import can_stream
 from compnets.subjects.axes import BATCH, NODE, TIME, XYZ
 from compnets.subjects.domains import Padding
 from compnets.subjects.roles import Hints

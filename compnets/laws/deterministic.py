@@ -2,11 +2,11 @@
 
 from functools import partial
 
-from compnets.engine.cases import Case, Model
-from compnets.engine.clause import Clause
+from compnets.engine.judging.cases import Case, Model
+from compnets.engine.judging.clause import Clause
 from compnets.engine.law import Law
-from compnets.engine.profile import Profile
-from compnets.engine.sandbox import Sandbox
+from compnets.engine.profiling.profile import Profile
+from compnets.engine.running.sandbox import Sandbox
 from compnets.subjects.leaves import Tensors
 
 

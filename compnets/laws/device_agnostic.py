@@ -5,14 +5,14 @@ from functools import partial
 import torch
 
 from compnets._support.errors import CompnetsError, describe
-from compnets.engine.cases import Trial
-from compnets.engine.clause import Clause
-from compnets.engine.judgement import Judgement
+from compnets.engine.judging.cases import Trial
+from compnets.engine.judging.clause import Clause
+from compnets.engine.judging.judgement import Judgement
 from compnets.engine.law import Law
-from compnets.engine.places import module_paths, raising_place
-from compnets.engine.profile import Profile
-from compnets.engine.sandbox import ModelRaised, Sandbox, Setting
-from compnets.engine.simulated_device import SIMULATED, SimulatedDevice, WrongDevice
+from compnets.engine.profiling.profile import Profile
+from compnets.engine.running.places import module_paths, raising_place
+from compnets.engine.running.sandbox import ModelRaised, Sandbox, Setting
+from compnets.engine.running.simulated_device import SIMULATED, SimulatedDevice, WrongDevice
 from compnets.subjects.leaves import Tensors
 
 EFFORT = 0.05  # the simulation is slow, and a misplaced tensor shows on the first case that reaches it

@@ -10,17 +10,17 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from compnets._support.errors import CompnetsError
 from compnets._support.references import anchored, caller_globals, is_reference, reference_to
-from compnets.engine.clause import STRENGTHS, Clause
 from compnets.engine.comparison import Pair
+from compnets.engine.judging.clause import STRENGTHS, Clause
 from compnets.engine.law import Law, checked_modes
-from compnets.engine.options import Options
-from compnets.engine.probe import AWAKE
-from compnets.engine.profile import Profile
-from compnets.engine.sandbox import Inapplicable, Mode, Setting
-from compnets.engine.verdict import Verdict, Witness
-from compnets.laws.counterparts import KERNEL_FLOOR
-from compnets.laws.transformed import SharedGradients, Transformed
-from compnets.laws.transforms import READY, compiling, transform_of
+from compnets.engine.profiling.probe import AWAKE
+from compnets.engine.profiling.profile import Profile
+from compnets.engine.results.verdict import Verdict, Witness
+from compnets.engine.running.options import Options
+from compnets.engine.running.sandbox import Inapplicable, Mode, Setting
+from compnets.laws.parts.counterparts import KERNEL_FLOOR
+from compnets.laws.parts.transformed import SharedGradients, Transformed
+from compnets.laws.parts.transforms import READY, compiling, transform_of
 from compnets.subjects.leaves import Tensors
 
 PARTS = ("eval", "train", "gradients")

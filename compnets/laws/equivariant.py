@@ -12,16 +12,16 @@ from torch.utils._pytree import tree_map_only
 
 from compnets._support.errors import CompnetsError
 from compnets._support.references import caller_globals, reference_to
-from compnets.engine.cases import Case, Model, variant
-from compnets.engine.clause import Clause
 from compnets.engine.comparison import Pair
 from compnets.engine.existence import Trials
+from compnets.engine.judging.cases import Case, Model, variant
+from compnets.engine.judging.clause import Clause
 from compnets.engine.law import Law, checked_modes
-from compnets.engine.options import Options
-from compnets.engine.profile import Profile
-from compnets.engine.sandbox import MODES, Inapplicable, Mode, Sandbox
-from compnets.engine.verdict import Verdict
-from compnets.laws.symmetry import FLOAT32_FLOOR, Element, keeping_norms
+from compnets.engine.profiling.profile import Profile
+from compnets.engine.results.verdict import Verdict
+from compnets.engine.running.options import Options
+from compnets.engine.running.sandbox import MODES, Inapplicable, Mode, Sandbox
+from compnets.laws.parts.symmetry import FLOAT32_FLOOR, Element, keeping_norms
 from compnets.subjects.display import show_tensor
 from compnets.subjects.leaves import Tensors, read_call
 

@@ -8,15 +8,15 @@ import torch
 
 from compnets._support.errors import CompnetsError
 from compnets._support.outcome import worst
-from compnets.engine.cases import Case, Model, Trial
-from compnets.engine.clause import Clause
-from compnets.engine.judgement import Judgement
+from compnets.engine.judging.cases import Case, Model, Trial
+from compnets.engine.judging.clause import Clause
+from compnets.engine.judging.judgement import Judgement
 from compnets.engine.law import Law, checked_name
-from compnets.engine.options import Options
-from compnets.engine.profile import Profile
-from compnets.engine.sandbox import Inapplicable, Setting
+from compnets.engine.profiling.profile import Profile
+from compnets.engine.results.verdict import Verdict
+from compnets.engine.running.options import Options
+from compnets.engine.running.sandbox import Inapplicable, Setting
 from compnets.engine.search import search
-from compnets.engine.verdict import Verdict
 from compnets.subjects.axes import TIME
 from compnets.subjects.leaves import Tensors
 from compnets.subjects.roles import Hints

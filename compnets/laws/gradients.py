@@ -9,16 +9,16 @@ from torch import nn
 
 from compnets._support.errors import CompnetsError
 from compnets._support.modules import find_modules
-from compnets.engine.cases import Trial
-from compnets.engine.clause import Clause
-from compnets.engine.derivatives import Cuts, Derivatives
-from compnets.engine.draw_log import REDRAWN
-from compnets.engine.finite_gradients import FiniteGradients
-from compnets.engine.judgement import Judgement
+from compnets.engine.gradients.derivatives import Cuts, Derivatives
+from compnets.engine.gradients.finite_gradients import FiniteGradients
+from compnets.engine.judging.cases import Trial
+from compnets.engine.judging.clause import Clause
+from compnets.engine.judging.judgement import Judgement
 from compnets.engine.law import Law, checked_modes
-from compnets.engine.places import Place, definition_of
-from compnets.engine.profile import Profile
-from compnets.engine.sandbox import MODES, Mode
+from compnets.engine.profiling.profile import Profile
+from compnets.engine.running.draw_log import REDRAWN
+from compnets.engine.running.places import Place, definition_of
+from compnets.engine.running.sandbox import MODES, Mode
 from compnets.subjects.domains import Real
 
 # A wrong derivative shows on nearly any input, and a trial costs several forwards in float64.

@@ -12,20 +12,20 @@ from torch import Tensor
 from compnets._support.errors import CompnetsError
 from compnets._support.modules import covers, unknown_path
 from compnets._support.tensors import typical
-from compnets.engine.cases import Case, Trial
 from compnets.engine.comparison import all_finite
-from compnets.engine.coverage import CONSTANT, responds
 from compnets.engine.existence import ExistenceLaw, Trials
-from compnets.engine.gradient import gradients_of
-from compnets.engine.judge import FINE_JITTER
-from compnets.engine.judgement import Judgement
-from compnets.engine.options import Options
-from compnets.engine.places import definition_of
-from compnets.engine.profile import Profile
-from compnets.engine.rewriter import FLOAT32_EPS, Rewriter, widened
-from compnets.engine.sandbox import Inapplicable, ModelRaised, Setting
-from compnets.engine.verdict import Verdict
-from compnets.engine.weights import Weights, normal_like, unit
+from compnets.engine.gradients.gradient import gradients_of
+from compnets.engine.judging.cases import Case, Trial
+from compnets.engine.judging.judge import FINE_JITTER
+from compnets.engine.judging.judgement import Judgement
+from compnets.engine.profiling.profile import Profile
+from compnets.engine.results.verdict import Verdict
+from compnets.engine.running.options import Options
+from compnets.engine.running.places import definition_of
+from compnets.engine.running.rewriter import FLOAT32_EPS, Rewriter, widened
+from compnets.engine.running.sandbox import Inapplicable, ModelRaised, Setting
+from compnets.engine.running.weights import Weights, normal_like, unit
+from compnets.engine.searching.coverage import CONSTANT, responds
 from compnets.subjects.display import show_input
 
 # A real gradient is many times its noise. A weak one needs the wider margin: what is left when two terms

@@ -3,10 +3,10 @@
 from typing import Any
 
 from compnets._support.errors import CompnetsError, require_count
-from compnets.engine.clause import Clause
+from compnets.engine.judging.clause import Clause
+from compnets.engine.judging.reads import Reads, by_position
 from compnets.engine.law import Law, checked_name
-from compnets.engine.profile import Profile
-from compnets.engine.reads import Reads, by_position
+from compnets.engine.profiling.profile import Profile
 from compnets.subjects.axes import TIME
 from compnets.subjects.inputs import LENGTH_LIMIT
 from compnets.subjects.roles import Hints

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from compnets._support.errors import require_count
-from compnets.laws.taps import Channels, find_channels, floats
+from compnets.laws.parts.taps import Channels, find_channels, floats
 
 
 class ChannelMonitor:

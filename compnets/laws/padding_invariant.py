@@ -4,12 +4,12 @@ from dataclasses import replace
 from typing import Any
 
 from compnets._support.errors import CompnetsError
-from compnets.engine.clause import Clause
+from compnets.engine.judging.clause import Clause
 from compnets.engine.law import Law, checked_name
-from compnets.engine.options import Options
-from compnets.engine.profile import Profile
-from compnets.engine.verdict import Verdict
-from compnets.laws.padding import Padder, padders
+from compnets.engine.profiling.profile import Profile
+from compnets.engine.results.verdict import Verdict
+from compnets.engine.running.options import Options
+from compnets.laws.parts.padding import Padder, padders
 from compnets.subjects.axes import BATCH
 from compnets.subjects.domains import Side
 from compnets.subjects.roles import Hints

@@ -9,16 +9,16 @@ from typing import Any
 from compnets._support.components import Bypass, Component, bypassed, find
 from compnets._support.errors import CompnetsError
 from compnets._support.references import caller_globals, reference_to
-from compnets.engine.cases import Case, Model
-from compnets.engine.clause import STRENGTHS, Clause
 from compnets.engine.existence import Trials
-from compnets.engine.judge import Judge
+from compnets.engine.judging.cases import Case, Model
+from compnets.engine.judging.clause import STRENGTHS, Clause
+from compnets.engine.judging.judge import Judge
 from compnets.engine.law import Law, checked_modes
-from compnets.engine.options import Options
-from compnets.engine.profile import Profile
-from compnets.engine.sandbox import MODES, Mode, Sandbox
-from compnets.engine.verdict import Verdict
-from compnets.laws.stale_copies import stale_copy
+from compnets.engine.profiling.profile import Profile
+from compnets.engine.results.verdict import Verdict
+from compnets.engine.running.options import Options
+from compnets.engine.running.sandbox import MODES, Mode, Sandbox
+from compnets.laws.parts.stale_copies import stale_copy
 from compnets.subjects.leaves import Tensors
 
 EFFORT = 0.5

@@ -4,10 +4,10 @@ from typing import Any
 
 import torch
 
-from compnets.engine.cases import Case, Model
-from compnets.engine.clause import Clause
+from compnets.engine.judging.cases import Case, Model
+from compnets.engine.judging.clause import Clause
 from compnets.engine.law import Law, checked_name
-from compnets.engine.profile import Profile
+from compnets.engine.profiling.profile import Profile
 from compnets.subjects.axes import TIME
 from compnets.subjects.leaves import Tensors
 from compnets.subjects.roles import Hints

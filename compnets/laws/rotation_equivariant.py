@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from compnets._support.errors import CompnetsError
-from compnets.engine.cases import Case, Model
-from compnets.engine.clause import Clause
+from compnets.engine.judging.cases import Case, Model
+from compnets.engine.judging.clause import Clause
 from compnets.engine.law import Law, checked_name
-from compnets.engine.profile import Profile
-from compnets.laws.symmetry import FLOAT32_FLOOR, Element, commuting, generator_of, keeping_norms
+from compnets.engine.profiling.profile import Profile
+from compnets.laws.parts.symmetry import FLOAT32_FLOOR, Element, commuting, generator_of, keeping_norms
 from compnets.subjects.axes import XYZ, Axes
 from compnets.subjects.display import show_tensor
 from compnets.subjects.roles import Hints

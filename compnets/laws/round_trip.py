@@ -12,19 +12,19 @@ from torch import nn
 from compnets._support.errors import USER_FAULTS, CompnetsError, describe
 from compnets._support.randomness import derive, seeded
 from compnets._support.references import caller_globals, reference_to
-from compnets.engine.cases import Trial
-from compnets.engine.clause import STRENGTHS, Clause
 from compnets.engine.comparison import all_finite
-from compnets.engine.gradient import differentiating, filled, gradients_of, linear_loss
-from compnets.engine.judge import Judge
-from compnets.engine.judgement import Arithmetic, Judgement
+from compnets.engine.gradients.gradient import differentiating, filled, gradients_of, linear_loss
+from compnets.engine.judging.cases import Trial
+from compnets.engine.judging.clause import STRENGTHS, Clause
+from compnets.engine.judging.judge import Judge
+from compnets.engine.judging.judgement import Arithmetic, Judgement
+from compnets.engine.judging.sides import load_trial
 from compnets.engine.law import Law
-from compnets.engine.places import definition_of
-from compnets.engine.profile import Profile
-from compnets.engine.sides import load_trial
-from compnets.laws.counterparts import KERNEL_FLOOR, Counterpart, Counterparts
-from compnets.laws.exporting import usual_input
-from compnets.laws.lost_state import lost_attributes
+from compnets.engine.profiling.profile import Profile
+from compnets.engine.running.places import definition_of
+from compnets.laws.parts.counterparts import KERNEL_FLOOR, Counterpart, Counterparts
+from compnets.laws.parts.exporting import usual_input
+from compnets.laws.parts.lost_state import lost_attributes
 from compnets.subjects.leaves import Tensors
 from compnets.subjects.modules import build, is_factory_of
 

@@ -6,12 +6,12 @@ from typing import Any
 import torch
 
 from compnets._support.errors import CompnetsError
-from compnets.engine.cases import Case, Model, variant
-from compnets.engine.clause import Clause
+from compnets.engine.judging.cases import Case, Model, variant
+from compnets.engine.judging.clause import Clause
+from compnets.engine.judging.reads import Labels, Reads
 from compnets.engine.law import Law, checked_modes, checked_name
-from compnets.engine.profile import Profile
-from compnets.engine.reads import Labels, Reads
-from compnets.engine.sandbox import MODES, Mode
+from compnets.engine.profiling.profile import Profile
+from compnets.engine.running.sandbox import MODES, Mode
 from compnets.subjects.axes import NODE
 from compnets.subjects.leaves import Tensors
 from compnets.subjects.roles import Hints

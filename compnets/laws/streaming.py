@@ -5,9 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from compnets.engine.cases import Case, Model, Via
-from compnets.engine.clause import Clause
-from compnets.engine.gradient import (
+from compnets.engine.gradients.gradient import (
     differentiating,
     flat_row,
     flattened,
@@ -16,12 +14,14 @@ from compnets.engine.gradient import (
     owner_at,
     real_inputs,
 )
+from compnets.engine.judging.cases import Case, Model, Via
+from compnets.engine.judging.clause import Clause
 from compnets.engine.law import Law, checked_name
-from compnets.engine.options import Options
-from compnets.engine.profile import Profile
-from compnets.engine.sandbox import Setting
-from compnets.engine.verdict import Verdict
-from compnets.laws.streams import Stream, state_tensors
+from compnets.engine.profiling.profile import Profile
+from compnets.engine.results.verdict import Verdict
+from compnets.engine.running.options import Options
+from compnets.engine.running.sandbox import Setting
+from compnets.laws.parts.streams import Stream, state_tensors
 from compnets.subjects.axes import TIME
 from compnets.subjects.leaves import Tensors
 from compnets.subjects.roles import Hints

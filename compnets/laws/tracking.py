@@ -26,17 +26,17 @@ from compnets.algebra.word_search import (
     search_black_box,
     wrong_product,
 )
-from compnets.engine.accusation import accusation
-from compnets.engine.cases import Case, Trial
-from compnets.engine.clause import Clause
-from compnets.engine.judgement import Judgement
+from compnets.engine.counterexamples.accusation import accusation
+from compnets.engine.judging.cases import Case, Trial
+from compnets.engine.judging.clause import Clause
+from compnets.engine.judging.judgement import Judgement
 from compnets.engine.law import Law
-from compnets.engine.options import Options
-from compnets.engine.profile import Profile
-from compnets.engine.sandbox import Setting
-from compnets.engine.shapes import Shapes
-from compnets.engine.verdict import Verdict, Witness
-from compnets.engine.weights import Weights
+from compnets.engine.profiling.profile import Profile
+from compnets.engine.results.verdict import Verdict, Witness
+from compnets.engine.running.options import Options
+from compnets.engine.running.sandbox import Setting
+from compnets.engine.running.weights import Weights
+from compnets.engine.searching.shapes import Shapes
 from compnets.subjects.axes import BATCH, TIME
 from compnets.subjects.display import show_tensor
 from compnets.subjects.domains import Tokens

@@ -6,12 +6,12 @@ import torch
 from torch import Tensor
 
 from compnets._support.errors import CompnetsError, unknown
-from compnets.engine.cases import Case, Model
-from compnets.engine.clause import Clause
+from compnets.engine.judging.cases import Case, Model
+from compnets.engine.judging.clause import Clause
 from compnets.engine.law import Law, checked_name
-from compnets.engine.profile import Profile
-from compnets.engine.sandbox import Inapplicable, ModelRaised
-from compnets.laws.symmetry import FLOAT32_FLOOR, Element, commuting, generator_of
+from compnets.engine.profiling.profile import Profile
+from compnets.engine.running.sandbox import Inapplicable, ModelRaised
+from compnets.laws.parts.symmetry import FLOAT32_FLOOR, Element, commuting, generator_of
 from compnets.subjects.axes import UNNAMED, XYZ
 from compnets.subjects.display import show_tensor
 from compnets.subjects.leaves import Tensors

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from compnets.engine.result import Report
+from compnets.engine.results.result import Report
 from compnets.report.checks import details, grid, tally, verdict
 from compnets.report.sides import sides_of
 from compnets.report.templates import render

@@ -9,8 +9,8 @@ from typing import Any
 from compnets._support.errors import CompnetsError, describe
 from compnets._support.files import read_versioned
 from compnets._support.outcome import EXIT_STATUS
-from compnets.engine.result import RESULTS_FORMAT, Counterexample, Proof, Report, Result
-from compnets.engine.text import result_rows
+from compnets.engine.results.result import RESULTS_FORMAT, Counterexample, Proof, Report, Result
+from compnets.engine.results.text import result_rows
 from compnets.report.sides import sides_of
 
 Grid = dict[str, dict[str, list[tuple[int, Result]]]]  # by subject and law, each result with its number

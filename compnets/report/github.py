@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from compnets.engine.result import Report, Result
+from compnets.engine.results.result import Report, Result
 from compnets.report.checks import cause, grid, place_of, tally, verdict
 
 # The runner's escapes. A property ends at a comma or a colon, too.

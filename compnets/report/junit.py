@@ -5,7 +5,7 @@ from collections import Counter
 from pathlib import Path
 from xml.etree import ElementTree
 
-from compnets.engine.result import Report, Result
+from compnets.engine.results.result import Report, Result
 from compnets.report.checks import cause, place_of, verdict
 
 # XML 1.0 cannot hold these at all, even as character references.

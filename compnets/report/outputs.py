@@ -6,7 +6,7 @@ from pathlib import Path
 
 from compnets._support.errors import CompnetsError
 from compnets._support.files import require_writable, write_atomically, write_json
-from compnets.engine.result import Report
+from compnets.engine.results.result import Report
 from compnets.report.github import annotations, markdown_summary
 from compnets.report.junit import junit_xml
 

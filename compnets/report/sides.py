@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from compnets.engine.result import Counterexample
+from compnets.engine.results.result import Counterexample
 
 Plane = list[list[float | None]]  # None is a value that is not finite
 

@@ -66,7 +66,7 @@ class LawTest(pytest.Item):
     parent: Target
 
     def runtest(self) -> None:
-        from compnets.engine.result import Report
+        from compnets.engine.results.result import Report
 
         with chdir(self.path.parent):
             report = Report(tuple(self.parent.loaded.check(only=self.name)))

@@ -7,8 +7,8 @@ from typing import Any
 from compnets._support.errors import USER_FAULTS, CompnetsError, describe, require_count
 from compnets.algebra import Group
 from compnets.engine.law import Law
-from compnets.engine.options import DEFAULT_TIMEOUT, Options, checked_options
-from compnets.engine.result import Result
+from compnets.engine.results.result import Result
+from compnets.engine.running.options import DEFAULT_TIMEOUT, Options, checked_options
 from compnets.laws import Passthrough
 from compnets.laws.catalogue import LAWS
 from compnets.laws.check import check_one

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from compnets.engine.result import Report
+    from compnets.engine.results.result import Report
 
 RESULTS: list[str] = []  # each in JSON
 OPTIONS = {"require_proof": False}  # what pytest's command line asks of every check

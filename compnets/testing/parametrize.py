@@ -6,7 +6,7 @@ from typing import Any
 
 from compnets._support.errors import CompnetsError
 from compnets.engine.law import Law
-from compnets.engine.result import Report
+from compnets.engine.results.result import Report
 from compnets.laws.check import check
 from compnets.laws.choice import Laws, laws_for
 from compnets.subjects.subject import Subject, target_of

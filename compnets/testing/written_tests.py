@@ -11,8 +11,8 @@ from compnets._support.errors import USER_FAULTS, CompnetsError
 from compnets._support.files import require_writable, write_atomically
 from compnets._support.randomness import seeded
 from compnets._support.tensors import serialise
-from compnets.engine.result import Counterexample
-from compnets.engine.storage import Saved
+from compnets.engine.counterexamples.storage import Saved
+from compnets.engine.results.result import Counterexample
 
 _SIDES = {
     "causal": "f(x)[:, :cut], f(torch.cat([x[:, :cut], other[:, cut:]], dim=1))[:, :cut]",

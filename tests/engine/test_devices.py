@@ -12,10 +12,10 @@ from torch import nn
 from torch.utils._pytree import tree_leaves
 
 import compnets
-from compnets.engine import sandbox
-from compnets.engine.dispatch import Interceptor, named_arguments, operator_name
-from compnets.engine.rewriter import Rewriter
-from compnets.engine.simulated_device import SIMULATED, SimulatedDevice, WrongDevice
+from compnets.engine.running import sandbox
+from compnets.engine.running.dispatch import Interceptor, named_arguments, operator_name
+from compnets.engine.running.rewriter import Rewriter
+from compnets.engine.running.simulated_device import SIMULATED, SimulatedDevice, WrongDevice
 from compnets.targets.built_ins import BUILT_INS
 from tests.acceptance.laws import verdicts
 

@@ -12,7 +12,7 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from compnets import CompnetsError
-from compnets.engine.simulated_device import SIMULATED, SimulatedDevice
+from compnets.engine.running.simulated_device import SIMULATED, SimulatedDevice
 from compnets.protocols import Cell, HeldOutPair, train
 from compnets.protocols.experiment import REHEARSAL_DEVICE, Diverged
 from compnets.protocols.precision import in_bfloat16

@@ -10,7 +10,7 @@ import pytest
 from bs4 import BeautifulSoup
 from markdown_it import MarkdownIt
 
-from compnets.engine.result import Counterexample, Proof, Report, Result
+from compnets.engine.results.result import Counterexample, Proof, Report, Result
 from compnets.report.check_page import render_check_page
 from compnets.report.checks import read_report
 from compnets.report.github import annotations, markdown_summary

@@ -9,7 +9,7 @@ from torch import Tensor, UntypedStorage, nn
 
 from compnets.engine.prover.shadow import ACTIVATION_BOUND, UNKNOWN, Shadow
 from compnets.engine.prover.stops import Place, Stop, here
-from compnets.engine.snapshot import Snapshot
+from compnets.engine.running.snapshot import Snapshot
 
 REGISTRIES = ("_parameters", "_buffers", "_modules")
 _OUTSIDE = "tensors held outside the module"

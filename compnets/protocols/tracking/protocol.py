@@ -13,7 +13,7 @@ import torch
 
 from compnets._support.errors import CompnetsError, describe, require_count, unknown
 from compnets.algebra.groups import Group, as_group
-from compnets.engine.index_guard import IndexGuard
+from compnets.engine.running.index_guard import IndexGuard
 from compnets.protocols.batches import checksum
 from compnets.protocols.experiment import CPU, REHEARSAL_DEVICE, Experiment
 from compnets.protocols.sources import source_digests

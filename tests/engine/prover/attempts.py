@@ -1,11 +1,11 @@
 """The prover's own answer, which `check` does not show once the search has found a counterexample."""
 
-from compnets.engine.options import Options
-from compnets.engine.profile import Profile
-from compnets.engine.proof import Prover
-from compnets.engine.quiet import quiet
-from compnets.engine.sandbox import open_sandbox
-from compnets.engine.shapes import Shapes
+from compnets.engine.profiling.profile import Profile
+from compnets.engine.proving.proof import Prover
+from compnets.engine.running.options import Options
+from compnets.engine.running.quiet import quiet
+from compnets.engine.running.sandbox import open_sandbox
+from compnets.engine.searching.shapes import Shapes
 from compnets.laws.choice import as_law
 
 

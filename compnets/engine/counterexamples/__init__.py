@@ -1,0 +1,1 @@
+"""Shrinking a failing trial, locating it, and saving it."""

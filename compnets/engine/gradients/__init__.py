@@ -1,0 +1,1 @@
+"""Taking gradients, and judging a backward pass."""

@@ -1,0 +1,1 @@
+"""A clause, one trial of it, and whether the gap between its sides is a fault."""

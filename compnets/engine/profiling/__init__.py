@@ -1,0 +1,1 @@
+"""Learning from a few forwards what a model takes, returns and costs."""

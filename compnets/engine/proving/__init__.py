@@ -1,0 +1,1 @@
+"""Holding what the prover finds against what a clause allows."""

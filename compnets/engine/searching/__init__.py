@@ -1,0 +1,1 @@
+"""Which cases to try, and whether they were enough for a pass."""

@@ -1,0 +1,1 @@
+"""What several laws share, and what would make one too long."""
