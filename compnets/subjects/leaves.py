@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils._pytree import (
     GetAttrKey,
     MappingKey,
@@ -42,6 +42,7 @@ class CallForm:
     constants: tuple[Any, ...]
     positional: tuple[str, ...]  # the names of the positional arguments
     bare: bool  # the example was one tensor
+    sealed: tuple[str, ...] = ()  # constants that hold tensors, as a graph library's Data does
 
     def arguments(self, values: Mapping[str, Tensor]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         leaves = [
@@ -66,6 +67,7 @@ def read_call(example: Any, parameters: Sequence[str]) -> tuple[CallForm, Tensor
     leaves, spec = tree_flatten_with_path((args, kwargs))
     names: list[str | None] = []
     values: Tensors = {}
+    sealed = []
     for (group, argument, *nested), leaf in leaves:
         head = _key_name(argument)
         if _key_name(group) == "0":
@@ -74,13 +76,16 @@ def read_call(example: Any, parameters: Sequence[str]) -> tuple[CallForm, Tensor
         names.append(name if isinstance(leaf, Tensor) else None)
         if isinstance(leaf, Tensor):
             values[name] = leaf
+        elif _holds_tensors(leaf):
+            sealed.append(name)
     if not values:
         raise CompnetsError(
             "the example holds no tensor. Put tensors in tuples, lists or dictionaries, and build "
             "any other object from them in Subject(..., call=lambda model, **inputs: ...)"
         )
     constants = tuple(None if name else leaf for name, (_, leaf) in zip(names, leaves, strict=True))
-    return CallForm(spec, tuple(names), constants, tuple(positional), isinstance(example, Tensor)), values
+    bare = isinstance(example, Tensor)
+    return CallForm(spec, tuple(names), constants, tuple(positional), bare, tuple(sealed)), values
 
 
 def split_call(example: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
@@ -92,8 +97,13 @@ def split_call(example: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
         return tuple(example), {}
     raise CompnetsError(
         "an example is a dictionary of keyword arguments, a tuple of positional ones, or one tensor, "
-        f"not {type(example).__name__}"
+        f"not {type(example).__name__}. For such an object, give its tensors as a dictionary, and build it "
+        "from them in Subject(..., call=lambda model, **inputs: ...)"
     )
+
+
+def _holds_tensors(value: Any) -> bool:
+    return not isinstance(value, nn.Module) and bool(tensors_in(getattr(value, "__dict__", {}).copy(), ""))
 
 
 def _is_record(value: Any) -> bool:

@@ -39,6 +39,7 @@ _MASK_NAME = re.compile(r"mask|pad|keep|valid")
 _LENGTHS_NAME = re.compile(r"(^|[_.])(lens?|lengths?|seqlens?)$")
 _POSITIONS_NAME = re.compile(r"(^|[_.])pos")
 _LABELS_NAME = re.compile(r"label|target|^y$")
+_TIMESTEP_NAME = re.compile(r"(^|[_.])(t|times?|(time_?)?steps?)$")
 _OFFSETS_NAME = re.compile(r"(^|[_.])(ptr|offsets|cu_seq)")
 _SEGMENTS_NAME = re.compile(rf"{DOCUMENTS_NAME.pattern}|seg")
 
@@ -193,7 +194,16 @@ class _Reader:
             return Tokens(size, ignorable)
         if not (leaf.axes.named and len(seen)):
             return Constant()
-        return Choice(seen, ignorable)
+        return Choice(self._with_neighbours(leaf, seen), ignorable)
+
+    def _with_neighbours(self, leaf: Leaf, seen: Tensor) -> Tensor:
+        """One value would make all rows alike, and hide a fault that mixes them."""
+        top = int(seen.max())
+        extra = [top // 2] if top > 1 and int(seen.min()) == top else []
+        if _TIMESTEP_NAME.search(leaf.name):
+            extra += [0, 1]
+        accepted = [value for value in extra if self._accepts_value(leaf, value)]
+        return torch.cat([seen, seen.new_tensor(accepted)])
 
     def _accepts_value(self, leaf: Leaf, token: int) -> bool:
         limits = torch.iinfo(leaf.example.dtype)
@@ -201,9 +211,9 @@ class _Reader:
         return filled is not None and self._accepts(self._draft.example | {leaf.name: filled})
 
 
-def has_offsets(signature: Signature) -> bool:
+def offsets_of(signature: Signature) -> list[str]:
     """Offsets such as `ptr` tie the other inputs' sizes in ways that no axis states."""
-    return any(_OFFSETS_NAME.search(leaf.name) for leaf, _ in signature.of_kind(Constant))
+    return [leaf.name for leaf, _ in signature.of_kind(Constant) if _OFFSETS_NAME.search(leaf.name)]
 
 
 def _is_whole(value: Tensor) -> bool:

@@ -2,6 +2,7 @@
 
 import ast
 import re
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -122,3 +123,23 @@ def test_the_rows_of_a_scalar_loss_are_the_batch_only_if_their_order_is_free(bat
     subject = Subject(Loss(4, 4, batch_first=batch_first), example=torch.randn(3, 5, 4), limits={"time": 8})
     result = results(subject, [compnets.Accumulation(step)])["accumulation"]
     assert (result.outcome, "ambiguous" in result.message) == (outcome, outcome == "error"), result
+
+
+@pytest.mark.parametrize(
+    ("scale", "outcome"),
+    [(lambda t: t, "passed"), (lambda t: t[:1], "falsified"), (lambda t: t + (t == 0).any(), "falsified")],
+    ids=["sound", "first-row", "any-zero"],
+)
+def test_one_timestep_in_the_example_does_not_make_all_rows_alike(scale, outcome):
+    def model(x, timestep):
+        return x * scale(timestep).cos()[:, None]
+
+    example = {"x": torch.randn(2, 3), "timestep": torch.tensor([10, 10])}
+    subject = Subject(model, example=example, axes={"x": "batch _", "timestep": "batch"})
+    assert results(subject, ["batch-independent"])["batch-independent"].outcome == outcome
+
+
+def test_an_object_that_is_never_varied_is_named():
+    example = {"data": SimpleNamespace(x=torch.ones(3)), "t": torch.randn(2, 3)}
+    found = results(Subject(lambda data, t: data.x * t, example=example), ["deterministic"])
+    assert "data is an object with tensors inside, and was never varied" in str(found["deterministic"])

@@ -21,7 +21,7 @@ from compnets.engine.searching.plan import Plan
 from compnets.engine.searching.shapes import SMALL_BATCH, Shapes
 from compnets.subjects.domains import Leaf, Padding, Real, Tokens
 from compnets.subjects.graphs import Edges, edge_axis
-from compnets.subjects.roles import has_offsets
+from compnets.subjects.roles import offsets_of
 
 # In estimated seconds, as the search is. Size matters more than plain values, so it gets more.
 LEAST_ALLOWANCE, TRIALS_ALLOWED = 0.5, 8
@@ -102,7 +102,7 @@ class Shrinker:
     def _smaller(self) -> Iterator[Case]:
         shapes, signature = self._shapes, self._signature
         sizes = signature.sizes(self._case.x)
-        if shapes.batch_axis and not has_offsets(signature):
+        if shapes.batch_axis and not offsets_of(signature):
             yield from self._deletions(shapes.batch_axis, 0, sizes[shapes.batch_axis])
         if shapes.is_given:  # a row of an example is an example, but a part of a row may break its rules
             return

@@ -16,7 +16,7 @@ from compnets.subjects.examples import is_collection
 from compnets.subjects.inference import infer_axes
 from compnets.subjects.inputs import INPUT, Inputs
 from compnets.subjects.leaves import Tensors
-from compnets.subjects.roles import Hints, has_offsets, require_consistent, signature_of, table_size
+from compnets.subjects.roles import Hints, offsets_of, require_consistent, signature_of, table_size
 from compnets.subjects.signature import Signature
 
 DEFAULT_LENGTH = 520  # two whole chunks of 256 and the start of a third
@@ -67,7 +67,7 @@ def read_signature(sandbox: Sandbox, hints: Hints) -> Reading:
     for each in examples:
         require_consistent(each, inference.axes)
     signature = signature_of(example, inference.axes, accepts, hints)
-    if is_collection(sandbox.subject.example) or has_offsets(signature):
+    if is_collection(sandbox.subject.example) or offsets_of(signature):
         signature = replace(signature, given=tuple(examples))
     if any(isinstance(part, torch.nn.RNNBase) for part in sandbox.module.modules()):  # packing wants that
         sandbox.caller.stay_on_cpu = [leaf.name for leaf, _ in signature.of_kind(Lengths)]

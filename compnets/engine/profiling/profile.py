@@ -11,8 +11,13 @@ from compnets.engine.running.sandbox import Sandbox
 from compnets.subjects.axes import BATCH, NODE, TIME, UNNAMED, XYZ, Axes, axes_argument
 from compnets.subjects.leaves import Tensors
 from compnets.subjects.outputs import MERGED
-from compnets.subjects.roles import Hints, has_offsets
+from compnets.subjects.roles import Hints, offsets_of
 from compnets.subjects.subject import LONGEST
+
+NEVER_VARIED = (
+    "is an object with tensors inside, and was never varied. Give those tensors as the example, and build it "
+    "from them in Subject(..., call=...)"
+)
 
 
 class Profile:
@@ -30,6 +35,7 @@ class Profile:
         self.notes = self.resizer.notes
         if self.reading.inferred:
             self.notes.insert(0, f"inferred {self.axes_line}")
+        self.notes += [f"{name} {NEVER_VARIED}" for name in sandbox.caller.form.sealed]
         sandbox.caller.selected = list(self.outputs)
         sandbox.earlier_input = self._earlier_input
 
@@ -72,10 +78,10 @@ class Profile:
                 f"the axes are ambiguous: {doubt}. Correct this line and give it to Subject: {self.axes_line}"
             )
         self._require_input_axis(axis)
-        if has_offsets(self.signature):
+        if offsets := offsets_of(self.signature):
             raise CompnetsError(
-                "an input holds offsets, which would not follow a change of the others. Compute them from a "
-                "batch vector or from segment ids, in Subject(..., call=...)"
+                f"{offsets[0]} holds offsets, which would not follow a change of the other inputs. Leave it "
+                "out, or compute it from a batch vector or from segment ids in Subject(..., call=...)"
             )
         for name, axes in self.outputs.items():
             if any(MERGED in each and axis in each.split(MERGED) for each in axes.names):

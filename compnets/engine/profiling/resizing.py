@@ -14,7 +14,7 @@ from compnets.engine.running.sandbox import ModelRaised, Sandbox
 from compnets.subjects.axes import BATCH, NODE, SOURCE, TIME
 from compnets.subjects.leaves import Tensors
 from compnets.subjects.outputs import Observation
-from compnets.subjects.roles import Hints, has_offsets
+from compnets.subjects.roles import Hints, offsets_of
 from compnets.subjects.signature import Signature
 from compnets.subjects.subject import LONGEST
 
@@ -30,7 +30,7 @@ class Resizer:
         self._inputs = sandbox.subject.inputs
         self._seen: dict[tuple[tuple[str, int], ...], Observation | ModelRaised] = {}
         self._counts = {BATCH, *signature.edge_axes, *signature.group_axes}  # the search sizes these itself
-        self._locked = set(signature.example_sizes) if has_offsets(signature) else signature.locked
+        self._locked = set(signature.example_sizes) if offsets_of(signature) else signature.locked
         self.notes: list[str] = []
         self.base = dict(signature.example_sizes)  # the other axes' sizes while one is resized
         self._shrink_base()
