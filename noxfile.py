@@ -78,6 +78,8 @@ def functoriality(session: nox.Session) -> None:
     """The CI gate: compiled decoders compose to the bit, at any weights. It fails if no check ran."""
     gate = ("properties/test_loops.py", "-m", "functoriality", "--compnets-require", "functorial")
     _run(session, "-m", "pytest", *gate, *session.posargs)
+    if not session.posargs:
+        _passed.add("functoriality")
 
 
 @nox.session
@@ -89,7 +91,8 @@ def tests(session: nox.Session) -> None:
 @nox.session
 def properties(session: nox.Session) -> None:
     """What each built-in model and each piece of algebra must obey."""
-    _run(session, *PYTEST, "properties", *session.posargs)
+    rest = ("-k", "not functoriality") if "functoriality" in _passed else ()  # the gate has just run those
+    _run(session, *PYTEST, "properties", *rest, *session.posargs)
     if not session.posargs:
         _passed.add("properties")
 
@@ -110,7 +113,8 @@ def falsifiers(session: nox.Session) -> None:
 def smoke(session: nox.Session) -> None:
     """Every experiment at its smallest scale."""
     with tempfile.TemporaryDirectory() as folder:
-        _falsify(session, "--scale", "smoke", "--out", folder)
+        # One worker, since starting another takes longer than these cells do.
+        _falsify(session, "--scale", "smoke", "--jobs", "1", "--out", folder)
 
 
 def _falsify(session: nox.Session, *arguments: str) -> None:

@@ -5,7 +5,7 @@ import torch
 
 import compnets
 from tests.example_zoo import PAIRS
-from tests.laws.test_zoo import SEEDS, SEEDS_AND_EFFORTS
+from tests.laws.test_zoo import SEEDS, twins
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -21,8 +21,7 @@ def test_the_fault_is_caught(name, seed):
     assert compnets.replay(found.file, pair.subject(faulty=True), law=law).outcome == "falsified"
 
 
-@pytest.mark.parametrize(("seed", "effort"), SEEDS_AND_EFFORTS)
-@pytest.mark.parametrize("name", PAIRS)
+@pytest.mark.parametrize(("name", "seed", "effort"), twins(PAIRS))
 def test_the_twin_passes(name, seed, effort):
     pair = PAIRS[name]
     compnets.check(pair.subject(faulty=False), [pair.law], seed=seed, effort=effort).raise_for_failure()

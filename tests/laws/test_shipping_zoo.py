@@ -3,7 +3,7 @@
 import pytest
 
 import compnets
-from tests.laws.test_zoo import SEEDS, SEEDS_AND_EFFORTS
+from tests.laws.test_zoo import SEEDS, twins
 from tests.shipping_zoo import PAIRS
 
 
@@ -21,8 +21,7 @@ def test_the_fault_is_caught(name, seed):
     assert compnets.replay(found.file, pair.subject(faulty=True), law=own).outcome == "falsified"
 
 
-@pytest.mark.parametrize(("seed", "effort"), SEEDS_AND_EFFORTS)
-@pytest.mark.parametrize("name", PAIRS)
+@pytest.mark.parametrize(("name", "seed", "effort"), twins(PAIRS))
 def test_the_twin_passes(name, seed, effort):
     pair = PAIRS[name]
     compnets.check(

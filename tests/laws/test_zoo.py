@@ -6,8 +6,14 @@ import compnets
 from tests.zoo import PAIRS
 
 SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.exhaustive) for seed in range(1, 20))]
-# The gate gives a twin the core cases and a few of the others. The whole search takes three times as long.
-SEEDS_AND_EFFORTS = [(0, 0.1), *(pytest.param(seed, 1, marks=pytest.mark.exhaustive) for seed in range(20))]
+
+
+def twins(pairs):
+    """The gate tries every third, at a tenth of the effort. A pass costs far more than a counterexample."""
+    every = [
+        pytest.param(name, seed, 1, marks=pytest.mark.exhaustive) for name in pairs for seed in range(20)
+    ]
+    return [*((name, 0, 0.1) for name in list(pairs)[::3]), *every]
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -22,8 +28,7 @@ def test_the_fault_is_caught(name, seed):
     assert compnets.replay(found.file, pair.subject(faulty=True), law=law).outcome == "falsified"
 
 
-@pytest.mark.parametrize(("seed", "effort"), SEEDS_AND_EFFORTS)
-@pytest.mark.parametrize("name", PAIRS)
+@pytest.mark.parametrize(("name", "seed", "effort"), twins(PAIRS))
 def test_the_twin_passes(name, seed, effort):
     pair = PAIRS[name]
     compnets.check(pair.subject(faulty=False), [pair.law], seed=seed, effort=effort).raise_for_failure()

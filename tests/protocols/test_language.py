@@ -173,7 +173,7 @@ def test_the_papers_scale_runs_around_a_stand_in_for_gpt2(gpt2, monkeypatch):
     runs = cct_ablation.runs("paper")
     _language.texts.cache_clear()
     assert [row["arm"] for row in run_here(runs["headline"]).rows] == ["causal", "unmasked"]
-    assert runs["arms"].arms["plain MLPs"](Cell("plain MLPs", 0, torch.device("cpu")))["score"] < 6
+    assert runs["stand-ins"].arms["plain MLPs"](Cell("plain MLPs", 0, torch.device("cpu")))["score"] < 6
 
 
 class Bigram(nn.Module):

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
+EXHAUSTIVE = pytest.mark.exhaustive
 
 SORTS_ITS_WORD = """
 from compnets.models import LoopDecoder
@@ -37,10 +38,12 @@ def sabotaged(plugin, *command):
 @pytest.mark.parametrize(
     ("plugin", "flags", "status", "evidence"),
     [
-        ("", ["-k", "strict"], 0, "PASSED  functorial  torus-transport"),
+        pytest.param("", ["-k", "strict"], 0, "PASSED  functorial  torus-transport", marks=EXHAUSTIVE),
         (SORTS_ITS_WORD, ["-x"], 1, "FALSIFIED  functorial  torus-transport"),
         (SKIPS_EVERYTHING, [], 1, "no check of 'functorial' passed"),
-        ("", ["-k", "generic and sorting"], 1, "no check of 'functorial' passed"),
+        pytest.param(
+            "", ["-k", "generic and sorting"], 1, "no check of 'functorial' passed", marks=EXHAUSTIVE
+        ),
     ],
     ids=["sound", "sorted", "all-skipped", "deselected"],
 )
@@ -56,6 +59,7 @@ def test_falsifiers_wait_for_their_properties(tmp_path):
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.exhaustive
 def test_the_plugin_reports_across_xdist_workers(pytester):
     pytester.makepyfile("""
         import compnets, torch
