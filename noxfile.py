@@ -191,6 +191,12 @@ def architectures(session: nox.Session) -> None:
 
 
 @nox.session
+def slow(session: nox.Session) -> None:
+    """The tests in tests/slow.txt, for which the gate has no time."""
+    _run(session, *PYTEST, "-q", "tests", "-m", "slow", *session.posargs)
+
+
+@nox.session
 def exhaustive(session: nox.Session) -> None:
     """Every faulty model and twin on 20 search seeds, and GPT-2 and BERT from the hub."""
     _run(session, *PYTEST, "-q", "tests", "-m", "exhaustive", *session.posargs)

@@ -16,7 +16,8 @@ UNDEFINED = ("empty", "new_empty", "as_strided", "resize", "jiterator", "max_unp
 
 
 def op_infos():
-    with warnings.catch_warnings(action="ignore"):
+    # The import forbids setting torch's back-end flags. Leaving this context allows it again.
+    with warnings.catch_warnings(action="ignore"), torch.backends.__allow_nonbracketed_mutation():
         from torch.testing._internal.common_methods_invocations import op_db
     return [info for info in op_db if not any(name in info.name for name in UNDEFINED)]
 
