@@ -10,7 +10,7 @@ from pathlib import Path
 
 import nox
 
-nox.options.sessions = ["lint", "types", "docs", "functoriality", "tests", "properties", "smoke"]
+nox.options.sessions = ["lint", "types", "docs", "functoriality", "tests", "properties"]
 nox.options.default_venv_backend = "none"  # `_python` makes the shared environment
 
 TORCH = "torch==2.13.0"
@@ -114,7 +114,7 @@ def smoke(session: nox.Session) -> None:
     """Every experiment at its smallest scale."""
     with tempfile.TemporaryDirectory() as folder:
         # One worker, since starting another takes longer than these cells do.
-        _falsify(session, "--scale", "smoke", "--jobs", "1", "--out", folder)
+        _falsify(session, "--scale", "smoke", "--jobs", "1", "--out", folder, *session.posargs)
 
 
 def _falsify(session: nox.Session, *arguments: str) -> None:

@@ -19,7 +19,12 @@ def run(*command):
 
 
 @pytest.mark.parametrize(
-    ("source", "steps"), [("wheel", 7), ("git", 1), pytest.param("git", 7, marks=pytest.mark.exhaustive)]
+    ("source", "steps"),
+    [
+        case
+        for source in ("wheel", "git")
+        for case in ((source, 1), pytest.param(source, 7, marks=pytest.mark.exhaustive))
+    ],
 )
 def test_the_tutorial_runs_as_written(source, steps, monkeypatch):
     monkeypatch.delenv("PYTHONPATH", raising=False)
