@@ -18,6 +18,7 @@ LIBRARIES = ("accelerate", "e3nn", "lightning", "onnxruntime", "onnxscript", "pe
 # Installing compnets loads its plugin into every pytest run, however old.
 OLD_PYTEST = ("pytest==7.2.0", "pluggy==1.0.0", "pytest-xdist", "expecttest", "markdown-it-py")
 LOWEST_TESTS = (
+    *("-m", "not (exhaustive or libraries)"),  # the slow tests too, since the plugin's is among them
     *(f"tests/laws/test_{name}.py" for name in ("example_zoo", "shipping_zoo")),
     *(f"tests/protocols/test_{name}.py" for name in ("card", "compare", "own_training", "runner", "seeds")),
     *("tests/engine/prover", "tests/engine/test_devices.py", "tests/cli/test_hodge_command.py"),

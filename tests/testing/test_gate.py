@@ -59,7 +59,6 @@ def test_falsifiers_wait_for_their_properties(tmp_path):
     assert not (tmp_path / "out").exists()
 
 
-@pytest.mark.exhaustive
 def test_the_plugin_reports_across_xdist_workers(pytester):
     pytester.makepyfile("""
         import compnets, torch
