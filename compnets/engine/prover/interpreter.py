@@ -19,6 +19,7 @@ from compnets.engine.prover.holdings import Holdings, is_plain
 from compnets.engine.prover.leads import Leads, Trail
 from compnets.engine.prover.memory import Memory, Record, fills_storage
 from compnets.engine.prover.refusals import is_random, may_be_caught, refuse
+from compnets.engine.prover.repeats import Repeats
 from compnets.engine.prover.routing import Routing
 from compnets.engine.prover.rules import rule_for, sources
 from compnets.engine.prover.shadow import UNINITIALISED, UNKNOWN, Shadow
@@ -42,7 +43,7 @@ class Interpreter(TorchDispatchMode):
     def __init__(self, holdings: Holdings, leads: Leads, script: Sequence[bool], *, dry: bool) -> None:
         super().__init__()
         self.memory, self.routing = Memory(), Routing()
-        self._nested = nested.Nested()
+        self._nested, self._repeats = nested.Nested(), Repeats()
         self.holdings, self.leads, self.dry = holdings, leads, dry
         self.assumptions: set[str] = set()
         self.stop: Stop | None = None
@@ -215,7 +216,7 @@ class Interpreter(TorchDispatchMode):
     def _apply_rule(self, call: Call, written: list[Tensor], history: int) -> None:
         if not call.outputs and not written:
             raise Unsupported("it has no result, so it may raise an error that depends on values")
-        shadows = self._results(call)
+        shadows = self._repeats.results(call, self._results)
         if restored := self.routing.follow(call, written) if call.outputs else None:
             shadows = [restored]
         self.leads.notice(call, values_are_real=not self.dry)

@@ -2,7 +2,7 @@
 
 import math
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
@@ -16,6 +16,7 @@ from compnets.engine.prover.stops import Unsupported
 _MOST_ELEMENTS = 2**26
 # Coordinates are remembered for views up to this size, since each layer of a model takes the same views.
 _REMEMBERED_ELEMENTS = 2**18
+MOST_LAYOUTS = 4  # that are kept of one shadow, for the next layer: the stored one, and a few views
 
 Axes = tuple[tuple[int, int], ...]  # a size and a stride for each axis
 
@@ -85,6 +86,15 @@ def _viewed(field: Field, layout: Axes, view: Axes, offset: int) -> Field:
     return field.squeeze()[tuple(coordinate(view, offset, *axis) for axis in varying)]
 
 
+def _derived(shadow: Shadow, layout: object, derive: Callable[[Shadow], Shadow]) -> Shadow:
+    if layout in shadow.derived:
+        return shadow.derived[layout]
+    result = derive(shadow)
+    if len(shadow.derived) < MOST_LAYOUTS:
+        shadow.derived[layout] = result
+    return result
+
+
 class Memory:
     def __init__(self) -> None:
         self.records: weakref.WeakKeyDictionary[UntypedStorage, Record] = weakref.WeakKeyDictionary()
@@ -114,7 +124,11 @@ class Memory:
             return record.shadow.each(lambda field: compact(field.as_strided(shape, strides, offset)).clone())
         if view == record.axes and offset == 0:
             return record.shadow
-        return record.shadow.each(lambda field: compact(_viewed(field, record.axes, view, offset)))
+        return _derived(
+            record.shadow,
+            (record.axes, view, offset),
+            lambda whole: whole.each(lambda field: compact(_viewed(field, record.axes, view, offset))),
+        )
 
     def _known(self, tensor: Tensor, record: Record) -> Shadow:
         if record.exposed or not tensor.untyped_storage().resizable():  # it may change through no operator
@@ -159,8 +173,8 @@ class Memory:
             return
         if tensor.is_neg():
             shadow = shadow.labels()
-        shadow = settled(shadow, tensor.shape)
-        if not tensor.is_floating_point() and not tensor.is_complex():
+        shadow = _derived(shadow, tensor.shape, lambda raw: settled(raw, tensor.shape))
+        if shadow.huge and not tensor.is_floating_point() and not tensor.is_complex():
             shadow = replace(shadow, huge=False)
         if fills_storage(tensor):
             record.shadow, record.dtype = shadow, tensor.dtype

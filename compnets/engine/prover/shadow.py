@@ -5,6 +5,7 @@ constant has size 1, and a field that is the same everywhere has no axes. That i
 nothing that matters varies along features or heads.
 """
 
+import hashlib
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -74,6 +75,16 @@ class Shadow:
     def holds_huge(self) -> bool:
         return self.huge or (self.bounded and bool(self.extreme.any()))
 
+    @cached_property
+    def digest(self) -> object:
+        """Equal only for equal shadows."""
+        return self.huge, *(_digest(field) for field in self.fields)
+
+    @cached_property
+    def derived(self) -> dict[object, "Shadow"]:
+        """Where `Memory` keeps this shadow's other layouts."""
+        return {}
+
     def labels(self) -> "Shadow":
         """The shadow of an unknown function of each element."""
         return Shadow(self.low, self.high, huge=self.holds_huge)
@@ -128,6 +139,12 @@ class Shadow:
 UNKNOWN = Shadow()
 # Fresh memory may hold what an earlier operator left there, whatever that read.
 UNINITIALISED = Shadow(_BELOW, _ABOVE)
+
+
+def _digest(field: Field) -> object:
+    if not field.ndim:
+        return repr(field.item()), field.dtype
+    return field.shape, field.dtype, hashlib.sha256(field.contiguous().numpy().data).digest()
 
 
 def _both_ends(lower: Field, upper: Field, largest: Mover) -> tuple[Field, Field]:
