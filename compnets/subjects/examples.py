@@ -4,6 +4,7 @@ import random
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import hypothesis
@@ -56,7 +57,11 @@ def drawn(strategy: SearchStrategy[Any], count: int, seed: int) -> list[Any]:
         print_blob=False,
         backend="hypothesis",
     )
-    # In a thread of its own, since Hypothesis refuses to run inside a caller's own @given test.
+    find = partial(hypothesis.find, strategy, keep, settings=settings, random=random.Random(seed))
     with ThreadPoolExecutor(1) as thread, suppress(NoSuchExample):
-        thread.submit(hypothesis.find, strategy, keep, settings=settings, random=random.Random(seed)).result()
+        # Hypothesis refuses to run inside a caller's own @given test, and a new thread costs it a collection.
+        if hypothesis.currently_in_test_context():
+            thread.submit(find).result()
+        else:
+            find()
     return values
