@@ -67,7 +67,9 @@ class Search:
         self._judge = Judge(profile, clause)
         # A proof holds for one pattern of masks, and says nothing of sides that differ in shape.
         is_whole = not clause.sides and all(leaf.domain.free for leaf in profile.signature.leaves.values())
-        self._plan = plan_for(shapes, clause, options, attempt.proved if attempt.proof and is_whole else ())
+        proved = attempt.proved if attempt.proof and is_whole else ()
+        self._plan = plan_for(shapes, clause, options, proved)
+        self._tries_second_calls = clause.second_calls and not proved  # a proof is of any call
         self._aimed = aimed_draws(attempt, shapes, clause, options)
         self._coverage = Coverage(profile, shapes)
         self._memory = Memory(profile.subject, law, clause.name)
@@ -179,7 +181,7 @@ class Search:
         """A cache may be right when it is built and wrong when it is used, so try after an earlier call."""
         self._tried += 1
         is_due = self._tried <= WARM_FIRST or self._tried % WARM_EVERY == 0
-        if not (self._shapes.stateful and is_due and self._clause.second_calls):
+        if not (self._tries_second_calls and is_due and self._shapes.stateful):
             return None
         warm = replace(trial, warm_up=self._warm_up(draw))
         with suppress(CompnetsError):  # a memory may rightly refuse a batch of another size

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from functools import partial
 from unittest.mock import patch
 
 import numpy as np
@@ -14,17 +15,17 @@ from tests.zoo import PAIRS
 
 
 def laws():
-    seconds = {}
+    seconds = {True: {}, False: {}}
     for pair in PAIRS.values():
-        for faulty in (True, False):
+        for faulty in seconds:
             subject = pair.subject(faulty)
-            seconds[subject.name] = timed(
-                lambda subject=subject, pair=pair: compnets.check(subject, [pair.law])
-            )[1]
-    slowest = ", ".join(f"{name} {seconds[name]:.1f} s" for name in sorted(seconds, key=seconds.get)[:-7:-1])
+            seconds[faulty][subject.name] = timed(partial(compnets.check, subject, [pair.law]))[1]
+    every = seconds[True] | seconds[False]
+    whole, faults, twins = (np.median(list(each.values())) for each in (every, *seconds.values()))
+    slowest = ", ".join(f"{name} {every[name]:.1f} s" for name in sorted(every, key=every.get)[:-7:-1])
     print(
-        f"one law on each of {len(seconds)} small models: median "
-        f"{np.median(list(seconds.values())):.1f} s; slowest {slowest}"
+        f"one law on each of {len(every)} small models: median {whole:.2f} s; {faults:.2f} s for the faulty "
+        f"ones and {twins:.2f} s for their twins; slowest {slowest}"
     )
 
 

@@ -1,9 +1,11 @@
 """The prover on real architectures. Both need transformers, and the first needs GPT-2's weights."""
 
 import os
+import shutil
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import torch
 
@@ -11,6 +13,7 @@ import compnets
 from compnets.engine.prover import trace
 from tests.benchmarks.clock import timed
 
+ROOT, FIRST_RELEASE = Path(__file__).parents[2], "eddfae4"
 GPT2, GPT2_LENGTH = "hf:openai-community/gpt2", 1024
 LLAMA_70B = {
     "hidden_size": 8192,
@@ -23,19 +26,29 @@ LLAMA_70B = {
 }
 
 
-def _command(*arguments):
-    """Prints what it says, and what the whole process cost."""
+def _command(*arguments, code=ROOT):
+    """Prints what it says, and what the whole process cost. Returns the seconds on the clock."""
     start = time.perf_counter()
-    child = subprocess.Popen([sys.executable, "-m", "compnets", *arguments])
+    command = [sys.executable, "-m", "compnets", *arguments]
+    child = subprocess.Popen(command, env=os.environ | {"PYTHONPATH": str(code)})
     _, status, usage = os.wait4(child.pid, 0)
+    seconds = time.perf_counter() - start
     print(
         f"status {os.waitstatus_to_exitcode(status)}: {usage.ru_utime + usage.ru_stime:.0f} CPU seconds, "
-        f"{time.perf_counter() - start:.0f} s on the clock, at most {usage.ru_maxrss / 2**20:.1f} GB"
+        f"{seconds:.1f} s on the clock, at most {usage.ru_maxrss / 2**20:.1f} GB",
+        flush=True,
     )
+    return seconds
 
 
 def gpt2_check():
-    _command("check", GPT2, "--law", "causal")
+    """Beside the first release, which only searched. It needs the git history."""
+    archive = Path("release.tar").resolve()
+    subprocess.run(["git", "archive", "--output", archive, FIRST_RELEASE, "compnets"], cwd=ROOT, check=True)
+    shutil.unpack_archive(archive, "release")
+    arguments = ("check", GPT2, "--law", "causal")
+    searched, proved = (_command(*arguments, code=code) for code in (Path("release").resolve(), ROOT))
+    print(f"{searched / proved:.1f} times faster than the first release")
 
 
 @torch.no_grad()

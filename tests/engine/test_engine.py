@@ -325,3 +325,11 @@ def test_a_stated_law_that_checks_nothing_does_not_pass(sides, outcome):
 def test_bad_arguments_are_refused(call):
     with pytest.raises(CompnetsError):
         call()
+
+
+def test_an_operator_that_takes_a_function_is_named_and_not_blamed_on_the_model():
+    def branches(y):
+        return torch.ops.higher_order.cond(y.sum() > 0, lambda y: (y.sin(),), lambda y: (y.cos(),), (y,))[0]
+
+    (result,) = compnets.check(Subject(Apply(branches), SHORT), "causal").results
+    assert result.outcome == "error" and "calls cond, an operator that takes a function" in result.message

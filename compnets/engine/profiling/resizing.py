@@ -8,6 +8,7 @@ from functools import partial
 import torch
 
 from compnets._support.errors import CompnetsError
+from compnets.engine.comparison import all_finite
 from compnets.engine.profiling.limits import Bounds, accepted_sizes, declared_sizes, require_declared_limit
 from compnets.engine.profiling.probe import DEFAULT_LENGTH, attempt, top_length
 from compnets.engine.running.sandbox import ModelRaised, Sandbox
@@ -23,14 +24,17 @@ PROBE_BATCH = 2
 A_FEW_MORE = 2  # rows, graphs or edges: enough to see an output follow them
 EDGES_A_NODE = 2
 
+Key = tuple[tuple[str, int], ...]  # the size of each axis
+
 
 class Resizer:
     def __init__(self, sandbox: Sandbox, signature: Signature, hints: Hints) -> None:
         self._sandbox, self._signature, self._hints = sandbox, signature, hints
         self._inputs = sandbox.subject.inputs
-        self._seen: dict[tuple[tuple[str, int], ...], Observation | ModelRaised] = {}
+        self._seen: dict[Key, Observation | ModelRaised] = {}
         self._counts = {BATCH, *signature.edge_axes, *signature.group_axes}  # the search sizes these itself
         self._locked = set(signature.example_sizes) if offsets_of(signature) else signature.locked
+        self._finite: set[Key] = set()
         self.notes: list[str] = []
         self.base = dict(signature.example_sizes)  # the other axes' sizes while one is resized
         self._shrink_base()
@@ -52,7 +56,7 @@ class Resizer:
         return signature.draw(wanted, seed)[0]
 
     def observe(self, sizes: Mapping[str, int]) -> Observation | ModelRaised:
-        key = tuple(sorted({**self.base, **sizes}.items()))
+        key = self._key(sizes)
         if key not in self._seen:
             values = self.sample(sizes)
             outputs = attempt(self._sandbox, values)
@@ -61,7 +65,13 @@ class Resizer:
             else:
                 shapes = {name: tuple(value.shape) for name, value in outputs.items()}
                 self._seen[key] = Observation(None, self._signature.sizes(values), shapes)
+                if all_finite(outputs):
+                    self._finite.add(key)
         return self._seen[key]
+
+    def was_finite(self, sizes: Mapping[str, int]) -> bool:
+        """Whether a forward at these sizes has run, in eval mode at the initial weights, without NaN."""
+        return self._key(sizes) in self._finite
 
     def at(self, axis: str, size: int) -> Observation:
         seen = self.observe({axis: size})
@@ -76,6 +86,9 @@ class Resizer:
             raise base
         ends = [(axis, end) for axis, sizes in self.sizes.items() for end in (sizes[0], sizes[-1])]
         return [base, *(self.at(axis, end) for axis, end in ends if not self._refusal(axis, end))]
+
+    def _key(self, sizes: Mapping[str, int]) -> Key:
+        return tuple(sorted({**self.base, **sizes}.items()))
 
     def _cut_or_repeated(self, sizes: Mapping[str, int]) -> Tensors:
         signature = self._signature
@@ -93,7 +106,7 @@ class Resizer:
     def _shrink_base(self) -> None:
         """To a small batch, since the other axes are made long, and to within the user's limits."""
         if BATCH in self.base and BATCH not in self._locked and not self._refusal(BATCH, PROBE_BATCH):
-            self.base[BATCH] = PROBE_BATCH
+            self.base[BATCH] = 1 if self._sandbox.large and self._takes_one_row() else PROBE_BATCH
         for axis, size in self.base.items():
             if size > (limit := self._limit(axis) or size) and axis not in self._locked:
                 accepted = (each for each in range(limit, 0, -1) if not self._refusal(axis, each))
@@ -106,6 +119,11 @@ class Resizer:
             )
         if isinstance(refusal, ModelRaised):
             raise refusal
+
+    def _takes_one_row(self) -> bool:
+        """As it takes two: some models raise, and some squeeze the axis away."""
+        one, two = self.observe({BATCH: 1}), self.at(BATCH, PROBE_BATCH)
+        return isinstance(one, Observation) and _ranks(one) == _ranks(two)
 
     def _accepted(self, axis: str) -> range:
         if axis in self._locked:
@@ -174,3 +192,7 @@ class Resizer:
             if first == sizes[0] < last < sizes[-1] and last in sizes and shape(last)[dim] == last:
                 return last
         return None
+
+
+def _ranks(seen: Observation) -> dict[str, int]:
+    return {name: len(shape) for name, shape in seen.shapes.items()}

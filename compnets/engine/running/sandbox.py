@@ -5,6 +5,7 @@ lambdas, hooks and adapters that close over the original would go on using the o
 """
 
 import copy
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
@@ -35,6 +36,7 @@ Watcher = AbstractContextManager[Any]
 
 LARGE = 4_000_000  # parameters; above this, copying all weights before each forward costs too much
 _WITHOUT_FLOAT64 = ("mps",)
+_HIGHER_ORDER = re.compile(r"no rule registered for (?:HOP|HigherOrderOperator) (\w+) and mode <compnets")
 
 
 class ModelRaised(CompnetsError):
@@ -83,6 +85,7 @@ class Sandbox:
         self._is_loaded = False
         self._start = self.pristine  # from which each forward starts
         self._resets: dict[str, Tensor] = {}
+        self._copies: dict[str, tuple[Tensor, Tensor]] = {}  # each beside the tensor that it copies
         self._untouched = False
         self._start_by_mode: dict[Mode, Snapshot] = {}
         self._has_own_train = any(
@@ -110,7 +113,7 @@ class Sandbox:
         if known := self._start_by_mode.get(setting.mode):
             self._start_from(known, values)
         else:
-            self.pristine.restore({name: value.clone() for name, value in values.items()})
+            self.pristine.restore({name: self._copy(name, value) for name, value in values.items()})
             self.module.train(setting.mode == "train")
             self._start_from_here()
             if not self._has_own_train:  # a `train` of the model's own may compute from the weights
@@ -148,8 +151,18 @@ class Sandbox:
         for name, value in values.items():
             if self._is_reset(start.tensors[name]):
                 self._resets[name] = value
-            start.data[name] = value.clone()
+            start.data[name] = self._copy(name, value)
         start.restore()
+
+    def _copy(self, name: str, value: Tensor) -> Tensor:
+        """Fresh memory costs a large model more than its short forwards do, so a copy is filled again."""
+        if not (self.large and name in self.trainable):
+            return value.clone()
+        source, kept = self._copies.get(name, (None, value))
+        if source is value and kept.shape == value.shape:
+            return kept.copy_(value)
+        self._copies[name] = value, value.clone()
+        return self._copies[name][1]
 
     def _is_reset(self, tensor: Tensor) -> bool:
         return not (self.large and isinstance(tensor, nn.Parameter))
@@ -225,6 +238,11 @@ class Sandbox:
         except USER_FAULTS as error:
             if str(error).startswith("Expected more than 1 "):
                 raise Inapplicable("a norm layer cannot take the statistics of a single value") from error
+            if found := _HIGHER_ORDER.search(str(error)):
+                raise CompnetsError(
+                    f"the model calls {found[1]}, an operator that takes a function, which compnets cannot "
+                    "follow. Check a form of it without that, such as one with a dense attention mask"
+                ) from error
             raise ModelRaised(f"the model raised {case()}: {describe(error)}") from error
 
     # Looking at it

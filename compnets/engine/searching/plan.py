@@ -104,16 +104,18 @@ class Plan:
         """A proof does not see NaN or a constant output, so some cases stay: in each mode the smallest at
         initial and at moved weights, and the longest once. The others stay while they are cheap."""
         left, longest = PROVED_CORE, max(draw.length for draw in core)
-        kinds: set[object] = set()
         reach = max(length for _, length in self._proved)
+        settings: set[tuple[Mode, bool]] = set()
+        # Finding the model's limit has run it at that length, and a dear model is spared two more such runs.
+        has_longest = self._shapes.was_finite(longest) and self._shapes.seconds(1, longest) > PROVED_CORE
         for draw in core:
-            kind = "longest" if draw.length == longest and kinds else (draw.mode, bool(draw.strength))
-            is_first = kind not in kinds or (draw.mode, bool(draw.strength)) not in kinds
-            is_open = (draw.batch, draw.length) not in self._proved
+            setting = draw.mode, bool(draw.strength)
+            is_first = setting not in settings or (draw.length == longest and not has_longest)
             if is_first or draw.length > reach:
-                kinds |= {kind, (draw.mode, bool(draw.strength))}
+                settings.add(setting)
+                has_longest |= draw.length == longest
                 yield draw
-            elif is_open and self._seconds(draw) <= left:
+            elif (draw.batch, draw.length) not in self._proved and self._seconds(draw) <= left:
                 left -= self._seconds(draw)
                 yield draw
 

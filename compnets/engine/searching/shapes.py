@@ -143,6 +143,9 @@ class Shapes:
         weights = Weights(draw.strength, weights_seed) if draw.strength else Weights()
         return Trial(Case(x, other, draw.cut, draw.seed + 2), draw.mode, weights)
 
+    def was_finite(self, length: int) -> bool:
+        return bool(self.axis and self._profile.resizer.was_finite({self.axis: length}))
+
     # Cost
 
     def seconds(self, batch: int, length: int) -> float:
