@@ -46,13 +46,14 @@ def _python(session: nox.Session) -> str:
         if not (Path(python).exists() and stamp.exists()):
             session.run_install(sys.executable, "-m", "venv", "--clear", str(home), external=True)
         tools = nox.project.dependency_groups(nox.project.load_toml("pyproject.toml"), "dev")
-        pip = (python, "-m", "pip", "install")
+        pip = (python, "-m", "pip", "install", "--no-compile")  # few of the modules are ever imported
         if (
             session.run_install(*pip, TORCH, "-e", ".[hf,slurm]", *tools, external=True, silent=True)
             is not None
         ):
             stamp.write_text(wanted)
     session.env["PATH"] = os.pathsep.join((str(Path(python).parent), os.environ["PATH"]))
+    session.env["PYTHONDONTWRITEBYTECODE"] = None  # or each process would compile them again
     return python
 
 

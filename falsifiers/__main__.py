@@ -14,6 +14,7 @@ import torch
 
 from compnets import CompnetsError
 from compnets.protocols import Findings, falsify, judge_claims
+from compnets.protocols.runner.local import sharing_workers
 from falsifiers import FALSIFIERS, paper_of
 from falsifiers._later import Later
 
@@ -43,7 +44,8 @@ def main(argv: list[str] | None = None) -> int:
     )
     parser.add_argument("--skip-properties", action="store_true", help="when they have just passed")
     try:
-        return _run(parser.parse_intermixed_args(argv))
+        with sharing_workers():
+            return _run(parser.parse_intermixed_args(argv))
     except CompnetsError as error:
         print(f"falsifiers: error: {error}", file=sys.stderr)
         return 2

@@ -259,3 +259,13 @@ def test_a_later_phase_resumes_without_repeating_an_earlier_one(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         two_phases(tmp_path / "a", stop_at=("second", 2))
     assert two_phases(tmp_path / "a") == (two_phases(tmp_path / "b")[0], [("second", 2), ("second", 3)])
+
+
+def test_runs_that_share_a_worker_give_the_same_rows_and_leave_none_behind(uninterrupted):
+    whose = Experiment("whose", {"arm": lambda cell: {"process": os.getpid()}}, studies.listing, seeds=1)
+    with local.sharing_workers():
+        (first,) = falsify(whose, "first", jobs=1).rows
+        assert falsify(studies.experiment(), "between", jobs=1).rows == uninterrupted[1].rows
+        assert falsify(whose, "second", jobs=1).rows == [first]
+    with pytest.raises(ProcessLookupError):
+        os.kill(first["process"], 0)

@@ -10,7 +10,9 @@ import subprocess
 import sys
 import threading
 from collections import Counter, deque
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 from compnets._support.devices import visible_cards
 from compnets.protocols.runner.folder import Key
@@ -19,6 +21,27 @@ from compnets.protocols.runner.job import Job, Record
 _MOST_BY_DEFAULT = 8  # on the CPU, or on each card: every worker holds its own torch
 # How CUDA says that other processes have the memory, or have the card to themselves.
 _NO_ROOM = re.compile(r"out of memory|OutOfMemory|ALLOC_FAILED|busy or unavailable")
+
+Process = subprocess.Popen[bytes]
+Spares = dict[int, list[Process]]  # idle workers, by their number of threads
+_SPARES: ContextVar[Spares | None] = ContextVar("spares", default=None)
+
+
+@contextmanager
+def sharing_workers() -> Iterator[None]:
+    """Runs on the CPU pass their workers on, since importing torch can take longer than a small run.
+
+    It suits only experiments that leave nothing behind in a process, and that share one working folder.
+    """
+    spares: Spares = {}
+    token = _SPARES.set(spares)
+    try:
+        yield
+    finally:
+        _SPARES.reset(token)
+        for processes in spares.values():
+            for process in processes:
+                _close(process)
 
 
 def run_locally(job: Job, keys: Sequence[Key], jobs: int | None) -> Generator[Record | None, None, None]:
@@ -47,6 +70,8 @@ def run_locally(job: Job, keys: Sequence[Key], jobs: int | None) -> Generator[Re
                     break
                 except queue.Empty:
                     yield None
+        for thread in threads:
+            thread.join()
     finally:
         for worker, thread in zip(workers, threads, strict=True):
             worker.stop()
@@ -80,7 +105,10 @@ class _Waiting:
 class _Worker:
     def __init__(self, job: Job, card: str | None) -> None:
         self._job, self.card = job, card
-        self._process: subprocess.Popen[bytes] | None = None
+        spares = None if job.gpu else _SPARES.get()
+        self._spares = None if spares is None else spares.setdefault(job.config["threads"], [])
+        self._process = self._spares.pop() if self._spares else None
+        self._has_job = False
         self._stopped = False
         self._starting = threading.Lock()
         self._environment = os.environ | job.environment()
@@ -101,6 +129,10 @@ class _Worker:
                         return
                     continue
             records.put(record)
+        with self._starting:
+            if self._spares is not None and self._process and not self._stopped:
+                self._spares.append(self._process)
+                self._process = None
         self._end()
 
     def stop(self) -> None:
@@ -113,26 +145,28 @@ class _Worker:
         with self._starting:
             if self._stopped:
                 raise OSError("the run was stopped")
-            fresh = self._process is None
             command = [sys.executable, "-P", "-m", "compnets.protocols.runner.worker"]
             process = self._process = self._process or subprocess.Popen(
                 command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=self._environment
             )
         assert process.stdin and process.stdout
-        process.stdin.write((pickle.dumps(self._job) if fresh else b"") + json.dumps(key).encode() + b"\n")
+        pickle.dump((None if self._has_job else pickle.dumps(self._job), key), process.stdin)
         process.stdin.flush()
+        self._has_job = True
         record: Record = json.loads(process.stdout.readline())
         return record
 
     def _end(self) -> int | None:
-        process, self._process = self._process, None
-        if process is None:
-            return None
-        try:
-            process.communicate(timeout=5)
-        except (subprocess.TimeoutExpired, OSError):
-            process.kill()
-        return process.wait()
+        process, self._process, self._has_job = self._process, None, False
+        return _close(process) if process else None
+
+
+def _close(process: Process) -> int:
+    try:
+        process.communicate(timeout=5)
+    except (subprocess.TimeoutExpired, OSError):
+        process.kill()
+    return process.wait()
 
 
 def _cause_of_death(status: int | None, error: Exception) -> str:

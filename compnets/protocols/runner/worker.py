@@ -1,4 +1,4 @@
-"""A local worker: it reads a job and then cells from standard input, and answers each with its record."""
+"""A local worker: it reads cells from standard input, the first of a job with that job, and answers each."""
 
 import json
 import os
@@ -14,17 +14,21 @@ def main() -> None:
     orders, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "w")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
-    job = pickle.load(orders)
-    keys: queue.Queue[Any] = queue.Queue()
-    threading.Thread(target=_listen, args=(orders, keys), daemon=True).start()
+    waiting: queue.Queue[Any] = queue.Queue()
+    threading.Thread(target=_listen, args=(orders, waiting), daemon=True).start()
     while True:
-        print(json.dumps(job(keys.get())), file=answers, flush=True)
+        pickled, key = waiting.get()
+        if pickled:
+            job = pickle.loads(pickled)
+        print(json.dumps(job(key)), file=answers, flush=True)
 
 
-def _listen(orders: BinaryIO, keys: queue.Queue[Any]) -> None:
-    for line in orders:
-        keys.put(tuple(json.loads(line)))
-    os._exit(0)  # the pipe closes when the run ends or is killed, so no worker outlives it
+def _listen(orders: BinaryIO, waiting: queue.Queue[Any]) -> None:
+    try:
+        while True:
+            waiting.put(pickle.load(orders))
+    finally:
+        os._exit(0)  # the pipe closes when the run ends or is killed, so no worker outlives it
 
 
 if __name__ == "__main__":
