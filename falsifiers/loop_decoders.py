@@ -59,6 +59,11 @@ def runs(scale: str) -> dict[str, Experiment]:
         arms = [*table.type_a, "transformer-based", "transport", *(table.type_b if space == "klein" else ())]
         fair = Protocol(space, True, max(steps // 2, _LEAST_FAIR_STEPS), (2, 10, 100), "transport", table.gap)
         found[f"{space}-fair"] = fair.experiment(arms, seeds)
+    if scale in ("desk", "paper"):
+        # A desk has time to train the arms of one claim for as long as the paper does.
+        wedge = TABLES["wedge"]
+        long = Protocol("wedge", False, EPOCH * EPOCHS["paper"], (2, 4, 6, 10), "transport", wedge.gap)
+        found["wedge-long"] = long.experiment([*wedge.type_a, *wedge.type_b], seeds)
     return found
 
 
@@ -150,20 +155,25 @@ def _grows(
 
 
 _WEDGE, _KLEIN = TABLES["wedge"], TABLES["klein"]
-_HEADLINES = {
-    "wedge": "Joining learned parts draws long loops on two circles with 5.5 times less error than rivals, "
-    "when all start alike",
-    "torus": "On a torus those rivals have twice its error",
-}
 
 _GAPS = [
+    _ratio(
+        "gap-wedge-long",
+        "From one start, after the paper's 500 epochs, the best type-A error at length 10 is 5.5 times "
+        "type B's (wedge)",
+        *("wedge-long", _WEDGE.type_a, _WEDGE.type_b, _WEDGE.gap),
+        source=_WEDGE.source,
+        headline="Joining learned parts draws long loops on two circles with 5.5 times less error than "
+        "rivals, when all start alike",
+        command="python -m falsifiers loop-decoders --scale desk",
+    ),
     *(
         _ratio(
             f"gap-{space}-paper",
             f"From one start, the best type-A error at length 10 is {table.gap} times type B's ({space})",
             *(f"{space}-paper", table.type_a, table.type_b, table.gap),
             source=table.source,
-            headline=_HEADLINES.get(space, ""),
+            headline="On a torus those rivals have twice its error" if space == "torus" else "",
         )
         for space, table in TABLES.items()
     ),
