@@ -186,5 +186,6 @@ class _Run:
                 outputs = differentiable(self._sandbox.call(values))
             loss = linear_loss(outputs)
             gradients = filled(gradients_of(loss, sources), sources) if with_gradients else None
-        sizes = (y.detach().double().masked_fill(y.abs() > MASKED_LOGIT, 0).norm() for y in outputs.values())
+        wide = (y.detach().cpu().double() for y in outputs.values())
+        sizes = (y.masked_fill(y.abs() > MASKED_LOGIT, 0).norm() for y in wide)
         return Loss(float(loss.detach()), sum(map(float, sizes)), gradients)

@@ -56,7 +56,8 @@ def slopes(evaluate: Evaluate, point: Tensors, direction: Tensors, ruler: Ruler)
     if not math.isfinite(base.value):
         return Slopes("not finite")
     assert base.gradients is not None
-    terms = [(as_real(base.gradients[name]) * as_real(each)).double() for name, each in direction.items()]
+    products = (as_real(base.gradients[name]) * as_real(each) for name, each in direction.items())
+    terms = [product.cpu().double() for product in products]  # Apple's GPUs have no float64
     backward = sum(float(term.sum()) for term in terms)
     # The sum may cancel by chance, so its terms say how large a slope is to be expected.
     scale = math.hypot(*(float(term.norm()) for term in terms))
