@@ -21,6 +21,7 @@ from compnets.engine.prover.stops import PAST_THE_TABLE, Unsupported
 
 # Their shapes follow from their arguments, but torch's meta kernels do not take every type that they do.
 _STATIC = frozenset({"histc", "_grouped_mm"})
+_BATCH_NORMS = ("native_batch_norm", "_native_batch_norm_legit", "_native_batch_norm_legit_no_training")
 _DYNAMIC = (torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output)
 
 
@@ -71,7 +72,7 @@ def _on_meta(call: Call, args: Any, kwargs: dict[str, Any]) -> Any:
     if call.name == "_grouped_mm" and (call["self"].ndim, call["mat2"].ndim) == (2, 3):
         dtype = call["out_dtype"] or call["self"].dtype
         return torch.empty(len(call["self"]), call["mat2"].shape[2], dtype=dtype, device="meta")
-    if call.name == "native_batch_norm" and not call["training"]:  # on the CPU it saves no statistics
+    if call.name in _BATCH_NORMS and not call.get("training"):  # on the CPU it saves no statistics
         return meta(call.first), *(torch.empty(0, dtype=call.first.dtype, device="meta") for _ in range(2))
     if call.name == "index" or written_arguments(call.operator):
         args, kwargs = tree_map_only(Tensor, meta, (args, kwargs))

@@ -124,3 +124,13 @@ def test_message_passing_keeps_graphs_apart():
 
     assert reads(torch.tensor([[0, 1, 3, 5], [1, 2, 4, 4]]))
     assert not reads(torch.tensor([[0, 1, 3, 2], [1, 2, 4, 4]]))
+
+
+def test_a_dry_batch_norm_of_an_exported_graph_has_the_real_shapes():
+    x, mean, variance = torch.randn(3, 2, 4), torch.zeros(2), torch.ones(2)
+
+    def norm():
+        return torch.ops.aten._native_batch_norm_legit_no_training(x, None, None, mean, variance, 0.1, 1e-5)
+
+    found = trace(norm, labelled=[(x, torch.arange(4))], known=[mean, variance], dry=True)
+    assert [each.shape for each in found.outputs] == [each.shape for each in norm()]
