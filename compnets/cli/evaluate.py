@@ -34,7 +34,7 @@ def run(args: Namespace) -> int:
     from compnets._support.devices import require_cuda, turn_off_tf32
     from compnets._support.randomness import seeded
     from compnets._support.tables import render_table
-    from compnets.protocols.language.lm_eval import Scorer
+    from compnets.protocols.papers.language.lm_eval import Scorer
     from compnets.targets.language_models import load
 
     require_count("--context", args.context, 1, 65_536)

@@ -24,7 +24,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> int:
     from compnets.protocols import Leakage
-    from compnets.protocols.language.phased_run import FROM_SCRATCH
+    from compnets.protocols.papers.language.phased_run import FROM_SCRATCH
     from compnets.targets.built_ins import TINY_CCTS
     from compnets.targets.language_models import factory
     from compnets.tasks import Corpus

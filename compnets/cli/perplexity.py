@@ -25,7 +25,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> int:
     from compnets._support.devices import require_cuda, turn_off_tf32
     from compnets.models import CCT
-    from compnets.protocols.language.scoring import perplexity, teacher_forced
+    from compnets.protocols.papers.language.scoring import perplexity, teacher_forced
     from compnets.tasks import Corpus
 
     require_count("--context", args.context, 2, 65_536)

@@ -40,9 +40,9 @@ def _page_of_check(file: Path) -> str:
 
 def _page_of_runs(root: Path) -> str:
     from compnets._support.tables import write_table
-    from compnets.protocols.claims import CLAIMS_FORMAT, as_shown
-    from compnets.protocols.findings import Findings
-    from compnets.protocols.findings_tables import write_tables
+    from compnets.protocols.verdicts.claims import CLAIMS_FORMAT, as_shown
+    from compnets.protocols.verdicts.findings import Findings
+    from compnets.protocols.verdicts.findings_tables import write_tables
     from compnets.report.html import render_page
 
     title = root.resolve().name

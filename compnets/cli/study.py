@@ -18,7 +18,7 @@ def run(args: Namespace) -> int:
     from compnets import protocols
     from compnets._support.randomness import seeded
     from compnets._support.references import resolve
-    from compnets.protocols.supervised import blaming
+    from compnets.protocols.training.supervised import blaming
 
     with seeded(0):  # data made at import is the same when the run resumes
         study = resolve(args.study)

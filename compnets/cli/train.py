@@ -26,8 +26,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> int:
     from compnets.models import CCT, SmallGPT
     from compnets.protocols import PhasedTraining
-    from compnets.protocols.batches import checksum
-    from compnets.protocols.language.phased_run import FROM_SCRATCH, phased_experiment
+    from compnets.protocols.papers.language.phased_run import FROM_SCRATCH, phased_experiment
+    from compnets.protocols.runner.batches import checksum
     from compnets.targets.language_models import factory
     from compnets.tasks import Corpus
 

@@ -2,21 +2,21 @@
 
 from compnets._support.components import Component
 from compnets.protocols.ablation.protocol import Ablation
-from compnets.protocols.claims import Claim, judge_claims
 from compnets.protocols.combinations.protocol import HeldOutCombinations
 from compnets.protocols.combinations.split import split_by_pairs
 from compnets.protocols.comparison.protocol import compare
-from compnets.protocols.experiment import Cell, Experiment
 from compnets.protocols.extrapolation import Extrapolation
-from compnets.protocols.findings import Findings, Plot
-from compnets.protocols.fitting import fit_curves
-from compnets.protocols.language.leakage import Leakage
-from compnets.protocols.language.phases import PhasedTraining
-from compnets.protocols.language.scoring import unigram_loss
+from compnets.protocols.papers.fitting import fit_curves
+from compnets.protocols.papers.language.leakage import Leakage
+from compnets.protocols.papers.language.phases import PhasedTraining
+from compnets.protocols.papers.language.scoring import unigram_loss
+from compnets.protocols.papers.tracking.protocol import HeldOutPair
+from compnets.protocols.runner.experiment import Cell, Experiment
 from compnets.protocols.runner.run import falsify
-from compnets.protocols.statistics import Interval, clopper_pearson, paired_interval
-from compnets.protocols.tracking.protocol import HeldOutPair
-from compnets.protocols.training import cosine, train
+from compnets.protocols.training.loop import cosine, train
+from compnets.protocols.verdicts.claims import Claim, judge_claims
+from compnets.protocols.verdicts.findings import Findings, Plot
+from compnets.protocols.verdicts.statistics import Interval, clopper_pearson, paired_interval
 
 __all__ = [
     "Ablation",

@@ -11,10 +11,11 @@ import torch
 from compnets._support.errors import CompnetsError, require_count
 from compnets._support.outcome import Outcome
 from compnets._support.randomness import derive, seeded
-from compnets.protocols.batches import Batch, Batches, as_batch, checksum
-from compnets.protocols.experiment import REHEARSAL_DEVICE, Cell, Experiment, Results
-from compnets.protocols.findings import Findings, Plot
-from compnets.protocols.statistics import (
+from compnets.protocols.runner.batches import Batch, Batches, as_batch, checksum
+from compnets.protocols.runner.experiment import REHEARSAL_DEVICE, Cell, Experiment, Results
+from compnets.protocols.training.supervised import Supervised, blaming
+from compnets.protocols.verdicts.findings import Findings, Plot
+from compnets.protocols.verdicts.statistics import (
     Interval,
     at_least,
     at_most,
@@ -22,7 +23,6 @@ from compnets.protocols.statistics import (
     more_seeds,
     seeds_to_settle,
 )
-from compnets.protocols.supervised import Supervised, blaming
 
 _LONGEST = 2**24
 _VERDICTS = {True: "holds", False: "fails", None: "inconclusive"}

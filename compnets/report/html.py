@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from compnets._support.tables import Rows, show
-from compnets.protocols.findings_tables import all_tables
+from compnets.protocols.verdicts.findings_tables import all_tables
 from compnets.report.overview import forest, papers
 from compnets.report.page_tables import MOST_ROWS, heading, page_columns, within_bounds
 from compnets.report.plots import draw

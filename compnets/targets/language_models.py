@@ -12,7 +12,7 @@ from compnets._support import hub
 from compnets._support.errors import CompnetsError
 from compnets._support.tensor_files import load_weights, read_weights
 from compnets.models import CCT
-from compnets.protocols.supervised import blaming
+from compnets.protocols.training.supervised import blaming
 from compnets.subjects.modules import build
 from compnets.subjects.subject import Subject
 from compnets.targets.hf import has_language_head

@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 from compnets.protocols import Ablation, Component, Experiment, falsify, train
-from compnets.protocols.precision import in_bfloat16
+from compnets.protocols.training.precision import in_bfloat16
 from falsifiers.__main__ import main as run_falsifiers
 from tests.studies import listing
 

@@ -84,7 +84,7 @@ CHECKPOINTS = """
 import pathlib, resource, torch, transformers
 from compnets.models import CCT
 from compnets.protocols import Cell, PhasedTraining, train
-from compnets.protocols.language.phases import _Keeper
+from compnets.protocols.papers.language.phases import _Keeper
 keeper = _Keeper(CCT(transformers.GPT2LMHeadModel(transformers.GPT2Config())))
 keeper.offer(0.0)
 tokens, here = torch.randint(50_257, (1, 16)), pathlib.Path()

@@ -11,7 +11,7 @@ from scipy.sparse.linalg import cg
 from compnets.algebra import Hodge
 from compnets.models import CCT, CFormer, LoopDecoder, TransformerClassifier
 from compnets.protocols import PhasedTraining
-from compnets.protocols.language.phases import _Keeper
+from compnets.protocols.papers.language.phases import _Keeper
 from compnets.tasks import chamfer, curve_loss
 from tests.benchmarks.clock import fastest, timed
 from tests.cli.test_compile import plain_loss

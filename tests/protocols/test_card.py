@@ -14,10 +14,10 @@ from torch.overrides import TorchFunctionMode
 from compnets import CompnetsError
 from compnets.engine.running.simulated_device import SIMULATED, SimulatedDevice
 from compnets.protocols import Cell, HeldOutPair, train
-from compnets.protocols.experiment import REHEARSAL_DEVICE, Diverged
-from compnets.protocols.precision import in_bfloat16
 from compnets.protocols.runner import local
 from compnets.protocols.runner.determinism import repeatably
+from compnets.protocols.runner.experiment import REHEARSAL_DEVICE, Diverged
+from compnets.protocols.training.precision import in_bfloat16
 from falsifiers import baseline_competence
 from falsifiers.__main__ import main as run_falsifiers
 from tests.acceptance.training import FAINT, LOSSES, classifier, study_with

@@ -15,9 +15,9 @@ from compnets._support import text_files
 from compnets._support.randomness import seeded
 from compnets.models import CCT, SmallGPT
 from compnets.protocols import Cell, Leakage, PhasedTraining
-from compnets.protocols.language.lm_eval import Scorer
-from compnets.protocols.language.phases import PHASES
-from compnets.protocols.language.scoring import teacher_forced
+from compnets.protocols.papers.language.lm_eval import Scorer
+from compnets.protocols.papers.language.phases import PHASES
+from compnets.protocols.papers.language.scoring import teacher_forced
 from compnets.targets.language_models import factory
 from compnets.tasks import Corpus
 from compnets.tasks import text as _text

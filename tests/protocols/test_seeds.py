@@ -12,7 +12,7 @@ from scipy import stats
 from compnets import CompnetsError
 from compnets.protocols import Experiment, Findings, compare, falsify
 from compnets.protocols.runner import run
-from compnets.protocols.statistics import mean_interval, seeds_to_settle
+from compnets.protocols.verdicts.statistics import mean_interval, seeds_to_settle
 from tests import studies
 
 EXTENDED = Path(__file__).parents[1] / "fixtures/v2/extended"

@@ -3,7 +3,7 @@
 import math
 
 from compnets.protocols.ablation.design import CONTROL, FULL, Design
-from compnets.protocols.audit import (
+from compnets.protocols.verdicts.audit import (
     Arms,
     Check,
     Result,

@@ -11,10 +11,10 @@ from compnets._support.errors import CompnetsError
 from compnets._support.outcome import Outcome, worst
 from compnets.protocols.ablation.audit import audit
 from compnets.protocols.ablation.design import BASELINE, FULL, Design, Scores, contrasts_of
-from compnets.protocols.audit import Arms, Check, remarks
-from compnets.protocols.experiment import Results
-from compnets.protocols.findings import Findings, Plot
-from compnets.protocols.statistics import (
+from compnets.protocols.runner.experiment import Results
+from compnets.protocols.verdicts.audit import Arms, Check, remarks
+from compnets.protocols.verdicts.findings import Findings, Plot
+from compnets.protocols.verdicts.statistics import (
     FEWEST_SEEDS,
     Interval,
     at_least,

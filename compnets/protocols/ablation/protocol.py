@@ -21,7 +21,7 @@ from compnets._support.tensors import typical
 from compnets.protocols.ablation.design import CONTROL, FULL, Design, arm_name
 from compnets.protocols.ablation.effects import require_margin, summarise
 from compnets.protocols.ablation.stand_ins import with_stand_ins
-from compnets.protocols.batches import (
+from compnets.protocols.runner.batches import (
     Batch,
     Batches,
     as_batch,
@@ -34,8 +34,8 @@ from compnets.protocols.batches import (
     tensors,
     to_device,
 )
-from compnets.protocols.experiment import REHEARSAL_DEVICE, Cell, Experiment
-from compnets.protocols.supervised import Supervised, blaming
+from compnets.protocols.runner.experiment import REHEARSAL_DEVICE, Cell, Experiment
+from compnets.protocols.training.supervised import Supervised, blaming
 
 Data = Batch | Callable[[int], Batch]
 

@@ -10,11 +10,20 @@ from torch import Tensor
 
 from compnets._support.errors import USER_FAULTS, CompnetsError
 from compnets.protocols.ablation.effects import require_margin
-from compnets.protocols.batches import Batch, Batches, as_batch, checksum, is_divisible, rows, size, tensors
 from compnets.protocols.combinations.split import as_pairs, holds, split_by_pairs
 from compnets.protocols.combinations.summary import CONTROL, HELD_OUT, summarise
-from compnets.protocols.experiment import Cell, Experiment
-from compnets.protocols.supervised import Supervised, blaming
+from compnets.protocols.runner.batches import (
+    Batch,
+    Batches,
+    as_batch,
+    checksum,
+    is_divisible,
+    rows,
+    size,
+    tensors,
+)
+from compnets.protocols.runner.experiment import Cell, Experiment
+from compnets.protocols.training.supervised import Supervised, blaming
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,10 +4,19 @@ from collections.abc import Sequence
 from typing import Any
 
 from compnets._support.outcome import Outcome, worst
-from compnets.protocols.audit import Arms, Check, Result, check, remarks, same_steps, same_weights, unobserved
-from compnets.protocols.experiment import Results
-from compnets.protocols.findings import Findings, Plot
-from compnets.protocols.statistics import (
+from compnets.protocols.runner.experiment import Results
+from compnets.protocols.verdicts.audit import (
+    Arms,
+    Check,
+    Result,
+    check,
+    remarks,
+    same_steps,
+    same_weights,
+    unobserved,
+)
+from compnets.protocols.verdicts.findings import Findings, Plot
+from compnets.protocols.verdicts.statistics import (
     FEWEST_SEEDS,
     Interval,
     at_least,

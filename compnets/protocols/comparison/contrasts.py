@@ -9,7 +9,7 @@ import numpy as np
 from compnets._support.errors import CompnetsError
 from compnets.protocols.ablation.design import arm_name, contrasts_of
 from compnets.protocols.ablation.effects import against_margin
-from compnets.protocols.statistics import Interval, mean_interval, seeds_to_settle, welch_interval
+from compnets.protocols.verdicts.statistics import Interval, mean_interval, seeds_to_settle, welch_interval
 
 Scores = Mapping[str, Mapping[Any, float]]  # by arm, then by seed
 Weights = Mapping[str, float]  # by arm

@@ -16,8 +16,8 @@ from compnets.protocols.comparison.contrasts import Effect, Weights, component_c
 from compnets.protocols.comparison.layouts import Choices, Entries, entries_of
 from compnets.protocols.comparison.runs import Repeats, Runs, runs_of
 from compnets.protocols.comparison.sheet import Sheet, read_sheet, sheet_of
-from compnets.protocols.findings import Findings, Plot
-from compnets.protocols.statistics import FEWEST_SEEDS, mean_interval, more_seeds
+from compnets.protocols.verdicts.findings import Findings, Plot
+from compnets.protocols.verdicts.statistics import FEWEST_SEEDS, mean_interval, more_seeds
 
 _MOST_ARMS = 1000
 _NAMED = 8  # arms, or runs with a problem, in the message; the tables have all

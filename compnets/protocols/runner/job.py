@@ -24,8 +24,8 @@ from compnets._support.devices import require_cuda, turn_off_tf32
 from compnets._support.errors import USER_FAULTS, CompnetsError, describe
 from compnets._support.files import write_json
 from compnets._support.randomness import derive, seed_everything
-from compnets.protocols.experiment import Cell, Diverged, Experiment
 from compnets.protocols.runner.determinism import repeatably
+from compnets.protocols.runner.experiment import Cell, Diverged, Experiment
 from compnets.protocols.runner.folder import CELL_FORMAT, STARTED, Key, cell_folder, is_settled, read_cell
 from compnets.protocols.runner.pickling import dumps
 

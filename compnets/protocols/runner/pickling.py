@@ -10,7 +10,7 @@ import cloudpickle
 
 from compnets._support import imports
 from compnets._support.errors import CompnetsError, describe
-from compnets.protocols.sources import users_modules
+from compnets.protocols.runner.sources import users_modules
 
 
 def dumps(arms: Mapping[str, Any]) -> bytes:

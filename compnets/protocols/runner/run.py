@@ -16,15 +16,15 @@ from compnets._support.devices import require_cuda
 from compnets._support.errors import USER_FAULTS, CompnetsError, describe, require_count, require_number
 from compnets._support.outcome import worst
 from compnets._support.randomness import seeded
-from compnets.protocols.experiment import CPU, MOST_CELLS, REHEARSAL_DEVICE, Experiment
-from compnets.protocols.findings import Findings
+from compnets.protocols.runner.experiment import CPU, MOST_CELLS, REHEARSAL_DEVICE, Experiment
 from compnets.protocols.runner.folder import claim, is_settled, read_cell
 from compnets.protocols.runner.job import Job, Record, make_job
 from compnets.protocols.runner.local import run_locally
 from compnets.protocols.runner.progress import with_progress
 from compnets.protocols.runner.slurm import require_slurm, run_on_slurm
-from compnets.protocols.sources import source_digests
-from compnets.protocols.statistics import allowing_for_looks, look_counts
+from compnets.protocols.runner.sources import source_digests
+from compnets.protocols.verdicts.findings import Findings
+from compnets.protocols.verdicts.statistics import allowing_for_looks, look_counts
 
 
 class Study(Protocol):

@@ -14,14 +14,14 @@ import torch
 from compnets._support.errors import CompnetsError, describe, require_count, unknown
 from compnets.algebra.groups import Group, as_group
 from compnets.engine.running.index_guard import IndexGuard
-from compnets.protocols.batches import checksum
-from compnets.protocols.experiment import CPU, REHEARSAL_DEVICE, Experiment
-from compnets.protocols.sources import source_digests
-from compnets.protocols.supervised import blaming
-from compnets.protocols.tracking.arm import VALIDATION_WORDS, Arm, Factory, Labelled, build
-from compnets.protocols.tracking.budgets import budget_for
-from compnets.protocols.tracking.reading import Reader
-from compnets.protocols.tracking.summary import summarise
+from compnets.protocols.papers.tracking.arm import VALIDATION_WORDS, Arm, Factory, Labelled, build
+from compnets.protocols.papers.tracking.budgets import budget_for
+from compnets.protocols.papers.tracking.reading import Reader
+from compnets.protocols.papers.tracking.summary import summarise
+from compnets.protocols.runner.batches import checksum
+from compnets.protocols.runner.experiment import CPU, REHEARSAL_DEVICE, Experiment
+from compnets.protocols.runner.sources import source_digests
+from compnets.protocols.training.supervised import blaming
 from compnets.tasks.audit import audit_labels
 from compnets.tasks.split import Split, make_split
 from compnets.tasks.word_files import read_words

@@ -7,10 +7,10 @@ from typing import Any
 from torch import Tensor, nn
 
 from compnets._support.outcome import Outcome
-from compnets.protocols.experiment import Cell, Experiment, Results
-from compnets.protocols.findings import Findings, Plot
-from compnets.protocols.language.phases import PhasedTraining
-from compnets.protocols.language.scoring import perplexity, teacher_forced, unigram_loss
+from compnets.protocols.papers.language.phases import PhasedTraining
+from compnets.protocols.papers.language.scoring import perplexity, teacher_forced, unigram_loss
+from compnets.protocols.runner.experiment import Cell, Experiment, Results
+from compnets.protocols.verdicts.findings import Findings, Plot
 from compnets.tasks import Corpus
 
 # The paper's rates are for a pretrained backbone, and would leave a random one where it is.

@@ -13,10 +13,7 @@ from compnets._support.devices import turn_off_tf32
 from compnets._support.errors import CompnetsError, require_count, require_number
 from compnets._support.outcome import Outcome, worst
 from compnets._support.randomness import derive, seeded
-from compnets.protocols.batches import checksum
-from compnets.protocols.experiment import REHEARSAL_DEVICE, Cell, Experiment, Results
-from compnets.protocols.findings import Findings, Plot
-from compnets.protocols.language.scoring import (
+from compnets.protocols.papers.language.scoring import (
     from_prefixes,
     logits_of,
     losses_of,
@@ -24,10 +21,13 @@ from compnets.protocols.language.scoring import (
     unigram_loss,
     with_other_future,
 )
-from compnets.protocols.sources import source_digests
-from compnets.protocols.statistics import mean_interval
-from compnets.protocols.supervised import blaming
-from compnets.protocols.training import cosine, train
+from compnets.protocols.runner.batches import checksum
+from compnets.protocols.runner.experiment import REHEARSAL_DEVICE, Cell, Experiment, Results
+from compnets.protocols.runner.sources import source_digests
+from compnets.protocols.training.loop import cosine, train
+from compnets.protocols.training.supervised import blaming
+from compnets.protocols.verdicts.findings import Findings, Plot
+from compnets.protocols.verdicts.statistics import mean_interval
 from compnets.tasks.text import Corpus
 
 TOLERANCE = 1e-4  # nats a token, on average

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from compnets._support.errors import CompnetsError
-from compnets.protocols.language.scoring import device_of, logits_of, losses_of
+from compnets.protocols.papers.language.scoring import device_of, logits_of, losses_of
 from compnets.tasks.text import encoder
 
 _NEW_TOKENS = 256  # lm-eval's default

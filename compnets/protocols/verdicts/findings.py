@@ -9,7 +9,7 @@ from typing import Any, Self
 from compnets._support.errors import CheckFailure, CompnetsError
 from compnets._support.files import read_versioned, write_json
 from compnets._support.outcome import EXIT_STATUS, Outcome
-from compnets.protocols.findings_tables import render_findings, write_tables
+from compnets.protocols.verdicts.findings_tables import render_findings, write_tables
 
 FINDINGS_FORMAT = 1
 

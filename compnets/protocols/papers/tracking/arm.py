@@ -16,12 +16,12 @@ from compnets.algebra.factors import Ints
 from compnets.algebra.groups import Group
 from compnets.algebra.scan import GroupScan
 from compnets.algebra.word_search import run_automaton, search_automaton, search_black_box, wrong_product
-from compnets.protocols.experiment import Cell
-from compnets.protocols.supervised import cross_entropy
-from compnets.protocols.tracking.budgets import Budget
-from compnets.protocols.tracking.diagnostics import diagnose
-from compnets.protocols.tracking.reading import Reader
-from compnets.protocols.training import train
+from compnets.protocols.papers.tracking.budgets import Budget
+from compnets.protocols.papers.tracking.diagnostics import diagnose
+from compnets.protocols.papers.tracking.reading import Reader
+from compnets.protocols.runner.experiment import Cell
+from compnets.protocols.training.loop import train
+from compnets.protocols.training.supervised import cross_entropy
 from compnets.tasks.audit import overlap
 from compnets.tasks.specificity import specificity
 from compnets.tasks.split import Split

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from compnets._support.errors import CompnetsError, require_count
 from compnets._support.randomness import seeded
-from compnets.protocols.experiment import Cell, Diverged
-from compnets.protocols.training import cosine, train
+from compnets.protocols.runner.experiment import Cell, Diverged
+from compnets.protocols.training.loop import cosine, train
 from compnets.tasks.curves import chamfer, curve_loss, ordered_error
 
 _LONGEST_CURVE = 20_000

@@ -13,10 +13,10 @@ from torch import Tensor, nn
 
 from compnets._support.files import file_name
 from compnets._support.randomness import derive, seed_everything
-from compnets.protocols.batches import checksum, to_device
-from compnets.protocols.checkpoints import load_state, save_state
-from compnets.protocols.experiment import CPU, Cell, Diverged
-from compnets.protocols.precision import has_bfloat16, in_bfloat16
+from compnets.protocols.runner.batches import checksum, to_device
+from compnets.protocols.runner.experiment import CPU, Cell, Diverged
+from compnets.protocols.training.checkpoints import load_state, save_state
+from compnets.protocols.training.precision import has_bfloat16, in_bfloat16
 
 _CURVE_POINTS = 100
 _LOSSES_AT_ONCE = 50  # so at most this many steps are wasted after a divergence

@@ -14,13 +14,23 @@ from torch import Tensor, nn
 
 from compnets._support.errors import USER_FAULTS, CompnetsError, describe, require_count, require_number
 from compnets._support.randomness import derive, seeded
-from compnets.protocols.batches import Batch, Batches, checksum, joined, rows, size, split, tensors, to_device
-from compnets.protocols.experiment import CPU, REHEARSAL_DEVICE, Cell
-from compnets.protocols.observer import Observer
-from compnets.protocols.precision import has_bfloat16, widened
+from compnets.protocols.runner.batches import (
+    Batch,
+    Batches,
+    checksum,
+    joined,
+    rows,
+    size,
+    split,
+    tensors,
+    to_device,
+)
+from compnets.protocols.runner.experiment import CPU, REHEARSAL_DEVICE, Cell
 from compnets.protocols.runner.folder import STARTED
-from compnets.protocols.sources import source_digests
-from compnets.protocols.training import History, cosine, train
+from compnets.protocols.runner.observer import Observer
+from compnets.protocols.runner.sources import source_digests
+from compnets.protocols.training.loop import History, cosine, train
+from compnets.protocols.training.precision import has_bfloat16, widened
 
 NO_LABEL = -100
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from compnets._support.errors import CompnetsError
 from compnets._support.randomness import seeded
-from compnets.protocols.supervised import blaming, logits_in
+from compnets.protocols.training.supervised import blaming, logits_in
 
 _AT_ONCE = 1024  # tokens; GPT-2's logits for them take 200 MB
 

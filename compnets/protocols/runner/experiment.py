@@ -12,9 +12,9 @@ from torch import nn
 
 from compnets._support.errors import CompnetsError, require_count
 from compnets._support.tensor_files import save_tensors
-from compnets.protocols.batches import Batches
-from compnets.protocols.findings import Findings
-from compnets.protocols.observer import Observer
+from compnets.protocols.runner.batches import Batches
+from compnets.protocols.runner.observer import Observer
+from compnets.protocols.verdicts.findings import Findings
 
 MOST_CELLS = 100_000
 

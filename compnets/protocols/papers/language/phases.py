@@ -16,9 +16,9 @@ from torch import Tensor, nn
 
 from compnets._support.errors import CompnetsError, require_count, unknown
 from compnets._support.text_files import read_text
-from compnets.protocols.experiment import Cell, Diverged
-from compnets.protocols.language.scoring import losses_of, teacher_forced
-from compnets.protocols.training import History, checkpoint_of, train
+from compnets.protocols.papers.language.scoring import losses_of, teacher_forced
+from compnets.protocols.runner.experiment import Cell, Diverged
+from compnets.protocols.training.loop import History, checkpoint_of, train
 
 
 class Phase(NamedTuple):

@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from compnets._support.outcome import Outcome, worst
-from compnets.protocols.experiment import Results
-from compnets.protocols.findings import Findings, Plot
-from compnets.protocols.statistics import Interval, clopper_pearson, mean_interval
-from compnets.protocols.tracking.arm import Arm
-from compnets.protocols.tracking.diagnostics import MEASURES
+from compnets.protocols.papers.tracking.arm import Arm
+from compnets.protocols.papers.tracking.diagnostics import MEASURES
+from compnets.protocols.runner.experiment import Results
+from compnets.protocols.verdicts.findings import Findings, Plot
+from compnets.protocols.verdicts.statistics import Interval, clopper_pearson, mean_interval
 from compnets.tasks.split import Split
 
 LEARNED = 0.99  # of fresh words from the training distribution

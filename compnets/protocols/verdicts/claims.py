@@ -15,8 +15,8 @@ from typing import Any, Literal, get_args
 from compnets._support.errors import USER_FAULTS, CompnetsError, describe, unknown
 from compnets._support.files import write_json
 from compnets._support.tables import render_table, write_table
-from compnets.protocols.findings import Findings
-from compnets.protocols.statistics import Interval, at_least, at_most, paired_interval
+from compnets.protocols.verdicts.findings import Findings
+from compnets.protocols.verdicts.statistics import Interval, at_least, at_most, paired_interval
 
 CLAIMS_FORMAT = 1
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from compnets.algebra.factors import Ints
-from compnets.protocols.tracking.reading import MOST_LOGITS, Reader
+from compnets.protocols.papers.tracking.reading import MOST_LOGITS, Reader
 from compnets.tasks.patterns import commutator
 from compnets.tasks.split import Split
 

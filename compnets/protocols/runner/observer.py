@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
-from compnets.protocols.batches import checksum, tensors
+from compnets.protocols.runner.batches import checksum, tensors
 
 # Changes that no optimiser made are looked for in a sample of the weights, since that is done at every step.
 _SAMPLED_TENSORS = 32

@@ -1,0 +1,1 @@
+"""The built-in training loop, and what the protocols that train share."""

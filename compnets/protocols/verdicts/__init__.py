@@ -1,0 +1,1 @@
+"""From scores to verdicts: intervals, audits, claims, and the findings that hold them."""
