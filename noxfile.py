@@ -21,10 +21,10 @@ LOWEST_TESTS = (
     *("-m", "not (exhaustive or libraries)"),  # the slow tests too, since the plugin's is among them
     *(f"tests/laws/test_{name}.py" for name in ("example_zoo", "shipping_zoo")),
     *(f"tests/protocols/test_{name}.py" for name in ("card", "compare", "own_training", "runner", "seeds")),
-    *("tests/engine/prover", "tests/engine/test_devices.py", "tests/cli/test_hodge_command.py"),
+    *("tests/engine/concrete", "tests/engine/test_devices.py", "tests/cli/test_hodge_command.py"),
     *("tests/report", "tests/testing/test_settings.py", "tests/test_formats.py", "tests/test_strategies.py"),
     "tests/testing/test_gate.py::test_the_plugin_reports_across_xdist_workers",
-    "--ignore=tests/engine/prover/test_routing.py",  # its model needs a later torch's grouped_mm
+    "--ignore=tests/engine/concrete/test_routing.py",  # its model needs a later torch's grouped_mm
     "--deselect=tests/test_formats.py::test_a_checkpoint_resumes",  # that torch draws other dropout masks
 )
 PYTEST = ("-m", "pytest", "-n", "auto", "--maxprocesses=4")
@@ -139,7 +139,7 @@ def agda(session: nox.Session) -> None:
     with session.chdir("agda"):
         strict = ("--no-libraries", "-i", ".", "-W", "error")
         session.run("agda", *strict, "Everything.agda", env={"LC_ALL": "C.UTF-8"}, external=True)
-    _run(session, *PYTEST, "-q", "tests/proofs/test_agda.py", "-m", "agda", *session.posargs)
+    _run(session, *PYTEST, "-q", "tests/agda/test_agda.py", "-m", "agda", *session.posargs)
 
 
 @nox.session

@@ -6,7 +6,6 @@ from compnets._support.errors import CheckFailure, CompnetsError
 from compnets._support.lazy import on_first_use
 
 if TYPE_CHECKING:
-    from compnets.engine.dependencies import depends
     from compnets.engine.law import Law
     from compnets.engine.results.result import Counterexample, Report, Result
     from compnets.laws import (
@@ -40,6 +39,7 @@ if TYPE_CHECKING:
         TranslationInvariant,
     )
     from compnets.laws.check import check
+    from compnets.laws.reads.depends import depends
     from compnets.laws.stated import Example, law
     from compnets.subjects.inputs import features, tokens
     from compnets.subjects.subject import Subject
@@ -102,7 +102,7 @@ _HOMES = {
     **dict.fromkeys(("load", "replay"), "targets.resolver"),
     "Subject": "subjects.subject",
     "check": "laws.check",
-    "depends": "engine.dependencies",
+    "depends": "laws.reads.depends",
     **dict.fromkeys(("Counterexample", "Report", "Result"), "engine.results.result"),
     **dict.fromkeys(("Example", "law"), "laws.stated"),
     "Law": "engine.law",

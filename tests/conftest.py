@@ -6,13 +6,6 @@ import pytest
 
 from compnets.cli.main import main
 
-SLOW = set(Path(__file__).with_name("slow.txt").read_text().splitlines())
-
-
-def pytest_itemcollected(item):
-    if item.nodeid in SLOW:
-        item.add_marker("slow")
-
 
 @pytest.fixture(autouse=True)
 def _own_folder(tmp_path, monkeypatch):

@@ -12,7 +12,6 @@ import pytest
 from tests.manual import PAGES, ROOT, files, follow
 
 RECIPES = files("docs/recipes.md")
-APART = {"lora.py": pytest.mark.libraries, "translation.py": pytest.mark.exhaustive}
 
 
 def write_files(page):
@@ -33,7 +32,7 @@ def test_the_readme(cli):
     assert follow("README.md", run) == 4
 
 
-@pytest.mark.parametrize("name", [pytest.param(name, marks=APART.get(name, ())) for name in RECIPES])
+@pytest.mark.parametrize("name", RECIPES)
 def test_a_recipe(name):
     write_files("recipes.md")
     assert "raise_for_failure()" in RECIPES[name] and runpy.run_path(name)
@@ -48,11 +47,11 @@ def test_the_law_examples(pytester):
 @pytest.mark.parametrize(
     ("page", "containing"),
     [
-        pytest.param("falsifiers.md", "falsify ablation", marks=pytest.mark.exhaustive),
-        pytest.param("falsifiers.md", "falsify extrapolation", marks=pytest.mark.exhaustive),
+        ("falsifiers.md", "falsify ablation"),
+        ("falsifiers.md", "falsify extrapolation"),
         ("own-training.md", "own_loop.py"),
         ("own-training.md", "compnets compare"),
-        pytest.param("own-training.md", "held-out-combinations", marks=pytest.mark.exhaustive),
+        ("own-training.md", "held-out-combinations"),
         ("state-tracking.md", "compnets words"),
         ("spaces.md", "compnets deform"),
         ("spaces.md", "scene.toml"),

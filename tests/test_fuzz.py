@@ -8,9 +8,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from compnets import CompnetsError
+from compnets.agda.declarations import read_declaration
 from compnets.algebra import Group
 from compnets.algebra.presentations import Presentation
-from compnets.proofs.declarations import read_declaration
 from compnets.protocols import PhasedTraining
 from compnets.spaces.specs import make_space
 from compnets.tasks import Corpus, read_cifar10, read_listops

@@ -11,21 +11,12 @@ import pytest
 
 from tests.manual import ROOT, follow
 
-pytestmark = pytest.mark.install
-
 
 def run(*command):
     return subprocess.run(list(map(str, command)), capture_output=True, text=True)
 
 
-@pytest.mark.parametrize(
-    ("source", "steps"),
-    [
-        case
-        for source in ("wheel", "git")
-        for case in ((source, 1), pytest.param(source, 7, marks=pytest.mark.exhaustive))
-    ],
-)
+@pytest.mark.parametrize(("source", "steps"), [("wheel", 7), ("git", 1)])
 def test_the_tutorial_runs_as_written(source, steps, monkeypatch):
     monkeypatch.delenv("PYTHONPATH", raising=False)
     if source == "wheel":
@@ -37,7 +28,7 @@ def test_the_tutorial_runs_as_written(source, steps, monkeypatch):
     assert installed.returncode == 0, installed.stderr
     # The dependencies are borrowed. Their folder's own .pth files, which name the checkout, are not read.
     (own / "borrowed.pth").write_text("\n".join(site.getsitepackages()))
-    assert (own / "compnets/proofs/agda/Certificate.agda").is_file()
+    assert (own / "compnets/agda/library/Certificate.agda").is_file()
 
     def as_a_reader(command):
         program = ["env/bin/compnets"] if command[0] == "compnets" else [python, "-m", command[0]]

@@ -32,8 +32,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> int:
     import numpy as np
 
-    from compnets.proofs.agda import objection
-    from compnets.proofs.certificates import write_certificate
+    from compnets.agda.agda import objection
+    from compnets.agda.certificates import write_certificate
     from compnets.protocols.runner.folder import read_cell
 
     config = read_versioned(args.folder / "experiment.json", 1, ["config"])["config"]

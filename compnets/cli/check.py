@@ -174,7 +174,7 @@ def finish(report: Report, test: Path | None) -> int:
 
 
 def _write_test(report: Report, path: Path) -> None:
-    from compnets.engine.counterexamples import storage
+    from compnets.engine.counterexample import storage
     from compnets.testing.written_tests import write_test
 
     failures = [result.counterexample for result in report.results if result.counterexample]

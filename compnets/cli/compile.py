@@ -31,9 +31,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> int:
     from compnets._support.randomness import seeded
+    from compnets.agda.declarations import write_declaration
     from compnets.models import LoopDecoder
     from compnets.models.loop_files import DECODER_FILE
-    from compnets.proofs.declarations import write_declaration
     from compnets.protocols import fit_curves
     from compnets.tasks.curve_files import read_curves
 

@@ -25,8 +25,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    from compnets.engine.dependencies import depends
-    from compnets.engine.weightless import Unfollowed
+    from compnets.engine.proof.weightless import Unfollowed
+    from compnets.laws.reads.depends import depends
     from compnets.report.dependencies import plot_dependencies, summary
     from compnets.report.figures import require_image
     from compnets.subjects.inputs import features, tokens

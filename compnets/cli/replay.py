@@ -18,7 +18,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    from compnets.engine.counterexamples import storage
+    from compnets.engine.counterexample import storage
     from compnets.targets.resolver import load_as_saved, replay
     from compnets.testing.written_tests import require_test_file
 

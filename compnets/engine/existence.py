@@ -6,17 +6,17 @@ from dataclasses import replace
 import torch
 
 from compnets._support.errors import CompnetsError
-from compnets.engine.counterexamples.accusation import accusation
-from compnets.engine.judging.cases import Trial
-from compnets.engine.judging.clause import Clause
-from compnets.engine.judging.judgement import Judgement
+from compnets.engine.counterexample.accusation import accusation
+from compnets.engine.judge.cases import Trial
+from compnets.engine.judge.clause import Clause
+from compnets.engine.judge.judgement import Judgement
 from compnets.engine.law import Law
-from compnets.engine.profiling.profile import Profile
+from compnets.engine.probe.profile import Profile
 from compnets.engine.results.verdict import HOLDS_NOW, Verdict, Witness
-from compnets.engine.running.options import Options
-from compnets.engine.running.sandbox import Mode
-from compnets.engine.searching.plan import plan_for
-from compnets.engine.searching.shapes import Draw, Shapes
+from compnets.engine.sandbox.options import Options
+from compnets.engine.sandbox.sandbox import Mode
+from compnets.engine.search.plan import plan_for
+from compnets.engine.search.shapes import Draw, Shapes
 from compnets.subjects.domains import Tokens
 
 

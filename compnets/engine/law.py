@@ -7,19 +7,19 @@ from itertools import islice
 from typing import Any
 
 from compnets._support.errors import CompnetsError
-from compnets.engine.counterexamples.accusation import accusation
-from compnets.engine.counterexamples.witness import saved_trial
-from compnets.engine.judging.clause import Clause
-from compnets.engine.judging.judge import Judge
-from compnets.engine.profiling.profile import Profile
+from compnets.engine.counterexample.accusation import accusation
+from compnets.engine.counterexample.witness import saved_trial
+from compnets.engine.judge.clause import Clause
+from compnets.engine.judge.judge import Judge
+from compnets.engine.probe.profile import Profile
 from compnets.engine.results.result import Proof
 from compnets.engine.results.verdict import HOLDS_NOW, Verdict, Witness
-from compnets.engine.running.options import Options
-from compnets.engine.running.sandbox import MODES, Mode
-from compnets.engine.search import search
-from compnets.engine.searching.coverage import CONSTANT, REASONS, responds
-from compnets.engine.searching.plan import plan_for
-from compnets.engine.searching.shapes import Shapes
+from compnets.engine.sandbox.options import Options
+from compnets.engine.sandbox.sandbox import MODES, Mode
+from compnets.engine.search.coverage import CONSTANT, REASONS, responds
+from compnets.engine.search.plan import plan_for
+from compnets.engine.search.search import search
+from compnets.engine.search.shapes import Shapes
 from compnets.subjects.roles import Hints
 
 FRESH_CASES = 3  # on which a replayed model must respond to its input

@@ -1,30 +1,30 @@
 """The built-in laws by name."""
 
 from compnets.engine.law import Law
-from compnets.laws.accumulation import Accumulation
-from compnets.laws.batch_independent import BatchIndependent
-from compnets.laws.causal import Causal
-from compnets.laws.channels_alive import ChannelsAlive
-from compnets.laws.channels_orthogonal import ChannelsOrthogonal
-from compnets.laws.channels_separate import ChannelsSeparate
-from compnets.laws.deterministic import Deterministic
-from compnets.laws.device_agnostic import DeviceAgnostic
-from compnets.laws.equivalent import Equivalent
-from compnets.laws.equivariant import Equivariant
-from compnets.laws.functorial import Functorial
-from compnets.laws.gradients import Gradients
-from compnets.laws.live import Live
-from compnets.laws.local import Local
-from compnets.laws.padding_invariant import PaddingInvariant
-from compnets.laws.passthrough import Passthrough
-from compnets.laws.permutation_equivariant import PermutationEquivariant
-from compnets.laws.prefix_stable import PrefixStable
-from compnets.laws.rotation_equivariant import RotationEquivariant
-from compnets.laws.round_trip import RoundTrip
-from compnets.laws.segment_independent import SegmentIndependent
-from compnets.laws.streaming import Streaming
-from compnets.laws.tracking import Commutators, Homomorphism, Relations
-from compnets.laws.translation_invariant import TranslationInvariant
+from compnets.laws.reads.batch_independent import BatchIndependent
+from compnets.laws.reads.causal import Causal
+from compnets.laws.reads.local import Local
+from compnets.laws.reads.padding_invariant import PaddingInvariant
+from compnets.laws.reads.prefix_stable import PrefixStable
+from compnets.laws.reads.segment_independent import SegmentIndependent
+from compnets.laws.shipping.deterministic import Deterministic
+from compnets.laws.shipping.device_agnostic import DeviceAgnostic
+from compnets.laws.shipping.equivalent import Equivalent
+from compnets.laws.shipping.round_trip import RoundTrip
+from compnets.laws.shipping.streaming import Streaming
+from compnets.laws.structure.channels_alive import ChannelsAlive
+from compnets.laws.structure.channels_orthogonal import ChannelsOrthogonal
+from compnets.laws.structure.channels_separate import ChannelsSeparate
+from compnets.laws.structure.functorial import Functorial
+from compnets.laws.structure.tracking import Commutators, Homomorphism, Relations
+from compnets.laws.symmetry.equivariant import Equivariant
+from compnets.laws.symmetry.permutation_equivariant import PermutationEquivariant
+from compnets.laws.symmetry.rotation_equivariant import RotationEquivariant
+from compnets.laws.symmetry.translation_invariant import TranslationInvariant
+from compnets.laws.training.accumulation import Accumulation
+from compnets.laws.training.gradients import Gradients
+from compnets.laws.training.live import Live
+from compnets.laws.training.passthrough import Passthrough
 
 _KINDS: tuple[type[Law], ...] = (
     *(Causal, PrefixStable, Local, BatchIndependent, SegmentIndependent, PaddingInvariant),

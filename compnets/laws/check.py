@@ -10,15 +10,15 @@ from pathlib import Path
 import torch
 
 from compnets._support.errors import USER_FAULTS, CompnetsError, describe
-from compnets.engine.counterexamples import storage
+from compnets.engine.counterexample import storage
 from compnets.engine.law import Law
-from compnets.engine.profiling.profile import Profile
+from compnets.engine.probe.profile import Profile
+from compnets.engine.proof.weightless import NEEDS_WEIGHTS, Unfollowed, is_weightless, open_weightless
 from compnets.engine.results.result import Report, Result
 from compnets.engine.results.verdict import Verdict
-from compnets.engine.running.options import DEFAULT_TIMEOUT, Options, checked_options
-from compnets.engine.running.quiet import HIDDEN, quiet
-from compnets.engine.running.sandbox import TimedOut, open_sandbox
-from compnets.engine.weightless import NEEDS_WEIGHTS, Unfollowed, is_weightless, open_weightless
+from compnets.engine.sandbox.options import DEFAULT_TIMEOUT, Options, checked_options
+from compnets.engine.sandbox.quiet import HIDDEN, quiet
+from compnets.engine.sandbox.sandbox import TimedOut, open_sandbox
 from compnets.laws.catalogue import LAWS
 from compnets.laws.choice import Laws, laws_for
 from compnets.subjects.subject import Subject, target_of

@@ -10,10 +10,10 @@ from compnets._support.errors import CompnetsError, unknown
 from compnets._support.references import resolve
 from compnets.algebra import Group
 from compnets.engine.law import Law
-from compnets.engine.running.options import Options
+from compnets.engine.sandbox.options import Options
 from compnets.laws.catalogue import LAWS
 from compnets.laws.defaults import default_laws
-from compnets.laws.tracking import TrackingLaw
+from compnets.laws.structure.tracking import TrackingLaw
 from compnets.subjects.subject import Subject
 
 Laws = Iterable[Law | str] | Law | str

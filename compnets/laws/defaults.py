@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 import torch
 
 from compnets._support.errors import USER_FAULTS
-from compnets.engine.profiling.masks import masked_call
-from compnets.engine.profiling.profile import Profile
-from compnets.engine.running.options import Options
-from compnets.engine.running.quiet import quiet
-from compnets.engine.running.sandbox import Inapplicable, ModelRaised, Setting, TimedOut, open_sandbox
-from compnets.laws.parts.streams import can_stream
+from compnets.engine.probe.masks import masked_call
+from compnets.engine.probe.profile import Profile
+from compnets.engine.sandbox.options import Options
+from compnets.engine.sandbox.quiet import quiet
+from compnets.engine.sandbox.sandbox import Inapplicable, ModelRaised, Setting, TimedOut, open_sandbox
+from compnets.laws.shipping.streams import can_stream
 from compnets.subjects.axes import BATCH, NODE, TIME, XYZ
 from compnets.subjects.domains import Padding
 from compnets.subjects.roles import Hints

@@ -10,13 +10,13 @@ from torch import Tensor, nn
 
 from compnets._support.errors import CompnetsError, require_count, unknown
 from compnets._support.references import caller_globals, reference_to
-from compnets.engine.judging.cases import Case, Model
-from compnets.engine.judging.clause import Clause
+from compnets.engine.judge.cases import Case, Model
+from compnets.engine.judge.clause import Clause
 from compnets.engine.law import Law, checked_modes
-from compnets.engine.profiling.profile import Profile
-from compnets.engine.running.calling import as_real
-from compnets.engine.running.sandbox import MODES, Inapplicable, Mode
-from compnets.engine.searching.shapes import SMALL_BATCH
+from compnets.engine.probe.profile import Profile
+from compnets.engine.sandbox.calling import as_real
+from compnets.engine.sandbox.sandbox import MODES, Inapplicable, Mode
+from compnets.engine.search.shapes import SMALL_BATCH
 from compnets.subjects.axes import RETURN
 from compnets.subjects.inputs import LENGTH_LIMIT
 from compnets.subjects.leaves import Tensors, read_call, tensors_in

@@ -7,7 +7,7 @@ from matplotlib.colors import ListedColormap
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
-from compnets.engine.dependencies import Dependencies
+from compnets.laws.reads.depends import Dependencies
 from compnets.report.figures import image
 
 _COLOURS = {"proved not to read": "#eef1f4", "may read": "#1f5fa8"}

@@ -13,9 +13,9 @@ from torch import Tensor
 
 from compnets._support.errors import CompnetsError, require_count, unknown
 from compnets._support.text_files import read_text
+from compnets.agda.declarations import read_declaration
 from compnets.algebra.presentations import MOST_GENERATORS, Presentation, read_equations, require_names
 from compnets.algebra.words import Word, WordReader, inverse
-from compnets.proofs.declarations import read_declaration
 from compnets.spaces.complex import Complex, Wedge
 from compnets.spaces.covered import KleinBottle, ProjectivePlane, Torus
 from compnets.spaces.obstacles import Obstacle, Obstacles

@@ -11,7 +11,7 @@ from compnets._support.errors import USER_FAULTS, CompnetsError, describe, unkno
 from compnets._support.randomness import seeded
 from compnets._support.references import anchored, is_reference, resolve
 from compnets._support.tensor_files import load_weights, read_weights
-from compnets.engine.counterexamples import storage
+from compnets.engine.counterexample import storage
 from compnets.engine.law import Law
 from compnets.engine.results.result import Report
 from compnets.laws.check import replay_saved

@@ -9,7 +9,7 @@ import torch
 
 from compnets._support import hub
 from compnets._support.errors import USER_FAULTS, CompnetsError, describe
-from compnets.engine.proving.proof_shapes import LONGEST_PROVED
+from compnets.engine.proof.proof_shapes import LONGEST_PROVED
 from compnets.subjects.subject import Subject
 from compnets.targets.hf import has_language_head, subject_of
 from compnets.targets.resolver import with_longest

@@ -8,13 +8,13 @@ from compnets._support.errors import USER_FAULTS, CompnetsError, describe, requi
 from compnets.algebra import Group
 from compnets.engine.law import Law
 from compnets.engine.results.result import Result
-from compnets.engine.running.options import DEFAULT_TIMEOUT, Options, checked_options
+from compnets.engine.sandbox.options import DEFAULT_TIMEOUT, Options, checked_options
 from compnets.laws import Passthrough
 from compnets.laws.catalogue import LAWS
 from compnets.laws.check import check_one
 from compnets.laws.choice import as_law, laws_for
 from compnets.laws.defaults import BASIC_LAWS, default_laws
-from compnets.laws.tracking import TrackingLaw
+from compnets.laws.structure.tracking import TrackingLaw
 from compnets.subjects.inputs import LENGTH_LIMIT, Inputs, features, tokens
 from compnets.subjects.subject import Subject
 from compnets.targets.resolver import load, with_longest, with_weights

@@ -11,7 +11,7 @@ from compnets._support.errors import USER_FAULTS, CompnetsError
 from compnets._support.files import require_writable, write_atomically
 from compnets._support.randomness import seeded
 from compnets._support.tensors import serialise
-from compnets.engine.counterexamples.storage import Saved
+from compnets.engine.counterexample.storage import Saved
 from compnets.engine.results.result import Counterexample
 
 _SIDES = {

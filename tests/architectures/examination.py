@@ -14,7 +14,7 @@ import compnets
 from compnets._support.errors import describe
 from compnets.targets.hf import subject_of
 from tests.architectures import confirm, tiny
-from tests.engine.prover.attempts import proofs
+from tests.engine.concrete.attempts import proofs
 
 LAWS = (
     "causal",

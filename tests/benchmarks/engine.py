@@ -8,7 +8,7 @@ from unittest.mock import patch
 import numpy as np
 
 import compnets
-from compnets.engine.running.calling import Caller
+from compnets.engine.sandbox.calling import Caller
 from compnets.models import SmallGPT
 from tests.benchmarks.clock import fastest, timed
 from tests.zoo import PAIRS

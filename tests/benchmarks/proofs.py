@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 
 import compnets
-from compnets.engine.prover import trace
+from compnets.engine.proof.trusted.concrete import trace
 from tests.benchmarks.clock import timed
 
 ROOT, FIRST_RELEASE = Path(__file__).parents[2], "eddfae4"

@@ -61,7 +61,6 @@ def test_the_first_submodule_that_breaks_the_law_is_named(law, inner, before, wh
     assert not any(part._forward_hooks or part._forward_pre_hooks for part in model.modules())
 
 
-@pytest.mark.exhaustive
 def test_the_laws_that_apply_are_chosen():
     class Pooled(nn.Linear):
         def forward(self, x, mask=None):

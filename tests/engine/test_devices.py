@@ -12,10 +12,10 @@ from torch import nn
 from torch.utils._pytree import tree_leaves
 
 import compnets
-from compnets.engine.running import sandbox
-from compnets.engine.running.dispatch import Interceptor, named_arguments, operator_name
-from compnets.engine.running.rewriter import Rewriter
-from compnets.engine.running.simulated_device import SIMULATED, SimulatedDevice, WrongDevice
+from compnets.engine.sandbox import sandbox
+from compnets.engine.sandbox.dispatch import Interceptor, named_arguments, operator_name
+from compnets.engine.sandbox.rewriter import Rewriter
+from compnets.laws.shipping.simulated_device import SIMULATED, SimulatedDevice, WrongDevice
 from compnets.targets.built_ins import BUILT_INS
 from tests.acceptance.laws import verdicts
 
@@ -127,23 +127,17 @@ SIMULABLE = [
     *("PackedConvolution", "ScaledByLength", "EdgesByNumber", "BiasOnForces", "AbsolutePositions"),
     *("MergeWithoutTheScale", "UnsavedShuffle", "CheckpointRandomness", "AccumulatedMeans"),
 ]
-IN_THE_GATE = {("UnsavedShuffle", "cuda"), ("ConvolutionReadsPadding", "cuda"), ("BiasOnForces", "mps")}
+FOUND_AT_ONCE = {("UnsavedShuffle", "cuda"), ("ConvolutionReadsPadding", "cuda"), ("BiasOnForces", "mps")}
 
 
-@pytest.mark.parametrize(
-    ("name", "kind"),
-    [
-        pytest.param(*case, marks=() if case in IN_THE_GATE else pytest.mark.exhaustive)
-        for case in product(SIMULABLE, ("cuda", "mps"))
-    ],
-)
+@pytest.mark.parametrize(("name", "kind"), list(product(SIMULABLE, ("cuda", "mps"))))
 def test_the_engine_keeps_to_the_device(name, kind, monkeypatch):
     if kind == "mps":
         monkeypatch.setattr(sandbox, "_WITHOUT_FLOAT64", (SIMULATED.type,))
     with Strict(has_float64=kind == "cuda"):
         fault, twin = verdicts(name, SIMULATED, effort=0.05)
     assert fault.outcome != "error" and twin.outcome in ("passed", "inconclusive"), f"{fault}\n{twin}"
-    assert fault.outcome == "falsified" or (name, kind) not in IN_THE_GATE  # others may need more effort
+    assert fault.outcome == "falsified" or (name, kind) not in FOUND_AT_ONCE  # others may need more effort
 
 
 def test_device_agnostic_leaves_the_model_on_the_cpu():

@@ -6,10 +6,10 @@ from torch import nn
 
 import compnets
 from compnets import Subject, features
-from compnets.engine.profiling.profile import Profile
-from compnets.engine.running import sandbox
-from compnets.engine.running.options import Options
-from compnets.engine.searching import plan
+from compnets.engine.probe.profile import Profile
+from compnets.engine.sandbox import sandbox
+from compnets.engine.sandbox.options import Options
+from compnets.engine.search import plan
 from compnets.subjects.roles import Hints
 from tests.engine.test_engine import Apply
 

@@ -37,10 +37,8 @@ def tiny_llama():
         ("equivalent=half,tolerance=0.02", ["passed", "not checked", "not checked"]),
         ("equivalent=int8,tolerance=0.5", ["passed", "not checked", "not checked"]),
         ("equivalent=bfloat16,tolerance=0.0001", ["falsified", "not checked", "not checked"]),
-        pytest.param(
-            "equivalent=onnx", ["passed", "not checked", "not checked"], marks=pytest.mark.libraries
-        ),
-        pytest.param("equivalent=compile", ["passed", "passed", "passed"], marks=pytest.mark.exhaustive),
+        ("equivalent=onnx", ["passed", "not checked", "not checked"]),
+        ("equivalent=compile", ["passed", "passed", "passed"]),
     ],
 )
 def test_what_each_transform_checks(law, parts):
@@ -48,7 +46,6 @@ def test_what_each_transform_checks(law, parts):
     assert list(found.parts.values()) == parts, str(found)
 
 
-@pytest.mark.exhaustive
 @pytest.mark.parametrize("transform", ["compile", lambda model: torch.compile(model, backend="eager")])
 def test_what_differs_only_when_compiled_is_caught_in_train_mode(transform):
     class Differs(nn.Dropout):
@@ -138,7 +135,6 @@ def test_a_model_of_transformers_passes(cli, tmp_path, law):
     assert run.status == 0, run.text
 
 
-@pytest.mark.libraries
 @pytest.mark.parametrize("spoiled", [False, True])
 def test_the_merge_of_peft(spoiled):
     import peft

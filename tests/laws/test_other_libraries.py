@@ -7,7 +7,7 @@ from torch import nn
 import compnets
 from tests.example_zoo import GRAPH_AXES, graphs
 
-pytestmark = [pytest.mark.libraries, pytest.mark.filterwarnings("ignore")]
+pytestmark = pytest.mark.filterwarnings("ignore")
 
 
 class GraphNetwork(nn.Module):

@@ -44,14 +44,10 @@ LAYERS = {
     "average pooling": (lambda: nn.AvgPool2d(2), IMAGE, PLANE),
     "adaptive pooling": (lambda: nn.AdaptiveAvgPool2d(1), IMAGE, PLANE),
 }
-IN_THE_GATE = ("batch norm", "embedding")
 
 
 @pytest.mark.parametrize("law", ["gradients", "round-trip", "equivalent=export"])
-@pytest.mark.parametrize(
-    "name",
-    [pytest.param(name, marks=() if name in IN_THE_GATE else pytest.mark.exhaustive) for name in LAYERS],
-)
+@pytest.mark.parametrize("name", LAYERS)
 def test_a_layer_passes(name, law):
     factory, example, axes = LAYERS[name]
     subject = compnets.Subject(factory, example=example, axes=axes, name=name)

@@ -9,11 +9,11 @@ SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.exhaustive) for seed in range
 
 
 def twins(pairs):
-    """The gate tries every third, at a tenth of the effort. A pass costs far more than a counterexample."""
+    """A pass costs far more than a counterexample, so further seeds and the full effort take hours."""
     every = [
         pytest.param(name, seed, 1, marks=pytest.mark.exhaustive) for name in pairs for seed in range(20)
     ]
-    return [*((name, 0, 0.1) for name in list(pairs)[::3]), *every]
+    return [*((name, 0, 0.3) for name in pairs), *every]
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -13,7 +13,7 @@ from torch import nn
 
 from compnets import CompnetsError
 from compnets._support.components import bypassed
-from compnets.engine.running.simulated_device import SIMULATED, SimulatedDevice
+from compnets.laws.shipping.simulated_device import SIMULATED, SimulatedDevice
 from compnets.protocols import Ablation, Component
 from compnets.protocols.ablation.design import Design, arm_name
 from compnets.protocols.ablation.effects import effects_of

@@ -12,7 +12,7 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from compnets import CompnetsError
-from compnets.engine.running.simulated_device import SIMULATED, SimulatedDevice
+from compnets.laws.shipping.simulated_device import SIMULATED, SimulatedDevice
 from compnets.protocols import Cell, HeldOutPair, train
 from compnets.protocols.runner import local
 from compnets.protocols.runner.determinism import repeatably

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 from compnets import CompnetsError
-from compnets.engine.running.simulated_device import SIMULATED, SimulatedDevice
+from compnets.laws.shipping.simulated_device import SIMULATED, SimulatedDevice
 from compnets.protocols import HeldOutCombinations, split_by_pairs
 from compnets.protocols.combinations import protocol
 from tests.protocol_tools import run_here

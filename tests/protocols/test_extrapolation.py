@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from compnets import CompnetsError
-from compnets.engine.running.simulated_device import SIMULATED, SimulatedDevice
+from compnets.laws.shipping.simulated_device import SIMULATED, SimulatedDevice
 from compnets.protocols import Extrapolation
 from tests.protocol_tools import run_here
 

@@ -12,7 +12,7 @@ from torch import nn
 import compnets
 from compnets import CompnetsError
 from compnets.algebra import Group
-from compnets.engine.running.simulated_device import SIMULATED, SimulatedDevice
+from compnets.laws.shipping.simulated_device import SIMULATED, SimulatedDevice
 from compnets.models import TRACKERS, ProjectedTracker
 from compnets.protocols import HeldOutPair
 from compnets.tasks.split import Split

@@ -57,7 +57,6 @@ def test_pickled_weights_and_remote_code_are_refused(cli):
     assert not Path("ran").exists()
 
 
-@pytest.mark.exhaustive
 def test_the_real_gpt2_and_bert(cli):
     assert first_result(cli, "hf:openai-community/gpt2")["outcome"] == "passed"
     found = first_result(cli, "hf:google-bert/bert-base-uncased")["counterexample"]

@@ -54,9 +54,7 @@ def test_t5s_decoder_is_causal_and_ignores_source_padding():
     compnets.check(subject, ["causal", "padding-invariant"], effort=0.02).raise_for_failure()
 
 
-@pytest.mark.parametrize(
-    "kind", [pytest.param(kind, marks=[] if "ResNet" in kind else pytest.mark.exhaustive) for kind in KINDS]
-)
+@pytest.mark.parametrize("kind", KINDS)
 def test_it_passes_the_laws_of_its_kind(cli, kind):
     tiny(kind).save_pretrained("model")
     short = ["--max-len", 12] if "causal" in KINDS[kind][1] else []

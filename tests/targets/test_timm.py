@@ -13,7 +13,6 @@ def test_without_timm_the_message_says_what_to_install(cli, monkeypatch):
     assert run.status == 2 and "pip install timm" in run.text
 
 
-@pytest.mark.libraries
 @pytest.mark.parametrize("name", ["test_resnet", "test_vit"])
 def test_an_image_model_gets_the_laws_that_apply(name):
     pytest.importorskip("timm")
@@ -23,7 +22,6 @@ def test_an_image_model_gets_the_laws_that_apply(name):
     )
 
 
-@pytest.mark.libraries
 def test_an_unknown_name_suggests_the_nearest(cli):
     pytest.importorskip("timm")
     run = cli("check", "timm:resnet118")

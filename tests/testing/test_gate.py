@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-EXHAUSTIVE = pytest.mark.exhaustive
 
 SORTS_ITS_WORD = """
 from compnets.models import LoopDecoder
@@ -38,12 +37,10 @@ def sabotaged(plugin, *command):
 @pytest.mark.parametrize(
     ("plugin", "flags", "status", "evidence"),
     [
-        pytest.param("", ["-k", "strict"], 0, "PASSED  functorial  torus-transport", marks=EXHAUSTIVE),
+        ("", ["-k", "strict"], 0, "PASSED  functorial  torus-transport"),
         (SORTS_ITS_WORD, ["-x"], 1, "FALSIFIED  functorial  torus-transport"),
         (SKIPS_EVERYTHING, [], 1, "no check of 'functorial' passed"),
-        pytest.param(
-            "", ["-k", "generic and sorting"], 1, "no check of 'functorial' passed", marks=EXHAUSTIVE
-        ),
+        ("", ["-k", "generic and sorting"], 1, "no check of 'functorial' passed"),
     ],
     ids=["sound", "sorted", "all-skipped", "deselected"],
 )

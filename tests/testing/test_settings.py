@@ -87,7 +87,6 @@ def test_pytest_finds_the_gate_unless_other_tests_are_named(pytester, testpaths,
     assert (found.ret, len(found.getcall("pytest_collection_finish").session.items)) == (0, count)
 
 
-@pytest.mark.exhaustive
 def test_workers_collect_the_same_gate(pytester):
     project(BOTH, '[tool.pytest.ini_options]\ntestpaths = ["tests"]')
     pytester.makepyfile(**{"tests/test_own": "def test_own(): pass"})

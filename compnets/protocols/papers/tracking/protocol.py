@@ -13,7 +13,7 @@ import torch
 
 from compnets._support.errors import CompnetsError, describe, require_count, unknown
 from compnets.algebra.groups import Group, as_group
-from compnets.engine.running.index_guard import IndexGuard
+from compnets.engine.sandbox.index_guard import IndexGuard
 from compnets.protocols.papers.tracking.arm import VALIDATION_WORDS, Arm, Factory, Labelled, build
 from compnets.protocols.papers.tracking.budgets import budget_for
 from compnets.protocols.papers.tracking.reading import Reader

@@ -1,1 +1,0 @@
-"""Taking gradients, and judging a backward pass."""

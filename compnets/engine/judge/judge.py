@@ -1,0 +1,300 @@
+"""Telling a fault from rounding, by measurement.
+
+A fault is reproducible: move every weight and input by a rounding error, and the gap between the two
+sides stays what it was. A gap made by rounding comes out anew. So the noise is how much the gap moves
+under such jitter, and a fault is a gap well above it. Gaps too small to judge in the model's own
+precision are judged in float64, with the model's own casts to narrower floats overridden.
+"""
+
+import random
+from collections.abc import Iterator
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from compnets._support.errors import CompnetsError
+from compnets.engine.judge.cases import Case, Model, Trial
+from compnets.engine.judge.clause import Clause
+from compnets.engine.judge.comparison import Comparison, Pair
+from compnets.engine.judge.judgement import Arithmetic, Judgement
+from compnets.engine.judge.sides import compare
+from compnets.engine.probe.profile import Profile
+from compnets.engine.sandbox.draw_log import REDRAWN, DrawLog, draws_differ_innocently
+from compnets.engine.sandbox.places import module_paths
+from compnets.engine.sandbox.rewriter import FLOAT32_EPS
+from compnets.engine.sandbox.sandbox import Inapplicable, ModelRaised
+from compnets.subjects.leaves import Tensors
+
+MARGIN = 8  # a fault is this many times the noise
+FLOAT64_FLOOR = 1e-11  # relative gaps below this count as equal
+UNRESOLVED = 1e-3  # a relative gap above this that is no provable fault is not agreement either
+REORDERING = 16  # what a sum in another order may differ by, in units of the precision
+TF32_EPS = 2.0**-10
+COARSE_JITTER = 32 * FLOAT32_EPS  # large enough to survive the model's own rounding
+FINE_JITTER = 4 * FLOAT32_EPS  # for float64, where it stands for constants that were rounded to float32
+JITTERS, FEW_JITTERS, HASTY_JITTERS = 16, 6, 2  # runs that measure noise: usual, for large models, to shrink
+TAILS = (0.001, 0.999)  # frozen draws sit here too, so that a branch taken rarely is taken
+LOOKS = 3  # frozen runs after which a model that drew only dropout masks is taken to draw no more
+
+
+class Judge:
+    def __init__(self, profile: Profile, clause: Clause) -> None:
+        self._profile, self._sandbox, self._clause = profile, profile.sandbox, clause
+        self._eps = max(torch.finfo(self._sandbox.dtype).eps, FLOAT32_EPS)
+        self._gross = self._eps**0.5  # a gap in half of the digits
+        self._casts_inside = False
+        self._quantile_matters = False
+        self._frozen_runs = 0
+        self._trials = 0
+        self._work = 0.0
+        self._jitters = JITTERS
+        self.float64_failed = False
+
+    @property
+    def work_per_trial(self) -> float:
+        """How many plain comparisons a trial has cost on average."""
+        return self._work / max(self._trials, 1)
+
+    def __call__(self, trial: Trial, *, hasty: bool = False) -> Judgement:
+        """A hasty judgement measures less noise, and must be confirmed before it accuses."""
+        thorough = FEW_JITTERS if self._sandbox.large else JITTERS
+        self._jitters = HASTY_JITTERS if hasty else thorough
+        self._trials += 1
+        try:
+            return self._clause.test(trial) if self._clause.test else self._judge(trial)
+        except Inapplicable:
+            return Judgement("inapplicable")
+
+    # Random draws
+
+    def _judge(self, trial: Trial) -> Judgement:
+        seeded = self._compare(trial, Arithmetic())
+        if self._clause.literal and seeded.finite and seeded.same_shape and not seeded.identical:
+            return self._at_face_value(seeded)
+        strict = self._clause.exact or not seeded.same_shape
+        suspect = not seeded.identical and (seeded.drew_noise or strict or seeded.exceeds(self._gross))
+        unexplored = seeded.drew_noise and (self._quantile_matters or self._frozen_runs < LOOKS)
+        if self._clause.seeded or not seeded.finite or not (suspect or unexplored):
+            return self._weigh(trial, Arithmetic(), seeded)
+        frozen = self._with_draws_frozen(trial)
+        if frozen.status == "violated":
+            return frozen
+        if not suspect:
+            return self._weigh(trial, Arithmetic(), seeded)
+        if (
+            frozen.status == "held"
+            and seeded.drew_noise
+            and seeded.same_shape
+            and seeded.exceeds(self._gross)
+        ):
+            return self._explained(trial, seeded, frozen)
+        return frozen
+
+    def _with_draws_frozen(self, trial: Trial) -> Judgement:
+        judgements = []
+        for quantile in (_quantile(trial), *TAILS):
+            arithmetic = Arithmetic(rewritten=True, quantile=quantile)
+            frozen = self._compare(trial, arithmetic)
+            self._frozen_runs += frozen.drew_noise
+            self._quantile_matters |= frozen.used_quantile
+            judgements.append(self._weigh(trial, arithmetic if frozen.drew_noise else Arithmetic(), frozen))
+            if judgements[-1].status == "violated":
+                return judgements[-1]
+            if not frozen.used_quantile:
+                break
+        return judgements[0]
+
+    def _explained(self, trial: Trial, seeded: Comparison, frozen: Judgement) -> Judgement:
+        """The sides differ under equal seeds and agree when frozen. That holds only if we can say why."""
+        assert frozen.comparison
+        if not frozen.comparison.drew_noise or (
+            self._clause.floor and not seeded.exceeds(self._clause.floor)
+        ):
+            return frozen
+        explained, has_one_input = replace(frozen, frozen=True), seeded.has_one_input()
+        if not (has_one_input or frozen.comparison.drew_in_backward):
+            return explained  # the law moved or resized the inputs, and the masks stayed where they were
+        logs = self._draw_logs(trial)
+        redrawn = next((log.redrawn for log in logs if log.redrawn), None)
+        if redrawn is None:
+            return (
+                explained
+                if not has_one_input or draws_differ_innocently(logs)
+                else Judgement("unexplained", seeded)
+            )
+        forwards = [[(each.place.submodule, each.shape) for each in log.forward] for log in logs]
+        if all(forward == forwards[0] for forward in forwards) and (
+            found := self._violation(trial, Arithmetic(jitter=COARSE_JITTER), seeded, self._gross)
+        ):
+            return replace(found, message=REDRAWN, place=redrawn)
+        return Judgement("unexplained", seeded)
+
+    def _draw_logs(self, trial: Trial) -> list[DrawLog]:
+        logs: list[DrawLog] = []
+        paths = {id(part): path for path, part in self._clause.companions(trial).items()}
+        paths |= module_paths(self._sandbox.module)
+
+        def new_log() -> DrawLog:
+            logs.append(DrawLog(paths))
+            return logs[-1]
+
+        compare(self._profile, self._clause, trial, Arithmetic(), new_log)
+        return logs
+
+    def _at_face_value(self, own: Comparison) -> Judgement:
+        """Only kernels that sum in another order are excused."""
+        standing = {name: pair.beyond(REORDERING * self._eps) for name, pair in own.pairs.items()}
+        if not any(flags.any() for flags in standing.values()):
+            return Judgement("held", own, noise=own.error)
+        return Judgement("violated", own, *_worst(own, standing), precision=self._sandbox.precision)
+
+    # Rounding
+
+    def _weigh(self, trial: Trial, arithmetic: Arithmetic, own: Comparison) -> Judgement:
+        clause = self._clause
+        if not own.finite:
+            return Judgement("not finite", own)
+        if not own.same_shape:
+            misfit = next(name for name, pair in own.pairs.items() if not pair.same_shape)
+            return Judgement("violated", own, misfit, precision=self._sandbox.precision)
+        if own.empty:
+            return Judgement("inapplicable")
+        if own.identical:
+            return Judgement("held", own)
+        if not own.noise_aligned:
+            return Judgement("unresolved", own)
+        if clause.exact:
+            return self._violation(trial, arithmetic, own, 0.0) or Judgement("unresolved", own)
+        held = Judgement("held", own, noise=own.error)
+        if clause.floor and not own.exceeds(clause.floor):
+            return held
+        if clause.left:
+            found = self._violation(trial, replace(arithmetic, jitter=FINE_JITTER), own, clause.floor)
+            return found or (
+                Judgement("unresolved", own) if own.exceeds(max(UNRESOLVED, clause.floor)) else held
+            )
+        return self._weigh_both_sides(trial, arithmetic, own) or held
+
+    def _weigh_both_sides(self, trial: Trial, arithmetic: Arithmetic, own: Comparison) -> Judgement | None:
+        """None if the gap is rounding."""
+        eps = max(self._eps, own.coarsest_eps, TF32_EPS if self._sandbox.device.type == "cuda" else 0.0)
+        gross = max(eps**0.5, self._clause.floor)
+        # A gross gap is tried in the model's own precision first: a back end may be wrong in that alone.
+        coarse = replace(arithmetic, jitter=max(eps, COARSE_JITTER))
+        if not self._clause.rounds_steadily and (found := self._violation(trial, coarse, own, gross)):
+            return found
+        fine, best = self._in_float64(trial, arithmetic) or (arithmetic, own)
+        floor = max(FLOAT64_FLOOR if fine.wide else MARGIN * eps, self._clause.floor)
+        if found := self._violation(trial, replace(fine, jitter=FINE_JITTER), best, floor):
+            return found
+        if best.exceeds(max(UNRESOLVED, floor)):
+            return Judgement("unresolved", own)
+        # Rounding that one side alone suffers, as in a state kept in bfloat16, can grow past all excuse.
+        steady = replace(arithmetic, jitter=COARSE_JITTER)
+        if own.coarsest_eps > self._eps and self._violation(trial, steady, own, gross):
+            return Judgement("lossy", own)
+        return None
+
+    def _in_float64(self, trial: Trial, own: Arithmetic) -> tuple[Arithmetic, Comparison] | None:
+        """Plain float64 where that settles it, since rewriting every operation is slow."""
+        rewritten = Arithmetic(wide=True, rewritten=True, quantile=own.quantile or _quantile(trial))
+        ways = [rewritten] if own.rewritten or self._casts_inside else [Arithmetic(wide=True), rewritten]
+        found = None
+        for arithmetic in ways if self._sandbox.has_float64 else ():
+            try:
+                wide = self._compare(trial, arithmetic)
+            except CompnetsError:
+                continue
+            if not (wide.finite and wide.same_shape):
+                continue
+            found = arithmetic, wide
+            if not wide.exceeds(FLOAT64_FLOOR):
+                self._casts_inside |= arithmetic.rewritten and not own.rewritten
+                break
+        self.float64_failed |= found is None and not trial.warm_up
+        return found
+
+    def _violation(
+        self, trial: Trial, arithmetic: Arithmetic, base: Comparison, floor: float
+    ) -> Judgement | None:
+        standing = {name: pair.beyond(floor) for name, pair in base.pairs.items() if pair.exceeds(floor)}
+        noise = {name: torch.zeros_like(base.pairs[name].gap) for name in standing}
+        if not standing:
+            return None
+        try:
+            for again in self._rounded_anew(trial, arithmetic, base):
+                for name in list(standing):
+                    moved = _movement(base.pairs[name], again.pairs.get(name)) if again.finite else None
+                    if moved is None:
+                        return None
+                    noise[name] = torch.maximum(noise[name], moved)
+                    standing[name] &= base.pairs[name].gap.abs() > MARGIN * noise[name]
+                if not any(flags.any() for flags in standing.values()):
+                    return None
+        except ModelRaised:
+            return None
+        # State that the sandbox cannot reset also makes a steady gap, between two runs of one input.
+        unjittered = replace(arithmetic, jitter=0.0)
+        repeat = self._compare(trial, unjittered)
+        drift = {name: _drift(base.pairs[name], repeat.pairs.get(name)) for name in standing}
+        standing = {n: flags & (base.pairs[n].gap.abs() > MARGIN * drift[n]) for n, flags in standing.items()}
+        if not any(flags.any() for flags in standing.values()):
+            return None
+        name, position = _worst(base, standing)
+        precision = "float64" if arithmetic.wide else self._sandbox.precision
+        measured = max(float(noise[name][position]), drift[name])
+        return Judgement("violated", base, name, position, measured, precision, unjittered)
+
+    def _rounded_anew(self, trial: Trial, arithmetic: Arithmetic, base: Comparison) -> Iterator[Comparison]:
+        count = 0 if self._clause.exact else self._jitters
+        jittered = [replace(arithmetic, jitter_seed=trial.case.seed + index) for index in range(count)]
+        if not self._clause.left:
+            yield from (self._compare(trial, each) for each in jittered)
+            return
+        # The right side was computed once, by something that we cannot rerun at other weights. Its rounding
+        # is taken to be like the left's: how far that is from float64, and how far it moves.
+        if self._sandbox.has_float64:
+            try:
+                yield self._left_again(
+                    trial, replace(arithmetic, wide=True, rewritten=True, jitter=0.0), base
+                )
+            except CompnetsError:
+                self.float64_failed = True
+        yield from (self._left_again(trial, each, base) for each in jittered)
+
+    def _left_again(self, trial: Trial, arithmetic: Arithmetic, base: Comparison) -> Comparison:
+        def sides(model: Model, case: Case) -> tuple[Tensors, Tensors]:
+            assert self._clause.left
+            left = self._clause.left(model, case)
+            return {n: left[n] for n in base.pairs}, {n: pair.right for n, pair in base.pairs.items()}
+
+        self._work += 1
+        return compare(self._profile, replace(self._clause, sides=sides), trial, arithmetic)
+
+    def _compare(self, trial: Trial, arithmetic: Arithmetic) -> Comparison:
+        self._work += 2 if arithmetic.rewritten else 1
+        return compare(self._profile, self._clause, trial, arithmetic)
+
+
+def _movement(base: Pair, again: Pair | None) -> Tensor | None:
+    """How far the gap has moved, or None if the two cannot be compared."""
+    if again is None or not again.same_shape or again.left.shape != base.left.shape:
+        return None
+    return base.pooled((again.gap - base.gap).abs().to(base.gap.dtype))
+
+
+def _drift(base: Pair, again: Pair | None) -> float:
+    repeat = Pair(base.left, again.left) if again else None
+    return repeat.error if repeat and repeat.same_shape else float("inf")
+
+
+def _worst(comparison: Comparison, standing: dict[str, Tensor]) -> tuple[str, tuple[int, ...]]:
+    """The largest standing gap in the first output that has one."""
+    name = next(name for name, flags in standing.items() if flags.any())
+    sizes = comparison.pairs[name].gap.abs() * standing[name]
+    return name, tuple(int(index) for index in torch.unravel_index(sizes.argmax(), sizes.shape))
+
+
+def _quantile(trial: Trial) -> float:
+    return random.Random(trial.case.seed).uniform(0.02, 0.98)  # the tails are tried apart

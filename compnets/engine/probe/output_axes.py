@@ -1,0 +1,83 @@
+"""Settling which outputs are compared, and their axes: as the user names them, or as they are observed."""
+
+from dataclasses import replace
+from functools import cached_property, partial
+
+from compnets.engine.probe.reading import Reading
+from compnets.engine.probe.resizing import Resizer
+from compnets.engine.sandbox.sandbox import Sandbox, Setting
+from compnets.subjects.axes import BATCH, RETURN, UNNAMED, XYZ, Axes, declared_axes, is_output
+from compnets.subjects.leaves import Tensors, tensors_in
+from compnets.subjects.outputs import MERGED, confirmed_axes, observed_axes
+
+
+class OutputAxes:
+    def __init__(self, sandbox: Sandbox, resizer: Resizer, reading: Reading) -> None:
+        self._sandbox, self._resizer, self._signature = sandbox, resizer, reading.signature
+        self._calls = resizer.observations()
+        self.doubts: dict[str, str] = {}  # by axis
+        patterns = {
+            str(key): text for key, text in (sandbox.subject.axes or {}).items() if is_output(str(key))
+        }
+        if patterns:
+            declared = declared_axes(patterns, self._returned, "output")
+            self.axes = {name: self._confirmed(name, axes) for name, axes in declared.items()}
+        else:
+            self.axes = {name: self._observed(name) for name in self._calls[0].shapes}
+
+    def as_written(self) -> dict[str, Axes]:
+        """As a user would name them."""
+        written = {}
+        for name, axes in self.axes.items():
+            names = axes.names[: self._returned[name].ndim]
+            written[name] = replace(axes, names=tuple(UNNAMED if MERGED in each else each for each in names))
+        return written
+
+    @cached_property
+    def _returned(self) -> Tensors:
+        sandbox = self._sandbox
+        sandbox.load(Setting())
+        values = sandbox.prepare(self._resizer.sample({}))
+        return tensors_in(sandbox.run(partial(sandbox.caller.returned, sandbox.module), values), RETURN)
+
+    def _confirmed(self, name: str, declared: Axes) -> Axes:
+        if self._returned[name].is_complex():  # it is compared as two real numbers
+            declared = replace(declared, names=(*declared.names, UNNAMED))
+        observed, first = observed_axes(name, self._calls), self._calls[0]
+        for axis in self._signature.group_axes:
+            # An argument that is no tensor, such as a count of graphs, can hold an output at one size.
+            count = first.sizes[axis]
+            if axis not in observed and any(first.shapes[name][dim] == count for dim in declared.dims(axis)):
+                self._resizer.sizes[axis] = range(count, count + 1)
+                self._calls = [call for call in self._calls if call.sizes[axis] == count]
+        return confirmed_axes(name, declared, self._calls)
+
+    def _observed(self, name: str) -> Axes:
+        axes = observed_axes(name, self._calls)
+        for axis, sizes in self._resizer.sizes.items():
+            is_unseen_count = axis in self._signature.group_axes and axis not in axes
+            if len(sizes) == 1 or is_unseen_count:
+                axes = self._with_fixed(name, axes, axis)
+        return axes
+
+    def _with_fixed(self, name: str, axes: Axes, axis: str) -> Axes:
+        """An axis that cannot be resized shows in an output only by its size and its place."""
+        shape, size = self._calls[0].shapes[name], self._calls[0].sizes[axis]
+        free = axes.dims(UNNAMED)
+        fitting = [dim for dim in free if shape[dim] == size]
+        places = [leaf.axes.dims(axis)[0] for leaf in self._signature.leaves.values() if axis in leaf.axes]
+        if axis in self._signature.group_axes:
+            if 0 in fitting:
+                self.doubts[self._signature.group_axes[axis].along] = f"{name} may have a fixed axis {axis}"
+            return axes
+        place, is_shorthand = places[0], self._sandbox.subject.inputs is not None
+        has_features = len(shape) > place + 1 or axis == BATCH
+        is_space = axis in (XYZ, self._signature.space)
+        if not is_space and place in free and has_features and (is_shorthand or fitting == [place]):
+            strided = axes.strided | {axis} if shape[place] != size else axes.strided
+            return Axes((*axes.names[:place], axis, *axes.names[place + 1 :]), strided=strided)
+        if not is_shorthand and (fitting or (not is_space and len(free) > 1)):
+            self.doubts[axis] = (
+                f"{axis} is never resized, so running the model cannot tell whether {name} has it"
+            )
+        return axes

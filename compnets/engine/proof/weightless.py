@@ -1,0 +1,82 @@
+"""A model whose weights are on the meta device. It can be proved, and it cannot be searched."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from compnets._support.errors import CompnetsError
+from compnets._support.randomness import seed_everything, seeded
+from compnets.engine.probe.cost import Census
+from compnets.engine.proof.trusted import concrete
+from compnets.engine.proof.trusted.concrete.stops import PAST_THE_TABLE, RAISED
+from compnets.engine.sandbox.calling import Caller
+from compnets.engine.sandbox.options import Options
+from compnets.engine.sandbox.sandbox import ModelRaised, Sandbox, Setting, Watcher
+from compnets.engine.sandbox.watchdog import Watchdog
+from compnets.subjects.display import show_shapes
+from compnets.subjects.leaves import Tensors
+from compnets.subjects.subject import Subject
+
+NEEDS_WEIGHTS = "no proof covers this, and without weights nothing can be searched"
+NOT_SEARCHED = "without weights no case was run, so other shapes are unchecked, and so is NaN in the output"
+
+
+class Unfollowed(CompnetsError):
+    """The prover stopped, and there are no weights with which to run the model in its place."""
+
+
+def is_weightless(model: Any) -> bool:
+    return isinstance(model, nn.Module) and any(parameter.is_meta for parameter in model.parameters())
+
+
+class Weightless(Sandbox):
+    """Its forward gives zeros of the right shapes, which is all that a profile needs. A trace leaves the
+    module as it was, so there is nothing to reset."""
+
+    def __init__(self, subject: Subject, module: nn.Module, options: Options) -> None:
+        self.subject, self.module, self.caller = subject, module, Caller(subject, module, options.seed)
+        self.watchdog, self.setting = Watchdog(options.timeout), Setting()
+        self.large, self.device = True, torch.device("cpu")
+        self.dtype = next((p.dtype for p in module.parameters() if p.is_floating_point()), self.caller.dtype)
+
+    def load(self, setting: Setting, overrides: Mapping[str, Tensor] | None = None) -> None:
+        self.setting = Setting(mode=setting.mode)
+        self.module.train(setting.mode == "train")
+
+    def reset(self, seed: int) -> None:
+        seed_everything(seed)
+
+    def left_traces(self) -> bool:
+        return False
+
+    def forward(self, values: Tensors, seed: int = 0, watcher: Watcher | None = None) -> Tensors:
+        def traced(inputs: Tensors) -> concrete.Trace:
+            return concrete.trace(
+                lambda: self.call(inputs), self.module, labelled=[], known=[*inputs.values()]
+            )
+
+        trace = self.run(traced, values, seed)
+        if trace.stop and trace.stop.reason.startswith((RAISED, PAST_THE_TABLE)):
+            raise ModelRaised(f"on {show_shapes(values)}, {trace.stop}")
+        if trace.stop:
+            raise Unfollowed(f"not proved in {self.setting.mode} mode: {trace.stop}")
+        if isinstance(watcher, Census):
+            watcher.operations = trace.operations
+        return {name: torch.zeros(()).expand(reads.shape) for name, reads in trace.outputs.items()}
+
+
+@contextmanager
+def open_weightless(subject: Subject, options: Options) -> Iterator[Sandbox]:
+    assert isinstance(subject.model, nn.Module)
+    modes = {part: part.training for part in subject.model.modules()}
+    try:
+        with seeded(options.seed), torch.inference_mode(False):
+            sandbox = Weightless(subject, subject.model, options)
+            with sandbox.watchdog.watching():
+                yield sandbox
+    finally:
+        for part, training in modes.items():
+            part.training = training

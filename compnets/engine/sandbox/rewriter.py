@@ -1,0 +1,120 @@
+"""Rewriting the operations of a forward, without touching the model's code, so that two are comparable."""
+
+from contextlib import AbstractContextManager
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from compnets.engine.sandbox.dispatch import (
+    Interceptor,
+    in_backward,
+    named_arguments,
+    operator_name,
+    results_of,
+)
+from compnets.engine.sandbox.frozen_draws import DROPOUTS, FREEZERS, FUSED_RATES, without_dropout
+
+FLOAT32_EPS = torch.finfo(torch.float32).eps
+
+
+def is_real_or_complex(dtype: torch.dtype) -> bool:
+    return dtype.is_floating_point or dtype.is_complex
+
+
+@cache
+def widened(dtype: torch.dtype, to: torch.dtype | None) -> torch.dtype:
+    if to is None or not is_real_or_complex(dtype) or torch.finfo(dtype).eps <= torch.finfo(to).eps:
+        return dtype
+    return to.to_complex() if dtype.is_complex else to
+
+
+class Rewriter(Interceptor):
+    """Overrides casts to floats narrower than `widen_to`, and freezes random draws at a `quantile`.
+
+    Seeding aligns dropout only while both forwards draw tensors of the same shapes. Frozen, each draw
+    is one value throughout, and dropout keeps everything. That is a possible outcome of the draw, and the
+    same outcome at every shape. With `no_dropout`, what dropout keeps is not scaled up either.
+    """
+
+    def __init__(
+        self, widen_to: torch.dtype | None, quantile: float | None = None, no_dropout: bool = False
+    ) -> None:
+        super().__init__()
+        self._widen_to, self._quantile, self._no_dropout = widen_to, quantile, no_dropout
+        self.coarsest_eps = 0.0
+        self.frozen: set[str] = set()
+        self.drew_in_backward = False
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, name = kwargs or {}, operator_name(func)
+        if self._widen_to and not func.is_view and "out" not in kwargs:
+            written = int(func._schema.is_mutable)
+            args = (*args[:written], *map(self._widened, args[written:]))
+            kwargs = {key: self._widened(value) for key, value in kwargs.items()}
+        if self._quantile and name in FREEZERS:
+            return self._frozen(func, name, self._quantile, args, kwargs)
+        if self._quantile and ("attention" in name or "rnn" in name):
+            args, kwargs = self._without_fused_dropout(func, args, kwargs)
+        kernel = _grouped_product if self._widen_to and name == "_grouped_mm" else func
+        result = kernel(*args, **kwargs)
+        for tensor in results_of(result):
+            if is_real_or_complex(tensor.dtype):
+                self.coarsest_eps = max(self.coarsest_eps, torch.finfo(tensor.dtype).eps)
+        return result
+
+    def _frozen(self, func: Any, name: str, quantile: float, args: Any, kwargs: dict[str, Any]) -> Any:
+        self.frozen.add(name)
+        self.drew_in_backward |= in_backward()
+        named = named_arguments(func, args, kwargs)
+        devices = [each.device for each in named.values() if isinstance(each, Tensor)]
+        device = torch.device(named.get("device") or next(iter(devices), "cpu"))
+        # The real draw only supplies the shape and type, and must leave its device's generator where it was.
+        with _generator_kept(device):
+            drawn = func(*args, **kwargs)
+        if (
+            self._no_dropout
+            and name in DROPOUTS
+            and (kept := without_dropout(name, drawn, named)) is not None
+        ):
+            return kept
+        return FREEZERS[name](drawn, quantile, named)
+
+    def _without_fused_dropout(
+        self, func: Any, args: Any, kwargs: dict[str, Any]
+    ) -> tuple[Any, dict[str, Any]]:
+        """Fused attention and cuDNN draw their masks inside the kernel, so there the rate is set to zero."""
+        named = named_arguments(func, args, kwargs)
+        rates = {key: 0.0 for key in FUSED_RATES if named.get(key)}
+        if rates:
+            self.frozen.add("fused dropout")
+        named |= rates
+        return tuple(named.values())[: len(args)], {key: named[key] for key in kwargs}
+
+    def _widened(self, value: Any) -> Any:
+        """An operator's arguments nest in lists alone, and a pytree walk would cost more than its kernel."""
+        if isinstance(value, Tensor):
+            wide = widened(value.dtype, self._widen_to)
+            return value if wide == value.dtype else value.to(wide)
+        if isinstance(value, list | tuple):
+            return [self._widened(item) for item in value]
+        return widened(value, self._widen_to) if isinstance(value, torch.dtype) else value
+
+
+def _generator_kept(device: torch.device) -> AbstractContextManager[None]:
+    if device.type == "cpu":
+        return torch.random.fork_rng([])
+    return torch.random.fork_rng([device], device_type=device.type)
+
+
+def _grouped_product(
+    rows: Tensor, experts: Tensor, offs: Tensor, bias: None = None, out_dtype: Any = None
+) -> Tensor:
+    """The kernel of expert layers, which torch lacks for float64. `offs` ends each expert's rows."""
+    *groups, unrouted = rows.tensor_split(offs.tolist())
+    if experts.ndim == 2:  # the gradient of the experts: the groups lie along the inner dimension
+        pairs = zip(rows.tensor_split(offs.tolist(), dim=1), experts.tensor_split(offs.tolist()), strict=True)
+        return torch.stack([left @ right for left, right in pairs][:-1])
+    products = [group @ expert for group, expert in zip(groups, experts, strict=True)]
+    return torch.cat([*products, unrouted.new_zeros(len(unrouted), experts.shape[-1])])

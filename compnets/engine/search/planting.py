@@ -1,0 +1,54 @@
+"""Writing chosen tokens or sizes into a drawn case."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from compnets.engine.judge.reads import undrawn_data
+from compnets.subjects.axes import BATCH
+from compnets.subjects.domains import Leaf, Real, Tokens
+from compnets.subjects.leaves import Tensors
+from compnets.subjects.signature import Signature
+
+Run = tuple[int, ...]
+GAP = -1  # in a run: the drawn token stays
+
+
+@dataclass(frozen=True)
+class Planting:
+    runs: tuple[Run, ...] = ()  # one a row
+    start: int = 0
+    in_other: bool = False
+    spread: int = 1  # from one planted row to the next
+    alike: bool = False  # `x` is one token throughout, so its largest activation is far below `other`'s
+    gain: float = 1.0  # of all features
+    level: float | None = None  # of the first row's features at `start`
+    rolled: int = 0  # in `other`, what a search never draws is moved along by so many positions
+
+    def into(self, signature: Signature, x: Tensors, other: Tensors) -> tuple[Tensors, Tensors]:
+        x, other = ({name: value.clone() for name, value in each.items()} for each in (x, other))
+        for leaf, tokens in signature.of_kind(Tokens):
+            if self.alike and x[leaf.name].numel():
+                x[leaf.name].fill_(x[leaf.name].max())
+            rows = _by_row(leaf, (other if self.in_other else x)[leaf.name])
+            for row, run in zip(rows[:: self.spread], self.runs, strict=False):
+                for place, token in zip(range(self.start, len(row)), run, strict=False):
+                    if 0 <= token < tokens.size:
+                        row[place] = token
+        for leaf, real in signature.of_kind(Real):
+            if real.ceiling is None:
+                x[leaf.name] *= self.gain
+                other[leaf.name] *= self.gain
+                if self.level is not None:
+                    _by_row(leaf, x[leaf.name])[:1, self.start : self.start + 1] = self.level
+        for leaf in undrawn_data(signature):
+            other[leaf.name] = other[leaf.name].roll(self.rolled, leaf.axes.dims(leaf.along))
+        return x, other
+
+
+def _by_row(leaf: Leaf, value: Tensor) -> Tensor:
+    """A view whose first two dimensions are rows and positions."""
+    rows, along = leaf.axes.dims(BATCH), leaf.axes.dims(leaf.along) if leaf.along in leaf.axes.named else []
+    view = value.movedim((*rows[:1], *along[:1]), tuple(range(len(rows[:1] + along[:1]))))
+    view = view if rows else view[None]
+    return view if along else view[:, None]

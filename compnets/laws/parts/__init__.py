@@ -1,1 +1,0 @@
-"""What several laws share, and what would make one too long."""

@@ -1,0 +1,1 @@
+"""Laws about what an output may read. Each can be proved."""

@@ -1,0 +1,1 @@
+"""Laws about a model that is served: cached, compiled, exported, saved, moved or split over processes."""

@@ -1,0 +1,1 @@
+"""Laws about a model's own construction: composition, group tracking and channels."""

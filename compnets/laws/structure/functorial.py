@@ -1,0 +1,106 @@
+"""The output of a concatenation is the concatenation of the outputs."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+
+from compnets._support.errors import CompnetsError
+from compnets._support.outcome import worst
+from compnets.engine.judge.cases import Case, Model, Trial
+from compnets.engine.judge.clause import Clause
+from compnets.engine.judge.judgement import Judgement
+from compnets.engine.law import Law, checked_name
+from compnets.engine.probe.profile import Profile
+from compnets.engine.results.verdict import Verdict
+from compnets.engine.sandbox.options import Options
+from compnets.engine.sandbox.sandbox import Inapplicable, Setting
+from compnets.engine.search.search import search
+from compnets.subjects.axes import TIME
+from compnets.subjects.leaves import Tensors
+from compnets.subjects.roles import Hints
+
+UNIT_EFFORT = 0.01  # there is only one empty input
+
+
+class Functorial(Law):
+    """Composition: f(uv) is f(u), then f(v), along the axis. Unit: the empty input has an empty output.
+
+    With `exact`, the two sides must agree to the bit, and the model must take the empty input.
+
+    >>> import compnets, torch
+    >>> subject = compnets.Subject(torch.nn.Embedding(5, 2), compnets.tokens(5, max_len=16))
+    >>> compnets.check(subject, [compnets.Functorial(exact=True)], effort=0.1).results[0].parts
+    {'unit': 'passed', 'composition': 'passed'}
+    """
+
+    name = "functorial"
+
+    def __init__(self, *, exact: bool = False, axis: str = TIME) -> None:
+        self._exact, self._axis = bool(exact), checked_name("axis", axis)
+
+    def _options(self) -> dict[str, Any]:
+        return {"exact": self._exact, "axis": self._axis}
+
+    def _hints(self) -> Hints:
+        return Hints(axis=self._axis)
+
+    def _clauses(self, profile: Profile) -> list[Clause]:
+        profile.assume_output_axis(self._axis, least_ndim=3)
+        outputs = tuple(profile.require_output_axis(self._axis))
+        cases: dict[str, Any] = {"axis": self._axis, "outputs": outputs, "padded": False}
+        equation = "f(u ++ v) = f(u) ++ f(v)"
+        return [
+            Clause(
+                "composition", equation, self._sides, cut="pieces", least_length=2, exact=self._exact, **cases
+            ),
+            Clause(
+                "unit",
+                "f([]) = []",
+                test=partial(self._unit, profile),
+                prepare=partial(self._emptied, profile),
+                strengths=(),
+                effort=UNIT_EFFORT,
+                second_calls=False,
+                **cases,
+            ),
+        ]
+
+    def _search(self, profile: Profile, options: Options) -> Verdict:
+        composition, unit = (search(profile, self.name, clause, options) for clause in self._clauses(profile))
+        is_refused = unit.outcome == "inconclusive" and not unit.searched.get("cases")
+        if is_refused:
+            unit = replace(unit, message="the unit was not checked: the model raises on an empty input")
+        if is_refused and not self._exact:
+            parts = {"unit": "not checked", "composition": composition.outcome}
+            return replace(composition, parts=parts, notes=(*composition.notes, unit.message))
+        decisive = composition if composition.outcome == worst((composition.outcome, unit.outcome)) else unit
+        parts = {"unit": unit.outcome, "composition": composition.outcome}
+        return replace(decisive, parts=parts, searched=composition.searched)
+
+    def _sides(self, model: Model, case: Case) -> tuple[Tensors, Tensors]:
+        signature, axis = model.signature, self._axis
+        length = signature.sizes(case.x)[axis]
+        whole = model(case.x)
+        u, v = (model(signature.span(case.x, axis, *ends)) for ends in ((0, case.cut), (case.cut, length)))
+        dims = {name: model.outputs[name].dims(axis) for name in whole}
+        joined = {name: torch.cat([u[name], v[name]], dim[0]) for name, dim in dims.items() if len(dim) == 1}
+        return {name: whole[name] for name in joined}, joined
+
+    def _emptied(self, profile: Profile, case: Case) -> Case:
+        x, other = (profile.signature.span(each, self._axis, 0, 0) for each in (case.x, case.other))
+        return replace(case, x=x, other=other)
+
+    def _unit(self, profile: Profile, trial: Trial) -> Judgement:
+        sandbox = profile.sandbox
+        sandbox.load(Setting(mode=trial.mode))
+        try:
+            outputs = sandbox.forward(sandbox.prepare(self._emptied(profile, trial.case).x))
+        except CompnetsError as error:
+            raise Inapplicable("the model raises on an empty input") from error
+        for name in profile.outputs_with(self._axis):
+            if outputs[name].numel():
+                message = f"the empty input gave an output of shape {list(outputs[name].shape)}"
+                return Judgement("violated", message=message, fields={"length": 0})
+        return Judgement("held")

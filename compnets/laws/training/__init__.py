@@ -1,0 +1,1 @@
+"""Laws about gradients, and about what training can reach."""
