@@ -43,10 +43,11 @@ if TYPE_CHECKING:
     from compnets.laws.stated import Example, law
     from compnets.subjects.inputs import features, tokens
     from compnets.subjects.subject import Subject
-    from compnets.targets.resolver import load, replay
+    from compnets.targets.replay import replay
+    from compnets.targets.resolver import load
     from compnets.testing.parametrize import parametrize_with_laws
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Accumulation",
@@ -99,7 +100,8 @@ _HOMES = {
     **dict.fromkeys(__all__, "laws"),
     **{package: package for package in ("algebra", "laws", "models", "protocols", "tasks")},
     **dict.fromkeys(("features", "tokens"), "subjects.inputs"),
-    **dict.fromkeys(("load", "replay"), "targets.resolver"),
+    "load": "targets.resolver",
+    "replay": "targets.replay",
     "Subject": "subjects.subject",
     "check": "laws.check",
     "depends": "laws.reads.depends",

@@ -47,6 +47,12 @@ def is_users_file(filename: str) -> bool:
     return not (installed or filename.startswith((sysconfig.get_path("stdlib"), ours, "<")))
 
 
+@cache
+def is_users_code(filename: str) -> bool:
+    """Also code that was typed at a prompt, which has a name such as <stdin>."""
+    return is_users_file(filename) or (filename.startswith("<") and not filename.startswith("<frozen"))
+
+
 def describe(error: BaseException) -> str:
     """One line for an exception, with the last line of the user's own code that it passed."""
     if isinstance(error, CompnetsError):

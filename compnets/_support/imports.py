@@ -2,8 +2,8 @@
 
 Python keeps one module a name. So before a file imports a name, the search path is made that of the file's
 own project, and a module that the name would no longer find is shelved until it is found again. Imports
-also happen inside `forward`, long after loading, so this is a hook on them. It is installed only once
-there is a second project.
+also happen inside `forward`, long after loading, so this is a hook on them. It is in place only while a
+second project is loaded or a check runs, and is removed afterwards.
 """
 
 import builtins
@@ -12,7 +12,7 @@ import importlib.util
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import wraps
 from importlib.machinery import PathFinder
@@ -48,6 +48,7 @@ class _State:
 
 
 _state = _State()
+_WORKERS_HOOKS = ExitStack()  # never closed, since a worker is no process of the user's
 
 
 @contextmanager
@@ -62,14 +63,13 @@ def importing_from(homes: Sequence[Path], package: str) -> Iterator[Project]:
     importlib.invalidate_caches()
     _activate(project)
     _settle(package, even_installed=True)
-    if not _state.hooked:  # the user's own program may have imported a name that the project has too
-        for name in [name for name in sys.modules if "." not in name]:
-            _settle(name)
-    if len(_state.projects) > 1:
-        _install_hooks()
+    # The user's own program may have imported a name that the project has too.
+    for name in [name for name in sys.modules if "." not in name]:
+        _settle(name)
     before = list(sys.path)
     try:
-        yield project
+        with checkouts_kept_apart():
+            yield project
     finally:
         # Research code often puts its own `src` folder on the path, and that too must not outlive its turn.
         own = [entry for entry in sys.path if entry not in before and entry not in _state.added]
@@ -99,7 +99,7 @@ def adopt(others: Sequence[Project]) -> None:
     if len(others) > 1:
         _state.projects = list(others)
         _state.active, _state.added = others[-1], list(others[-1].path)
-        _install_hooks()
+        _WORKERS_HOOKS.enter_context(checkouts_kept_apart())
 
 
 def is_contested(name: str) -> bool:
@@ -238,10 +238,12 @@ def _prepare(name: str, file: object) -> None:
         _state.busy = False
 
 
-def _install_hooks() -> None:
-    if _state.hooked:
+@contextmanager
+def checkouts_kept_apart() -> Iterator[None]:
+    """While this lasts, each project's files import their own neighbours, also inside a function."""
+    if _state.hooked or len(_state.projects) < 2:
+        yield
         return
-    _state.hooked = True
     statement = builtins.__import__
     # `importlib.import_module` looks this up on each call, even where it was imported by name.
     bootstrap: Any = sys.modules["importlib._bootstrap"]
@@ -261,5 +263,8 @@ def _install_hooks() -> None:
         _prepare((package if level else name) or "", (caller.f_back or caller).f_globals.get("__file__"))
         return function(name, package, level)
 
-    builtins.__import__ = import_statement
-    bootstrap._gcd_import = import_function
+    builtins.__import__, bootstrap._gcd_import, _state.hooked = import_statement, import_function, True
+    try:
+        yield
+    finally:
+        builtins.__import__, bootstrap._gcd_import, _state.hooked = statement, function, False

@@ -35,3 +35,12 @@ def typical(tensor: Tensor) -> float:
     ordinary = sample[(sample > 0) & (sample < 1e8)]
     ordinary = ordinary if len(ordinary) else sample[(sample > 0) & (sample < 1e38)]
     return float(ordinary.median()) if len(ordinary) else 0.0
+
+
+def is_finite(tensor: Tensor) -> bool:
+    """No NaN and no overflow. Minus infinity is allowed: it is how logits are masked."""
+    return not tensor.numel() or not tensor.is_floating_point() or bool(tensor.max() < torch.inf)
+
+
+def all_finite(values: Mapping[str, Tensor]) -> bool:
+    return all(map(is_finite, values.values()))

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import sys
 from argparse import ArgumentParser, Namespace
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Sequence
 from contextlib import chdir, nullcontext
-from dataclasses import fields, replace
+from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from compnets._support.errors import CompnetsError
+from compnets._support.errors import CompnetsError, require_count
 from compnets._support.outcome import EXIT_STATUS
 from compnets.cli import flags
 
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from compnets.engine.results.result import Report, Result
     from compnets.testing.gate import Gate
     from compnets.testing.settings import Settings
+
+MOST_JOBS = 256
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -75,7 +77,25 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--seed", type=int, metavar="N", help="seed of the search (default: COMPNETS_SEED, or 0)")
     add("--effort", type=float, metavar="X", help="scales the number of cases (default: 1)")
     add("--timeout", type=float, metavar="SECONDS", help="for one forward pass (default: 300)")
-    add("--require-proof", action="store_true", help="a law that was only searched is inconclusive")
+    add(
+        "--jobs",
+        type=int,
+        default=1,
+        metavar="N",
+        help="targets to check at once, a process each (default: 1)",
+    )
+    add(
+        "--require-proof",
+        action="store_true",
+        help="a pass that is not proved for every size is inconclusive",
+    )
+    add(
+        "--require-proof=bounded",
+        action="store_const",
+        const="bounded",
+        dest="require_proof",
+        help="accept a bounded proof too",
+    )
     add("--no-weights", action="store_true", help="prove an hf: architecture from its config.json alone")
     add("--gpu", action="store_true", help="run on CUDA, or fail")
     add("--json", type=Path, metavar="FILE", help="also write the results here")
@@ -90,6 +110,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
+    require_count("--jobs", args.jobs, 1, MOST_JOBS)
     project, targets = _targets(args)  # before torch is imported, so that a typing error shows at once
 
     from compnets.engine.results.result import Report
@@ -107,7 +128,7 @@ def run(args: Namespace) -> int:
     with chdir(project):
         gates = [Gate(settings) for settings in targets]
         with commands_paused() if args.github else nullcontext():
-            report = Report(_check(gates))
+            report = Report(_check(gates, args.jobs))
         outputs.write(report, project)
         return finish(report, test)
 
@@ -141,29 +162,28 @@ def _is_file(law: str) -> bool:
     return ".py:" in law and "=" not in law
 
 
-def _check(gates: Sequence[Gate]) -> tuple[Result, ...]:
-    """Each result is printed as it comes."""
-    results = [result for gate in gates for result in _check_target(gate)]
+def _check(gates: Sequence[Gate], jobs: int) -> tuple[Result, ...]:
+    """Each result is printed as it comes, and they are returned in the order of the targets."""
+    from compnets.cli.target_run import TargetRun
+
+    runs = [TargetRun(gate) for gate in gates]
+    waiting, running = deque(runs), deque[TargetRun]()
+    try:
+        while waiting or running:
+            if waiting and len(running) < jobs:
+                running.append(waiting.popleft())
+            elif running[0].step():
+                running.rotate()
+            else:
+                running.popleft()
+    finally:
+        for each in running:
+            each.close()
+    results = [result for each in runs for result in each.results]
     if len(results) > 1:
         counts = Counter(result.outcome for result in results)
         print(", ".join(f"{count} {outcome}" for outcome, count in counts.items()))
     return tuple(results)
-
-
-def _check_target(gate: Gate) -> list[Result]:
-    loaded = gate.load()
-    if skipped := [f"{name} ({why})" for name, why in loaded.skipped.items()]:
-        print(f"not run on {loaded.target}: {', '.join(skipped)}")
-    results: list[Result] = []
-    for result in loaded.check():
-        if result.outcome != "error":
-            print(result, flush=True)
-        elif results and results[-1].message == result.message:
-            print(replace(result, message="as above"), file=sys.stderr, flush=True)
-        else:
-            print(result, file=sys.stderr, flush=True)
-        results.append(result)
-    return results
 
 
 def finish(report: Report, test: Path | None) -> int:

@@ -1,6 +1,6 @@
-"""Laws that ask for something to happen in some case, where the others ask that nothing goes wrong in any."""
+"""Cases for a law that looks for something to happen, where the others look for something to go wrong."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import torch
@@ -8,40 +8,26 @@ import torch
 from compnets._support.errors import CompnetsError
 from compnets.engine.counterexample.accusation import accusation
 from compnets.engine.judge.cases import Trial
-from compnets.engine.judge.clause import Clause
+from compnets.engine.judge.clause import Clause, Existence, Scope
 from compnets.engine.judge.judgement import Judgement
-from compnets.engine.law import Law
 from compnets.engine.probe.profile import Profile
-from compnets.engine.results.verdict import HOLDS_NOW, Verdict, Witness
-from compnets.engine.sandbox.options import Options
+from compnets.engine.results.verdict import Verdict
 from compnets.engine.sandbox.sandbox import Mode
 from compnets.engine.search.plan import plan_for
 from compnets.engine.search.shapes import Draw, Shapes
 from compnets.subjects.domains import Tokens
 
 
-class ExistenceLaw(Law):
-    """It fails on every input alike, so the smallest input shows it, and a replay is the search again."""
-
-    equation: str
-
-    def _clauses(self, profile: Profile) -> list[Clause]:
-        return [Clause(self.name, self.equation, strengths=(), locatable=False)]
-
-    def _replay(self, profile: Profile, options: Options, witness: Witness) -> Verdict:
-        verdict = self._search(profile, options)
-        return replace(verdict, message=HOLDS_NOW) if verdict.outcome == "passed" else verdict
-
-
 class Trials:
-    """The plan's cases for such a law, and a tally of those that it has used."""
+    """The plan's cases, and a tally of those that the law has used."""
 
-    def __init__(self, profile: Profile, clause: Clause, options: Options) -> None:
+    def __init__(self, profile: Profile, clause: Clause) -> None:
         self._profile, self._clause = profile, clause
-        self._shapes = Shapes(profile, clause)
+        self._shapes = Shapes(profile, clause.scope)
         if self._shapes.is_empty:
             raise CompnetsError("the model takes no input on which this law could be checked")
-        self._plan = plan_for(self._shapes, clause, options)
+        self._plan = plan_for(self._shapes)
+        self.modes = clause.scope.modes
         self.used: list[tuple[int, int, Mode, str]] = []
 
     def varied(self, mode: Mode, strength: float = 0.0) -> Iterator[Trial]:
@@ -75,3 +61,11 @@ class Trials:
             }
             trial = replace(trial, case=replace(trial.case, x=trial.case.x | zeros))
         return accusation(self._profile, self._clause, trial, judgement)
+
+
+def existence(
+    profile: Profile, name: str, statement: str, find: Callable[[Trials], Verdict], modes: tuple[Mode, ...]
+) -> Existence:
+    """A clause about the model's own weights, which `find` settles with as many trials as it needs."""
+    clause = Clause(name, statement, scope=Scope(modes=modes, strengths=()))
+    return Existence(name, statement, lambda: find(Trials(profile, clause)), scope=clause.scope)

@@ -1,32 +1,76 @@
-"""A law is a list of clauses. The engine searches, shrinks, locates and replays each of them."""
+"""A law is a list of clauses. The engine proves, searches, shrinks, locates and replays each of them.
 
+A law's file needs this module alone: it subclasses `Law`, and returns clauses of the kinds that are listed
+here. `laws/reads/local.py` is a short one.
+"""
+
+import inspect
+import json
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
-from dataclasses import replace
-from itertools import islice
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, Self
 
 from compnets._support.errors import CompnetsError
-from compnets.engine.counterexample.accusation import accusation
-from compnets.engine.counterexample.witness import saved_trial
-from compnets.engine.judge.clause import Clause
-from compnets.engine.judge.judge import Judge
+from compnets._support.references import anchored, caller_globals, reference_to
+from compnets.engine.existence import Trials, existence
+from compnets.engine.judge.cases import Case, Model, Trial, variant
+from compnets.engine.judge.clause import (
+    STRENGTHS,
+    Clause,
+    Equation,
+    Existence,
+    Pattern,
+    Predicate,
+    Remarks,
+    Scope,
+    SecondModel,
+    Tolerance,
+)
+from compnets.engine.judge.judgement import Judgement
 from compnets.engine.probe.profile import Profile
-from compnets.engine.results.result import Proof
-from compnets.engine.results.verdict import HOLDS_NOW, Verdict, Witness
-from compnets.engine.sandbox.options import Options
-from compnets.engine.sandbox.sandbox import MODES, Mode
-from compnets.engine.search.coverage import CONSTANT, REASONS, responds
-from compnets.engine.search.plan import plan_for
-from compnets.engine.search.search import search
-from compnets.engine.search.shapes import Shapes
+from compnets.engine.results.verdict import Verdict
+from compnets.engine.sandbox.sandbox import MODES, Inapplicable, Mode
+from compnets.subjects.leaves import Tensors
 from compnets.subjects.roles import Hints
 
-FRESH_CASES = 3  # on which a replayed model must respond to its input
+__all__ = [
+    "MODES",
+    "STRENGTHS",
+    "Case",
+    "Clause",
+    "Equation",
+    "Existence",
+    "Hints",
+    "Inapplicable",
+    "Judgement",
+    "Law",
+    "Mode",
+    "Model",
+    "Modes",
+    "Pattern",
+    "Predicate",
+    "Profile",
+    "Remarks",
+    "Scope",
+    "SecondModel",
+    "Tensors",
+    "Tolerance",
+    "Trial",
+    "Trials",
+    "Verdict",
+    "checked_modes",
+    "checked_name",
+    "existence",
+    "variant",
+]
+
+Modes = Iterable[Mode] | Mode | None
 
 
 class Law(ABC):
     """What must hold of a model. State one of your own with `compnets.law`, not by subclassing.
+
+    Every law takes `modes`, which is `["eval"]`, `["train"]` or both.
 
     >>> import compnets
     >>> isinstance(compnets.Causal(), compnets.Law), compnets.Causal().name
@@ -34,8 +78,28 @@ class Law(ABC):
     """
 
     name: str
-    _provable = False  # its clauses say what outputs read, so it can be checked without weights
+    _usual_modes: tuple[Mode, ...] = MODES
+    _parts: tuple[str, ...] = ()  # clauses that a result lists even if this model does not get them
+    _judges_every_part = False  # even after one has failed
+    _provable = False  # its clauses are patterns, so it can be checked without weights
     _simulates_device = False  # so the model is not moved to a real one
+    _runs_compiled = False  # every other law runs a compiled model eagerly
+
+    _given: tuple[tuple[Any, ...], dict[str, Any]]
+    _namespace: Mapping[str, Any]
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        """A saved counterexample must make its law again, so the arguments are kept."""
+        law = super().__new__(cls)
+        law._given, law._namespace = (args, kwargs), caller_globals()
+        return law
+
+    def __init__(self, *, modes: Modes = None) -> None:
+        self._chosen_modes = None if modes is None else checked_modes(modes)
+
+    @property
+    def _modes(self) -> tuple[Mode, ...]:
+        return self._chosen_modes or self._usual_modes
 
     @abstractmethod
     def _clauses(self, profile: Profile) -> list[Clause]:
@@ -44,69 +108,34 @@ class Law(ABC):
     def _hints(self) -> Hints:
         return Hints()
 
-    def _search(self, profile: Profile, options: Options) -> Verdict:
-        clauses = self._clauses(profile)
-        verdicts: list[Verdict] = []
-        for clause in clauses:
-            verdicts.append(search(profile, self.name, clause, options))
-            if verdicts[-1].outcome != "passed":
-                break
-        parts = {clause.name: each.outcome for clause, each in zip(clauses, verdicts, strict=False)}
-        return replace(
-            verdicts[-1],
-            parts=parts if len(clauses) > 1 else {},
-            notes=tuple(dict.fromkeys(note for each in verdicts for note in each.notes)),
-            proof=_joint_proof(clauses, verdicts) if verdicts[-1].outcome == "passed" else None,
-        )
-
-    def _replay(self, profile: Profile, options: Options, witness: Witness) -> Verdict:
-        """Run a saved counterexample on the model as it is now."""
-        clauses = self._clauses(profile)
-        clause = next((each for each in clauses if each.name == witness.details["part"]), clauses[0])
-        trial, notes = saved_trial(profile, clause, witness)
-        judgement = Judge(profile, clause)(trial)
-        if judgement.status == "violated":
-            return replace(accusation(profile, clause, trial, judgement), notes=notes)
-        if judgement.status != "held":
-            return Verdict("inconclusive", judgement.message or REASONS[judgement.status], notes=notes)
-        # Shrinking may have made the saved inputs alike, so constancy is judged on fresh ones.
-        shapes = Shapes(profile, clause)
-        draws = () if shapes.is_empty else plan_for(shapes, clause, options).varied(trial.mode, 0.0)
-        fresh = (replace(trial, case=shapes.trial(draw).case) for draw in islice(draws, FRESH_CASES))
-        if not any(responds(profile.sandbox, each) for each in fresh):
-            return Verdict("inconclusive", CONSTANT, notes=notes)
-        return Verdict("passed", HOLDS_NOW, notes=notes)
-
-    def _options(self) -> dict[str, Any]:
-        """The arguments that make this law again."""
-        return {}
+    def _options(self) -> dict[str, Any] | None:
+        """The arguments that make this law again, or None if JSON cannot hold them."""
+        args, kwargs = self._given
+        options = inspect.signature(self.__init__).bind(*args, **kwargs).arguments  # type: ignore[misc]
+        try:
+            json.dumps(options)
+        except (TypeError, ValueError):
+            return None
+        return {key: anchored(value) if _names_a_file(value) else value for key, value in options.items()}
 
     @classmethod
     def _from_options(cls, options: dict[str, Any]) -> "Law":
         return cls(**options)
 
     def _reference(self) -> str | None:
-        """The name by which another process finds this law."""
-        return self.name
+        """The name by which another process finds this law: its kind's, or else its own global name."""
+        if self._options() is None:
+            return reference_to(self, self._namespace)
+        return type(self).name
 
 
-def _joint_proof(clauses: list[Clause], verdicts: list[Verdict]) -> Proof | None:
-    """Every clause about what is read must be proved. The proof names the others, which were searched."""
-    attempted = [each.proof for clause, each in zip(clauses, verdicts, strict=True) if clause.reads]
-    proofs = [proof for proof in attempted if proof]
-    if not proofs or len(proofs) < len(attempted):
-        return None
-    shapes = [sizes for sizes in proofs[0].shapes if all(sizes in proof.shapes for proof in proofs)]
-    assumes = [assumption for proof in proofs for assumption in proof.assumes]
-    assumes += [f"{c.equation}, which is searched and not proved" for c in clauses if not c.reads]
-    if len(proofs) > 1 and len({clause.axis for clause in clauses if clause.reads}) > 1:
-        shapes = [sizes for proof in proofs for sizes in proof.shapes]
-        assumes.append("each shape was proved for the one axis that was varied in it")
-    return Proof(shapes, list(dict.fromkeys(assumes)), proofs[0].modes) if shapes else None
+def _names_a_file(value: object) -> bool:
+    return isinstance(value, str) and ".py:" in value
 
 
-def checked_modes(modes: Iterable[Mode]) -> tuple[Mode, ...]:
-    wanted = {modes} if isinstance(modes, str) else set(modes)
+def checked_modes(modes: Iterable[Mode] | Mode) -> tuple[Mode, ...]:
+    """On the command line, both are written `eval+train`."""
+    wanted = set(modes.split("+")) if isinstance(modes, str) else set(modes)
     if not wanted or not wanted <= set(MODES):
         raise CompnetsError(f"modes must be among {MODES}, not {modes!r}")
     return tuple(mode for mode in MODES if mode in wanted)

@@ -1,29 +1,39 @@
-"""Checking laws on a subject, and running a saved counterexample again."""
+"""Checking laws on a subject, out of harm's way.
+
+The model runs in a forked copy of this process wherever that is possible. Nothing that it does there can
+reach the caller's model, and if it ends the process, that is one law's error. The other laws go on in a new
+copy. Elsewhere, as on a machine with a GPU, it runs here, and a snapshot puts back what it has reached.
+"""
 
 import os
-import shlex
-from collections.abc import Callable, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
+from typing import Any
 
 import torch
 
-from compnets._support.errors import USER_FAULTS, CompnetsError, describe
-from compnets.engine.counterexample import storage
+from compnets._support.workers import Died, can_fork, in_worker, is_worker
+from compnets.engine.decide import decide
 from compnets.engine.law import Law
-from compnets.engine.probe.profile import Profile
-from compnets.engine.proof.weightless import NEEDS_WEIGHTS, Unfollowed, is_weightless, open_weightless
 from compnets.engine.results.result import Report, Result
-from compnets.engine.results.verdict import Verdict
-from compnets.engine.sandbox.options import DEFAULT_TIMEOUT, Options, checked_options
-from compnets.engine.sandbox.quiet import HIDDEN, quiet
-from compnets.engine.sandbox.sandbox import TimedOut, open_sandbox
-from compnets.laws.catalogue import LAWS
-from compnets.laws.choice import Laws, laws_for
-from compnets.subjects.subject import Subject, target_of
+from compnets.engine.sandbox.options import DEFAULT_TIMEOUT, Options, RequiredProof, checked_options
+from compnets.engine.sandbox.snapshot import Snapshot
+from compnets.engine.session import Session
+from compnets.laws.choice import Laws, as_law, named_laws
+from compnets.laws.defaults import BASIC_LAWS, default_laws
+from compnets.subjects.subject import Subject, adapters_of
 
-ONLY_SEARCHED = "a proof was required, and the search that found no counterexample is none"
+
+@dataclass(frozen=True)
+class Planned:
+    """The laws that are about to be checked, and those that do not apply, each with the reason."""
+
+    names: list[str]
+    skipped: dict[str, str] = field(default_factory=dict)
+
+
+Work = Callable[[int], Iterator[Planned | Result]]  # from the number of laws that are done already
 
 
 def check(
@@ -34,9 +44,9 @@ def check(
     effort: float = 1.0,
     timeout: float = DEFAULT_TIMEOUT,
     device: torch.device | str | None = None,
-    require_proof: bool = False,
+    require_proof: RequiredProof = False,
 ) -> Report:
-    """Judge each law. The model and the random streams are left as they were.
+    """Judge each law. The model, whatever it reaches, and the random streams are left as they were.
 
     A model that raises gives the outcome `error`.
 
@@ -47,7 +57,7 @@ def check(
         effort: Scales the number of cases.
         timeout: Seconds for one forward pass.
         device: Where to run. By default, where the model is.
-        require_proof: Whether a law that was only searched is inconclusive.
+        require_proof: With True, a pass that is not `proved` is inconclusive. "bounded" accepts that too.
 
     >>> import compnets, torch
     >>> subject = compnets.Subject(torch.nn.Linear(4, 2), example=torch.randn(3, 4))
@@ -55,117 +65,73 @@ def check(
     ['batch-independent', 'live', 'deterministic']
     """
     options = checked_options(seed, effort, timeout, device, require_proof)
-    return Report(tuple(check_one(subject, law, options) for law in laws_for(subject, laws, options)))
+    chosen = named_laws(subject, laws)
+    names = BASIC_LAWS if chosen is None else [law.name for law in chosen]
+    events = isolated(partial(results, subject, chosen, options), subject, chosen or (), names, options)
+    return Report(tuple(each for each in events if isinstance(each, Result)))
 
 
-def check_one(subject: Subject, law: Law, options: Options) -> Result:
-    verdict = _verdict(subject, law, options, law._search)
-    if options.require_proof and verdict.evidence == "searched":
-        verdict = replace(verdict, outcome="inconclusive", message=ONLY_SEARCHED)
-    return _result(subject, law, options, _with_saved_file(subject, law, options, verdict))
+def results(
+    subject: Subject, laws: Sequence[Law] | None, options: Options, done: int = 0
+) -> Iterator[Planned | Result]:
+    """In this process. Without `laws`, those that apply to the subject."""
+    with Session(subject, options) as session:
+        skipped = {}
+        if laws is None:
+            defaults = default_laws(session)
+            laws, skipped = [as_law(name) for name in defaults.names], defaults.skipped
+        yield Planned([law.name for law in laws], skipped)
+        for law in laws[done:]:
+            yield session.check(law, partial(decide, law))
 
 
-def replay_saved(path: Path, saved: storage.Saved, subject: Subject, law: Law | None) -> Report:
-    law = law or _saved_law(path, saved, subject)
-    pad = subject.pad if saved.pad is None else saved.pad
-    subject = replace(
-        subject,
-        channels=saved.channels or subject.channels,
-        limits=saved.limits or subject.limits,
-        pad=pad,
-        expected_failures={},
-    )
-    verdict = _verdict(subject, law, saved.search, partial(law._replay, witness=saved.evidence))
-    if verdict.counterexample:
-        verdict = replace(verdict, counterexample=replace(verdict.counterexample, file=str(path)))
-    return Report((_result(subject, law, saved.search, verdict),))
+def applicable_laws(subject: Subject, options: Options) -> list[str]:
+    """The names of the default laws, for a caller that makes a test of each."""
+
+    def plan(done: int) -> Iterator[Planned | Result]:
+        with Session(subject, options) as session:
+            yield Planned(default_laws(session).names)
+
+    events = list(isolated(plan, subject, (), (), options))
+    return next((each.names for each in events if isinstance(each, Planned)), list(BASIC_LAWS))
 
 
-def _saved_law(path: Path, saved: storage.Saved, subject: Subject) -> Law:
-    if saved.law_reference is None:
-        raise CompnetsError(f"the law {saved.law!r} has no global name: call compnets.replay(file, law=...)")
-    try:
-        if saved.law_options and saved.law_reference in LAWS:
-            return LAWS[saved.law_reference]._from_options(saved.law_options)
-        return laws_for(subject, saved.law_reference)[0]
-    except (KeyError, TypeError) as error:
-        raise CompnetsError(f"{path} is damaged: {error}") from error
+def isolated(
+    work: Work, subject: Subject, laws: Sequence[Law], names: Sequence[str], options: Options
+) -> Iterator[Any]:
+    """In a forked process if that is possible, and not done already. A debugger needs the model here."""
+    if is_worker() or not can_fork() or os.environ.get("COMPNETS_TRACEBACK"):
+        return work(0)
+    # A forked process has only the one thread, so a model that waits for another would hang there.
+    if Snapshot(subject.model, [*adapters_of(subject), *(law._given for law in laws)]).meets_threads:
+        return work(0)
+    return supervised(work, subject.name, names, options.seed)
 
 
-def _with_saved_file(subject: Subject, law: Law, options: Options, verdict: Verdict) -> Verdict:
-    if not (verdict.counterexample and verdict.witness):
-        return verdict
-    target = target_of(subject)
-    is_declared = any(law is each for each in subject.laws)
-    reference = law._reference() or (law.name if is_declared else None)
-    channels = [subject.channels] if isinstance(subject.channels, str) else subject.channels
-    saved = storage.Saved(
-        subject=subject.name,
-        target=target,
-        inputs=subject.inputs,
-        law=law.name,
-        law_reference=reference,
-        law_options=law._options(),
-        search=options,
-        evidence=verdict.witness,
-        channels=dict(channels) if isinstance(channels, Mapping) else list(channels),
-        pad=subject.pad,
-        weights=subject._weights,
-        limits=dict(subject.limits),
-    )
-    try:
-        file = str(storage.save(saved))
-    except (CompnetsError, KeyError, ValueError) as error:  # a full disk, or a dtype that safetensors lacks
-        return replace(
-            verdict, notes=(*verdict.notes, f"the counterexample was not saved: {describe(error)}")
-        )
-    command = f"compnets replay {shlex.quote(file)}"
-    if not (target and reference):
-        command = f"compnets.replay({file!r}, subject{'' if reference else ', law=law'})"
-    return replace(verdict, counterexample=replace(verdict.counterexample, file=file, replay=command))
-
-
-def _verdict(
-    subject: Subject, law: Law, options: Options, work: Callable[[Profile, Options], Verdict]
-) -> Verdict:
-    if law._simulates_device:
-        options = replace(options, device=None)
-    weightless = is_weightless(subject.model)
-    if weightless and not law._provable:
-        return Verdict("inconclusive", NEEDS_WEIGHTS)
-    try:
-        with (
-            quiet() as printed,
-            (open_weightless if weightless else open_sandbox)(subject, options) as sandbox,
-        ):
-            profile = Profile(sandbox, law._hints())
-            verdict = work(profile, options)
-    except KeyboardInterrupt as interruption:
-        interruption.add_note(f"while checking {law.name} of {subject.name}")
-        raise
-    except Unfollowed as error:
-        return Verdict("inconclusive", str(error))
-    except TimedOut as error:
-        return Verdict("error", f"in {law.name}, {error}")
-    except USER_FAULTS as error:
-        if os.environ.get("COMPNETS_TRACEBACK"):
+def supervised(work: Work, subject: str, names: Sequence[str], seed: int) -> Iterator[Any]:
+    """The events of `work` from a worker. `names` stand for the laws until it has named its own."""
+    done, is_planned = 0, False
+    while True:
+        cause = None
+        try:
+            for event in in_worker(partial(work, done)):
+                if isinstance(event, Died):
+                    cause = event.cause
+                elif not (isinstance(event, Planned) and is_planned):
+                    if isinstance(event, Planned):
+                        names, is_planned = event.names, True
+                    done += isinstance(event, Result)
+                    yield event
+        except KeyboardInterrupt as interruption:
+            notes = getattr(interruption, "__notes__", [])
+            if done < len(names) and not any(note.startswith("while checking") for note in notes):
+                interruption.add_note(f"while checking {names[done]} of {subject}")
             raise
-        return Verdict("error", describe(error))
-    return replace(verdict, notes=(*profile.notes, *verdict.notes, *[HIDDEN] * printed.was_used))
-
-
-def _result(subject: Subject, law: Law, options: Options, verdict: Verdict) -> Result:
-    return Result(
-        subject.name,
-        law.name,
-        verdict.outcome,
-        verdict.message,
-        verdict.counterexample,
-        verdict.parts,
-        verdict.searched,
-        verdict.notes,
-        options.seed,
-        subject.expected_failures.get(law.name),
-        verdict.evidence,
-        verdict.proof if verdict.evidence == "proved" else None,
-    )
+        if cause is None:
+            return
+        # A worker that died before its first law would die there again.
+        for name in names[done : done + 1] if is_planned else names:
+            yield Result(subject, name, "error", cause, seed=seed)
+            done += 1
+        if done >= len(names):
+            return

@@ -10,23 +10,24 @@ from compnets._support.errors import CompnetsError, unknown
 from compnets._support.references import resolve
 from compnets.algebra import Group
 from compnets.engine.law import Law
-from compnets.engine.sandbox.options import Options
 from compnets.laws.catalogue import LAWS
-from compnets.laws.defaults import default_laws
 from compnets.laws.structure.tracking import TrackingLaw
 from compnets.subjects.subject import Subject
 
 Laws = Iterable[Law | str] | Law | str
 
 
-def laws_for(subject: Subject, laws: Laws | None, options: Options | None = None) -> list[Law]:
+def named_laws(subject: Subject, laws: Laws | None) -> list[Law] | None:
+    """Those that are named, or else those that the subject declares. None leaves it to the defaults."""
     if not isinstance(subject, Subject):
         raise CompnetsError(f"expected compnets.Subject(model, example=...), not {type(subject).__name__}")
+    chosen = laws_named(subject, [as_law(law) for law in _listed(subject.laws)] if laws is None else laws)
+    return None if laws is None and not chosen else chosen
+
+
+def laws_named(subject: Subject, laws: Laws) -> list[Law]:
     declared = [as_law(law) for law in _listed(subject.laws)]
-    if laws is None:
-        chosen = declared or [as_law(name) for name in default_laws(subject, options or Options()).names]
-    else:
-        chosen = [each for law in _listed(laws) for each in _as_declared(law, declared)]
+    chosen = [each for law in _listed(laws) for each in _as_declared(law, declared)]
     known = [*LAWS, *(law.name for law in (*declared, *chosen) if law.name not in LAWS)]
     if strangers := [name for name in subject.expected_failures if name not in known]:
         raise unknown("law among the expected failures:", strangers[0], known)

@@ -7,14 +7,14 @@ import torch
 from compnets._support.errors import USER_FAULTS
 from compnets.engine.probe.masks import masked_call
 from compnets.engine.probe.profile import Profile
-from compnets.engine.sandbox.options import Options
+from compnets.engine.sandbox.eager import running_eagerly
 from compnets.engine.sandbox.quiet import quiet
-from compnets.engine.sandbox.sandbox import Inapplicable, ModelRaised, Setting, TimedOut, open_sandbox
+from compnets.engine.sandbox.sandbox import Inapplicable, ModelRaised, Setting, TimedOut
+from compnets.engine.session import Session
 from compnets.laws.shipping.streams import can_stream
 from compnets.subjects.axes import BATCH, NODE, TIME, XYZ
 from compnets.subjects.domains import Padding
 from compnets.subjects.roles import Hints
-from compnets.subjects.subject import Subject
 
 BASIC_LAWS = ("causal", "batch-independent", "live")  # under which a model that does not run is reported
 
@@ -33,10 +33,12 @@ class Defaults:
             self.skipped[name] = otherwise
 
 
-def default_laws(subject: Subject, options: Options) -> Defaults:
+def default_laws(session: Session) -> Defaults:
     try:
-        with quiet(), open_sandbox(subject, options) as sandbox:
-            return _applicable(Profile(sandbox, Hints()))
+        with quiet():
+            profile = session.profile(Hints())
+            with running_eagerly(profile.sandbox):
+                return _applicable(profile)
     except (*USER_FAULTS, TimedOut):  # each law then meets the same error, and reports it
         return Defaults(list(BASIC_LAWS))
 

@@ -1,6 +1,6 @@
 """Laws that a user states, as a function that returns the two sides of an equation."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -9,17 +9,27 @@ import torch
 from torch import Tensor, nn
 
 from compnets._support.errors import CompnetsError, require_count, unknown
-from compnets._support.references import caller_globals, reference_to
-from compnets.engine.judge.cases import Case, Model
-from compnets.engine.judge.clause import Clause
-from compnets.engine.law import Law, checked_modes
-from compnets.engine.probe.profile import Profile
+from compnets.engine.law import (
+    MODES,
+    Case,
+    Clause,
+    Equation,
+    Inapplicable,
+    Law,
+    Model,
+    Modes,
+    Profile,
+    Remarks,
+    Scope,
+    Tensors,
+    Tolerance,
+    checked_modes,
+)
 from compnets.engine.sandbox.calling import as_real
-from compnets.engine.sandbox.sandbox import MODES, Inapplicable, Mode
 from compnets.engine.search.shapes import SMALL_BATCH
 from compnets.subjects.axes import RETURN
 from compnets.subjects.inputs import LENGTH_LIMIT
-from compnets.subjects.leaves import Tensors, read_call, tensors_in
+from compnets.subjects.leaves import read_call, tensors_in
 
 
 class Example(Mapping[str, Tensor]):
@@ -113,24 +123,27 @@ class StatedModel:
 
 
 class _StatedLaw(Law):
-    def __init__(self, function: Callable[[Any, Example], Any], clause: Clause) -> None:
-        self.name, self._function, self._clause = clause.name, function, clause
-        self._namespace = caller_globals()
-
-    def _reference(self) -> str | None:
-        return reference_to(self, self._namespace)
+    def __init__(
+        self, function: Callable[[Any, Example], Any], name: str, statement: str, scope: Scope, exact: bool
+    ) -> None:
+        super().__init__(modes=scope.modes)
+        self.name, self._function, self._statement = name, function, statement
+        self._scope, self._exact = replace(scope, modes=self._modes), exact
 
     def _clauses(self, profile: Profile) -> list[Clause]:
-        if self._clause.axis:
-            profile.require_axis(self._clause.axis)
+        if self._scope.axis:
+            profile.require_axis(self._scope.axis)
         sides = partial(self._sides, profile)
         # The function knows the layout of the output alone, so it can judge only inner values that share it.
         return [
-            replace(
-                self._clause,
-                sides=sides,
+            Equation(
+                self.name,
+                self._statement,
+                sides,
+                scope=self._scope,
                 inner=partial(sides, is_inner=True),
-                locatable=len(profile.outputs) == 1,
+                remarks=Remarks(locatable=len(profile.outputs) == 1),
+                tolerance=Tolerance(exact=self._exact),
             )
         ]
 
@@ -143,7 +156,7 @@ class _StatedLaw(Law):
         ):
             raise Inapplicable("the value is laid out otherwise")
         stated = StatedModel(profile, model, case, is_inner=is_inner)
-        sides = self._function(stated, Example(profile, case, self._clause.axis))
+        sides = self._function(stated, Example(profile, case, self._scope.axis))
         found = [tensors_in(side, RETURN) for side in sides] if isinstance(sides, tuple | list) else []
         if len(found) != 2 or not all(found):
             raise CompnetsError("a law must return two tensors, the sides of its equation")
@@ -155,7 +168,7 @@ def law(
     equation: str,
     *,
     name: str | None = None,
-    modes: Sequence[Mode] = MODES,
+    modes: Modes = None,
     min_len: int = 1,
     min_batch: int = 1,
     exact: bool = False,
@@ -177,21 +190,13 @@ def law(
     """
     if not isinstance(equation, str):
         raise CompnetsError('state the equation as text: @compnets.law("f(x) = ...")')
-    ordered = checked_modes(modes)
+    ordered = MODES if modes is None else checked_modes(modes)
     require_count("min_len", min_len, 1, LENGTH_LIMIT)
     require_count("min_batch", min_batch, 1, SMALL_BATCH)
 
     def decorate(function: Callable[[Any, Example], Any]) -> Law:
         title = name or function.__name__.strip("<>").replace("_", "-")
-        clause = Clause(
-            title,
-            equation,
-            axis=axis,
-            modes=ordered,
-            least_batch=min_batch,
-            least_length=min_len,
-            exact=exact,
-        )
-        return _StatedLaw(function, clause)
+        scope = Scope(axis=axis, modes=ordered, least_batch=min_batch, least_length=min_len)
+        return _StatedLaw(function, title, equation, scope, exact)
 
     return decorate

@@ -122,12 +122,17 @@ class Subject:
             require_count("pad", self.pad, 0, VOCAB_LIMIT)
 
 
+def adapters_of(subject: Subject) -> list[Callable[..., Any]]:
+    """The user's functions that run beside the model."""
+    adapters = (subject.call, subject.output, subject.time_map, subject.stream, subject.masked)
+    return [each for each in adapters if each]
+
+
 def target_of(subject: Subject) -> str | None:
     """The TARGET from which another process can make this subject again, if there is one."""
     if found := subject._target or reference_to(subject, subject._namespace):
         return found
-    adapters = (subject.call, subject.output, subject.time_map, subject.stream, subject.masked)
-    if subject.inputs is None or any(adapters):
+    if subject.inputs is None or adapters_of(subject):
         return None
     home = sys.modules.get(getattr(subject.model, "__module__", ""))
     names = vars(home) if home else {}

@@ -1,6 +1,5 @@
-"""From a TARGET, or a saved counterexample, to a subject."""
+"""From a TARGET to a subject."""
 
-import os
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -11,10 +10,6 @@ from compnets._support.errors import USER_FAULTS, CompnetsError, describe, unkno
 from compnets._support.randomness import seeded
 from compnets._support.references import anchored, is_reference, resolve
 from compnets._support.tensor_files import load_weights, read_weights
-from compnets.engine.counterexample import storage
-from compnets.engine.law import Law
-from compnets.engine.results.result import Report
-from compnets.laws.check import replay_saved
 from compnets.models import CCT, LoopDecoder
 from compnets.models.cct.files import checkpoint_in
 from compnets.models.loop_files import DECODER_FILE
@@ -92,38 +87,6 @@ def with_weights(subject: Subject, file: Path) -> Subject:
         return model
 
     return replace(subject, model=loaded, _weights=str(file.resolve()))
-
-
-def replay(file: str | os.PathLike[str], subject: Subject | None = None, *, law: Law | None = None) -> Report:
-    """Run a saved counterexample on the model as it is now: falsified while the fault remains.
-
-    Without `subject`, this imports the target that the file names.
-
-    >>> import compnets, torch
-    >>> leaky, mended = (compnets.Subject(torch.nn.Softmax(dim), compnets.features(4)) for dim in (1, 2))
-    >>> file = compnets.check(leaky, "causal").results[0].counterexample.file
-    >>> compnets.replay(file, leaky).outcome, compnets.replay(file, mended).outcome
-    ('falsified', 'passed')
-    """
-    path = Path(file)
-    saved = storage.read(path)
-    if subject is None:
-        if saved.target is None:
-            raise CompnetsError(
-                f"{saved.subject} has no global name: give --target, or call compnets.replay(file, subject)"
-            )
-        # On another machine the path is another, so the target is tried as it was typed.
-        file = saved.target.rpartition(":")[0]
-        moved = file.endswith(".py") and not Path(file).exists() and ".py:" in saved.subject
-        subject = replace(load_as_saved(saved.subject if moved else saved.target, saved), name=saved.subject)
-        subject = with_weights(subject, Path(saved.weights)) if saved.weights else subject
-    return replay_saved(path, saved, subject, law)
-
-
-def load_as_saved(target: str, saved: storage.Saved) -> Subject:
-    """With the limits under which the counterexample was found."""
-    subject = load(target, saved.inputs)
-    return replace(subject, inputs=saved.inputs) if subject.inputs and saved.inputs else subject
 
 
 def with_longest(subject: Subject, length: int) -> Subject:

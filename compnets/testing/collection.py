@@ -5,17 +5,20 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import chdir
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from compnets._support.errors import CheckFailure, CompnetsError
-from compnets.testing.ledger import OPTIONS, settle
+from compnets._support.errors import USER_FAULTS, CheckFailure, CompnetsError
+from compnets.testing.ledger import settle, strictest
 from compnets.testing.settings import read_project
 
 if TYPE_CHECKING:
-    from compnets.testing.gate import Gate, Loaded
+    from compnets.engine.results.result import Result
+    from compnets.subjects.subject import Subject
+    from compnets.testing.gate import Gate
 
 
 class ProjectFile(pytest.File):
@@ -34,32 +37,51 @@ class ProjectFile(pytest.File):
             repeats = names.count(settings.target)  # with other settings; tests need ids of their own
             names.append(settings.target)
             name = f"{settings.target}-{repeats + 1}" if repeats else settings.target
-            gate = Gate(replace(settings, require_proof=settings.require_proof or OPTIONS["require_proof"]))
+            gate = Gate(replace(settings, require_proof=strictest(settings.require_proof)))
             yield Target.from_parent(self, name=name, gate=gate)
 
 
 class Target(pytest.Collector):
     """Its model is held only while its tests run."""
 
-    loaded: Loaded
-
     def __init__(self, *, gate: Gate, **node: Any) -> None:
         super().__init__(**node)
         self._gate = gate
+        self._subject: Subject | None = None
 
     def collect(self) -> list[pytest.Item]:
-        from compnets.testing.gate import name_of
-
         with chdir(self.path.parent):
-            laws = self._gate.laws or self._gate.load().laws
-        return [LawTest.from_parent(self, name=name) for name in dict.fromkeys(map(name_of, laws))]
+            names = self._gate.names if self._gate.laws else self._own_laws()
+        return [LawTest.from_parent(self, name=name) for name in dict.fromkeys(names)]
 
-    def setup(self) -> None:
-        with chdir(self.path.parent):
-            self.loaded = self._gate.load()
+    def check(self, name: str) -> Iterator[Result]:
+        from compnets.engine.results.result import Result
+        from compnets.laws.check import isolated, results
+        from compnets.laws.choice import as_law
+
+        gate = self._gate
+        try:
+            subject = self._subject = self._subject or gate.subject()
+            laws = [law for law in gate.laws_of(subject) or [as_law(name)] if law.name == name]
+        except USER_FAULTS as error:
+            yield gate.error(name, error)
+            return
+        events = isolated(partial(results, subject, laws, gate.options), subject, laws, [name], gate.options)
+        yield from (each for each in events if isinstance(each, Result))
 
     def teardown(self) -> None:
-        vars(self).pop("loaded", None)
+        self._subject = None
+
+    def _own_laws(self) -> list[str]:
+        from compnets.laws.check import applicable_laws
+
+        try:
+            subject = self._gate.subject()
+            laws = self._gate.laws_of(subject)
+        except USER_FAULTS:  # each test then meets the same error, and reports it
+            return self._gate.names
+        names = [law.name for law in laws] if laws else applicable_laws(subject, self._gate.options)
+        return [*names, *self._gate.settings.expected_failures]
 
 
 class LawTest(pytest.Item):
@@ -69,7 +91,7 @@ class LawTest(pytest.Item):
         from compnets.engine.results.result import Report
 
         with chdir(self.path.parent):
-            report = Report(tuple(self.parent.loaded.check(only=self.name)))
+            report = Report(tuple(self.parent.check(self.name)))
         settle(report)
 
     def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:

@@ -1,50 +1,25 @@
 """Checking one target as its settings say. `compnets check` and the pytest plugin both run this."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from compnets._support.errors import USER_FAULTS, CompnetsError, describe, require_count
 from compnets.algebra import Group
 from compnets.engine.law import Law
 from compnets.engine.results.result import Result
-from compnets.engine.sandbox.options import DEFAULT_TIMEOUT, Options, checked_options
+from compnets.engine.sandbox.options import DEFAULT_TIMEOUT, checked_options
 from compnets.laws import Passthrough
 from compnets.laws.catalogue import LAWS
-from compnets.laws.check import check_one
-from compnets.laws.choice import as_law, laws_for
-from compnets.laws.defaults import BASIC_LAWS, default_laws
+from compnets.laws.check import Planned, results
+from compnets.laws.choice import as_law, named_laws
+from compnets.laws.defaults import BASIC_LAWS
 from compnets.laws.structure.tracking import TrackingLaw
 from compnets.subjects.inputs import LENGTH_LIMIT, Inputs, features, tokens
 from compnets.subjects.subject import Subject
 from compnets.targets.resolver import load, with_longest, with_weights
 from compnets.targets.weightless import without_weights
 from compnets.testing.settings import Settings, pair
-
-
-@dataclass(frozen=True)
-class Loaded:
-    """A target's subject and the laws to check. One that could not be loaded has the reason instead."""
-
-    target: str
-    options: Options
-    laws: Sequence[Law | str]
-    subject: Subject | None = None
-    failure: str = ""
-    skipped: dict[str, str] = field(default_factory=dict)  # laws that do not apply, with the reason
-
-    def check(self, only: str | None = None) -> Iterator[Result]:
-        """Every law, or those of one name."""
-        for law in self.laws:
-            if only not in (None, name_of(law)):
-                continue
-            try:
-                if self.subject is None:
-                    raise CompnetsError(self.failure)
-                for each in laws_for(self.subject, [law]):
-                    yield check_one(self.subject, each, self.options)
-            except CompnetsError as error:
-                yield Result(self.target, name_of(law), "error", describe(error), seed=self.options.seed)
 
 
 class Gate:
@@ -58,27 +33,42 @@ class Gate:
             raise CompnetsError("--no-weights runs no kernels, so it goes with neither --weights nor --gpu")
         timeout = DEFAULT_TIMEOUT if settings.timeout is None else settings.timeout
         device = "cuda" if settings.gpu else None
-        self._options = checked_options(
+        self.options = checked_options(
             settings.seed, settings.effort, timeout, device, settings.require_proof
         )
         if settings.max_len is not None:
             require_count("--max-len", settings.max_len, 1, LENGTH_LIMIT)
         self._inputs = _inputs(settings, group)
 
-    def load(self) -> Loaded:
-        target, skipped = self.settings.target, {}
+    def results(self, done: int = 0) -> Iterator[Planned | Result]:
+        """Load the target and check it, in this process. So many laws are `done` already."""
         try:
-            subject = self._subject()
-            laws: Sequence[Law | str] = self.laws or (subject.laws and laws_for(subject, None))
-            if not laws:
-                defaults = default_laws(subject, self._options)
-                laws, skipped = defaults.names, defaults.skipped
-            for name in self.settings.expected_failures:
-                if name not in map(name_of, laws):
-                    raise CompnetsError(f"{name} is expected to fail, but is not checked; add --law {name}")
+            subject = self.subject()
+            laws = self.laws_of(subject)
         except USER_FAULTS as error:
-            return Loaded(target, self._options, self.laws or BASIC_LAWS, failure=describe(error))
-        return Loaded(target, self._options, laws, subject, skipped=skipped)
+            yield from (self.error(name, error) for name in self.names[done:])
+            return
+        for event in results(subject, laws, self.options, done):
+            if isinstance(event, Planned):
+                for name in self.settings.expected_failures:
+                    if name not in event.names:
+                        unmet = CompnetsError(
+                            f"{name} is expected to fail, but is not checked; add --law {name}"
+                        )
+                        yield from (self.error(each, unmet) for each in event.names)
+                        return
+            yield event
+
+    @property
+    def names(self) -> list[str]:
+        """Under which a target that does not load is reported."""
+        return [name_of(law) for law in self.laws or BASIC_LAWS]
+
+    def laws_of(self, subject: Subject) -> list[Law] | None:
+        return named_laws(subject, self.laws or None)
+
+    def error(self, law: str, error: BaseException) -> Result:
+        return Result(self.settings.target, law, "error", describe(error), seed=self.options.seed)
 
     def _law(self, name: str, group: Group | None) -> Law | str:
         """A name stays a name, so that each subject can supply the law or the options that it declares."""
@@ -88,7 +78,7 @@ class Gate:
         tracks = group and name in LAWS and issubclass(LAWS[name], TrackingLaw)
         return as_law(name, group) if ":" in name or "=" in name or tracks else name
 
-    def _subject(self) -> Subject:
+    def subject(self) -> Subject:
         settings = self.settings
         if settings.no_weights:
             subject = without_weights(settings.target, settings.max_len)
@@ -117,3 +107,8 @@ def _inputs(settings: Settings, group: Group | None) -> Inputs | None:
     if settings.tokens is not None:
         return tokens(settings.tokens)
     return tokens(max(len(group.letters), 2)) if group else None
+
+
+def results_of(settings: Settings, done: int) -> Iterator[Planned | Result]:
+    """For a worker, which may be a new interpreter that has only the settings."""
+    return Gate(settings).results(done)

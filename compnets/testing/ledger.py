@@ -6,9 +6,15 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from compnets.engine.results.result import Report
+    from compnets.engine.sandbox.options import RequiredProof
 
 RESULTS: list[str] = []  # each in JSON
-OPTIONS = {"require_proof": False}  # what pytest's command line asks of every check
+OPTIONS: dict[str, RequiredProof] = {"require_proof": False}  # what pytest's command line asks of every check
+
+
+def strictest(own: RequiredProof) -> RequiredProof:
+    """Of what one check requires and what the command line does."""
+    return max(own, OPTIONS["require_proof"], key=[False, "bounded", "proved", True].index)
 
 
 def settle(report: Report) -> None:

@@ -26,7 +26,18 @@ def pytest_addoption(parser: pytest.Parser) -> None:
             "fail the run unless a check of this law passed in it; skipped and deselected tests do not count"
         ),
     )
-    add("--compnets-require-proof", action="store_true", help="fail each law that was only searched")
+    add(
+        "--compnets-require-proof",
+        action="store_true",
+        help="fail each law that is not proved for every size",
+    )
+    add(
+        "--compnets-require-proof=bounded",
+        action="store_const",
+        const="bounded",
+        dest="compnets_require_proof",
+        help="accept a bounded proof too",
+    )
 
 
 def pytest_configure(config: pytest.Config) -> None:

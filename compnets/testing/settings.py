@@ -35,7 +35,7 @@ class Settings:
     effort: float = 1.0
     timeout: float | None = None
     gpu: bool = False
-    require_proof: bool = False
+    require_proof: bool | Literal["proved", "bounded"] = False
     no_weights: bool = False
 
     @property
@@ -104,7 +104,7 @@ _KEYS = {
     "effort": _NUMBER,
     "timeout": _NUMBER,
     "gpu": _SWITCH,
-    "require-proof": _SWITCH,
+    "require-proof": ('true, false or "bounded"', lambda value: type(value) is bool or value == "bounded"),
     "no-weights": _SWITCH,
 }
 _TARGETS = ('a list, as in ["model.py:subject"]', lambda value: isinstance(value, list))

@@ -57,7 +57,7 @@ import compnets
 
 
 def test_$law():
-    compnets.replay(Path(__file__).parent / $data).raise_for_failure()
+    compnets.replay(Path(__file__).parent / $data, trusted=True).raise_for_failure()
 """
 
 

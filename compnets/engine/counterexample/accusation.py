@@ -9,9 +9,9 @@ from torch import Tensor
 from compnets.engine.counterexample.locate import Culprit, locate
 from compnets.engine.counterexample.witness import witness_of
 from compnets.engine.judge.cases import VARIANT, Trial
-from compnets.engine.judge.clause import Clause
+from compnets.engine.judge.clause import Clause, Equation
 from compnets.engine.judge.comparison import Comparison, Pair
-from compnets.engine.judge.judgement import Judgement
+from compnets.engine.judge.judgement import Judgement, Violation
 from compnets.engine.probe.profile import Profile
 from compnets.engine.results.result import Counterexample
 from compnets.engine.results.verdict import Verdict
@@ -19,27 +19,25 @@ from compnets.engine.search.shapes import Shapes
 from compnets.subjects.display import show_calls
 from compnets.subjects.modules import Function
 
-Violation = tuple[Trial, Judgement]
-
 PICTURE = 16  # rows and columns of the two sides that a result keeps, round the worst gap
 
 
 def accusation(
     profile: Profile, clause: Clause, trial: Trial, judgement: Judgement, unshrunk: Violation | None = None
 ) -> Verdict:
-    if clause.explain:
-        judgement = clause.explain(trial, judgement)
-    case, comparison = clause.prepared(trial.case), judgement.comparison
+    if clause.remarks.explain:
+        judgement = clause.remarks.explain(trial, judgement)
+    case, comparison = clause.scope.prepared(trial.case), judgement.comparison
     witness = witness_of(profile, clause, trial)
-    batch, length = Shapes(profile, clause).measure(trial.case)
+    batch, length = Shapes(profile, clause.scope).measure(trial.case)
     calls = [call.inputs for call in comparison.calls] if comparison else [case.x]
     fields: dict[str, Any] = {
         "part": clause.name,
-        "equation": clause.equation,
+        "equation": clause.statement,
         "length": length,
         "batch": batch,
         "sizes": {} if profile.subject.inputs else profile.signature.sizes(case.x),
-        "cut": case.cut if clause.cut else None,
+        "cut": case.cut if clause.scope.cut else None,
         "inputs": show_calls(profile.signature, calls),
         "mode": trial.mode,
         "weights": trial.weights.kind,
@@ -48,23 +46,23 @@ def accusation(
         "error": None,
         "noise": None,
     }
-    remarks = [judgement.message, clause.detail(case) if clause.detail else ""]
+    remarks = [judgement.message, clause.remarks.detail(case) if clause.remarks.detail else ""]
     if comparison and judgement.output:
         fields |= _gap(comparison, judgement.output, judgement)
         pair = comparison.pairs[judgement.output]
         if judgement.position is None:
             remarks.append(f"the sides have shapes {list(pair.left.shape)} and {list(pair.right.shape)}")
-        elif clause.owner:
-            remarks.append(f"the worst is in {clause.owner(judgement.position)}")
+        elif clause.remarks.owner:
+            remarks.append(f"the worst is in {clause.remarks.owner(judgement.position)}")
     culprit = locate(profile, clause, trial, judgement)
-    if unshrunk and clause.inner and culprit and not culprit.place.submodule:
+    if unshrunk and isinstance(clause, Equation) and clause.inner and culprit and not culprit.place.submodule:
         # A test of inner values is weaker than the law, and can be blind on the smallest case.
         culprit = locate(profile, clause, *unshrunk) or culprit
     if culprit:
         fields |= _where(profile, culprit)
     found = Counterexample(**(fields | dict(judgement.fields)))
-    message = "; ".join(filter(None, (*remarks, clause.hint)))
-    return Verdict("inconclusive" if clause.doubtful else "falsified", message, found, witness)
+    message = "; ".join(filter(None, (*remarks, clause.remarks.hint)))
+    return Verdict("inconclusive" if clause.remarks.doubtful else "falsified", message, found, witness)
 
 
 def _gap(comparison: Comparison, name: str, judgement: Judgement) -> dict[str, Any]:

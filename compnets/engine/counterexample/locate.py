@@ -17,7 +17,7 @@ from compnets._support.errors import USER_FAULTS, CompnetsError
 from compnets._support.randomness import seed_everything
 from compnets.engine.counterexample.recorder import Point, Recorder, Tape
 from compnets.engine.judge.cases import Case, Model, Trial, Via
-from compnets.engine.judge.clause import Clause
+from compnets.engine.judge.clause import Clause, Equation
 from compnets.engine.judge.comparison import Pair
 from compnets.engine.judge.judge import FLOAT64_FLOOR
 from compnets.engine.judge.judgement import Judgement
@@ -66,16 +66,16 @@ def locate(profile: Profile, clause: Clause, trial: Trial, judgement: Judgement)
     """None for a law that says nothing of inner values, and whenever the second run does not bear it out."""
     if judgement.place:
         return Culprit(judgement.place)
-    if clause.test or not clause.locatable:
+    if not isinstance(clause, Equation) or not clause.remarks.locatable:
         return None
     sandbox = profile.sandbox
-    with suppress(*USER_FAULTS), Recorder(sandbox.module, clause.companions(trial)) as recorder:
+    with suppress(*USER_FAULTS), Recorder(sandbox.module, clause.second_parts(trial)) as recorder:
         layouts = dict(_layouts(profile, clause, trial, recorder))
         cases = []
 
         def recording(model: Model, case: Case) -> tuple[Tensors, Tensors]:
             cases.append(case)
-            return clause.equation_sides(recorder.watching(model), case)
+            return clause.sides(recorder.watching(model), case)
 
         recorder.tapes.clear()
         if compare(profile, replace(clause, sides=recording), trial, judgement.arithmetic).identical:
@@ -87,7 +87,7 @@ def locate(profile: Profile, clause: Clause, trial: Trial, judgement: Judgement)
                 verdicts[point, call] = _breaks(
                     profile, clause, cases[0], recorder.tapes, point, call, layout
                 )
-        if clause.left:
+        if clause.second:
             verdicts |= dict.fromkeys(_folded(verdicts, recorder.tapes[0]), False)
         return _first_lasting(profile, verdicts, recorder.tapes[0])
     return None
@@ -128,10 +128,16 @@ def _first_lasting(
 
 
 def _breaks(
-    profile: Profile, clause: Clause, case: Case, tapes: list[Tape], point: Point, call: int, layout: _Layout
+    profile: Profile,
+    clause: Equation,
+    case: Case,
+    tapes: list[Tape],
+    point: Point,
+    call: int,
+    layout: _Layout,
 ) -> bool | None:
     """None if the law cannot read this value."""
-    axis = clause.axis or profile.main_axis
+    axis = clause.scope.axis or profile.main_axis
 
     def recorded(tape: Tape) -> Tensor:
         sizes = profile.signature.sizes(tape.inputs)
@@ -145,22 +151,22 @@ def _breaks(
     try:
         model = _Replayed(profile.signature, {layout.name: layout.axes}, iter([recorded(t) for t in tapes]))
         seed_everything(case.seed)  # a law that draws must draw the same again
-        left, right = (clause.inner or clause.equation_sides)(model, case)
+        left, right = (clause.inner or clause.sides)(model, case)
     except (RuntimeError, IndexError, CompnetsError, Inapplicable):
         return None
     pairs = [Pair(left[name], right[name]) for name in left]
     if not pairs or not all(pair.same_shape and pair.left.numel() for pair in pairs):
         return None
     # A quarter of the digits may be rounding, which an inner value has not yet had the depth to amplify.
-    floor = max(torch.finfo(pairs[0].left.dtype).eps ** (3 / 4), FLOAT64_FLOOR, clause.floor)
-    return any(pair.exceeds(0.0 if clause.exact else floor) for pair in pairs)
+    floor = max(torch.finfo(pairs[0].left.dtype).eps ** (3 / 4), FLOAT64_FLOOR, clause.tolerance.floor)
+    return any(pair.exceeds(0.0 if clause.tolerance.exact else floor) for pair in pairs)
 
 
 def _layouts(
-    profile: Profile, clause: Clause, trial: Trial, recorder: Recorder
+    profile: Profile, clause: Equation, trial: Trial, recorder: Recorder
 ) -> Iterator[tuple[Point, _Layout]]:
     sandbox, signature = profile.sandbox, profile.signature
-    sandbox.load(Setting(trial.weights, trial.mode, history=clause.history))
+    sandbox.load(Setting(trial.weights, trial.mode, history=clause.scope.history))
     sizes, outputs = [], []
     for wanted in _two_sizes(profile, clause):
         values = sandbox.prepare(profile.resizer.sample(wanted))
@@ -181,7 +187,9 @@ def _layouts(
         others = second.seen.get(point, [])
         if len(others) == len(values_seen) and values_seen[0].ndim == others[0].ndim:
             pairs = list(zip(values_seen[0].shape, others[0].shape, strict=True))
-            if clause.axis is None:  # the law cuts nothing, so a dimension that we cannot name does no harm
+            if (
+                clause.scope.axis is None
+            ):  # the law cuts nothing, so a dimension that we cannot name does no harm
                 known |= {pair: (UNNAMED, INNER) for pair in pairs[1:] if pair not in known}
             if layout := _layout(pairs, known, sizes, len(others)):
                 yield point, layout
@@ -210,12 +218,12 @@ def _layout(
     return _Layout(output, Axes(tuple(names), strided=strided), calls, merged)
 
 
-def _two_sizes(profile: Profile, clause: Clause) -> tuple[Sizes, Sizes]:
+def _two_sizes(profile: Profile, clause: Equation) -> tuple[Sizes, Sizes]:
     """Only the axes that the law speaks of differ, so that every other dimension stays as it is."""
-    shapes, first, second = Shapes(profile, clause), {}, {}
+    shapes, first, second = Shapes(profile, clause.scope), {}, {}
     if shapes.batch_axis and len(shapes.batches) > 1:
         first[shapes.batch_axis], second[shapes.batch_axis] = BATCHES
-    if shapes.axis and len(shapes.accepted) > 1 and not clause.batch_axis:
+    if shapes.axis and len(shapes.accepted) > 1 and not clause.scope.batch_axis:
         short = first[shapes.axis] = min(
             profile.resizer.nearest(shapes.axis, LENGTHS[0]), shapes.accepted[-2]
         )

@@ -48,7 +48,7 @@ class Shrinker:
             self._shrink_size()
         self._budget = VALUES_SHARE * allowance
         self._simplify_setting()
-        if not (shapes.is_given or self._clause.generic):
+        if not (shapes.is_given or self._clause.scope.generic):
             self._simplify_values()
         for step in reversed(self._steps[1:]):
             if (confirmed := self._judge(step)).status == "violated":
@@ -79,7 +79,7 @@ class Shrinker:
     def _is_usable(self, case: Case) -> bool:
         shapes, signature = self._shapes, self._signature
         batch, length = shapes.measure(case)
-        if batch < self._clause.least_batch or case.cut not in shapes.cuts_of_example(length):
+        if batch < self._clause.scope.least_batch or case.cut not in shapes.cuts_of_example(length):
             return False
         masks_hold = (
             m.is_valid(leaf, x[leaf.name])
@@ -161,14 +161,14 @@ class Shrinker:
     # Setting and values
 
     def _simplify_setting(self) -> None:
-        if self._clause.cut and self._case.cut > 1:
+        if self._clause.scope.cut and self._case.cut > 1:
             self._accept_case(replace(self._case, cut=1))
         if self._steps[-1].warm_up:
             self._accept(replace(self._steps[-1], warm_up=0))
         if self._steps[-1].weights.strength:
             self._accept(replace(self._steps[-1], weights=Weights()))
-        if self._steps[-1].mode != self._clause.modes[0]:
-            self._accept(replace(self._steps[-1], mode=self._clause.modes[0]))
+        if self._steps[-1].mode != self._clause.scope.modes[0]:
+            self._accept(replace(self._steps[-1], mode=self._clause.scope.modes[0]))
 
     def _simplify_values(self) -> None:
         for leaf in self._signature.leaves.values():

@@ -33,7 +33,7 @@ def witness_of(profile: Profile, clause: Clause, trial: Trial) -> Witness:
         "warm_up": trial.warm_up,
         "strength": trial.weights.strength,
     }
-    if not clause.strengths:  # the model's own weights are what is on trial, whatever they are by then
+    if not clause.scope.strengths:  # the model's own weights are what is on trial, whatever they are by then
         return Witness(tensors, details)
     if not trial.weights.strength and sum(value.nbytes for value in values.values()) > LARGEST_COPY:
         return Witness(tensors, details | {"weights_sha256": _digest(profile.sandbox.initial)})
@@ -49,7 +49,7 @@ def saved_trial(profile: Profile, clause: Clause, witness: Witness) -> tuple[Tri
     mode = details.get("mode", "eval")
     if mode not in MODES or any(x[name].shape != other[name].shape for name in x):
         raise CompnetsError("the saved case is damaged: its two inputs or its mode make no sense")
-    weights, notes = _saved_weights(profile.sandbox, witness) if clause.strengths else (Weights(), ())
+    weights, notes = _saved_weights(profile.sandbox, witness) if clause.scope.strengths else (Weights(), ())
     case = Case(x, other, int(details.get("cut", 1)), int(details.get("seed", 0)))
     return Trial(case, mode, weights, int(details.get("warm_up", 0))), notes
 

@@ -7,7 +7,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from compnets._support.tensors import typical
+from compnets._support.tensors import is_finite, typical
 from compnets.subjects.leaves import Tensors
 
 HUGE = 1e30  # stands for an infinite gap, and is still a float32
@@ -121,12 +121,3 @@ class Comparison:
         return all(
             Pair(value, first[name]).identical for call in self.calls for name, value in call.inputs.items()
         )
-
-
-def is_finite(tensor: Tensor) -> bool:
-    """No NaN and no overflow. Minus infinity is allowed: it is how logits are masked."""
-    return not tensor.numel() or not tensor.is_floating_point() or bool(tensor.max() < torch.inf)
-
-
-def all_finite(values: Tensors) -> bool:
-    return all(map(is_finite, values.values()))

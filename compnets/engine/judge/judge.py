@@ -15,7 +15,7 @@ from torch import Tensor
 
 from compnets._support.errors import CompnetsError
 from compnets.engine.judge.cases import Case, Model, Trial
-from compnets.engine.judge.clause import Clause
+from compnets.engine.judge.clause import Clause, Equation, Predicate
 from compnets.engine.judge.comparison import Comparison, Pair
 from compnets.engine.judge.judgement import Arithmetic, Judgement
 from compnets.engine.judge.sides import compare
@@ -39,8 +39,13 @@ LOOKS = 3  # frozen runs after which a model that drew only dropout masks is tak
 
 
 class Judge:
+    """Judges trials of one clause, and learns from each how the next is judged most cheaply."""
+
     def __init__(self, profile: Profile, clause: Clause) -> None:
-        self._profile, self._sandbox, self._clause = profile, profile.sandbox, clause
+        self._test = clause.test if isinstance(clause, Predicate) else self._judge
+        if isinstance(clause, Equation):
+            self._clause = clause
+        self._profile, self._sandbox = profile, profile.sandbox
         self._eps = max(torch.finfo(self._sandbox.dtype).eps, FLOAT32_EPS)
         self._gross = self._eps**0.5  # a gap in half of the digits
         self._casts_inside = False
@@ -62,7 +67,7 @@ class Judge:
         self._jitters = HASTY_JITTERS if hasty else thorough
         self._trials += 1
         try:
-            return self._clause.test(trial) if self._clause.test else self._judge(trial)
+            return self._test(trial)
         except Inapplicable:
             return Judgement("inapplicable")
 
@@ -70,12 +75,12 @@ class Judge:
 
     def _judge(self, trial: Trial) -> Judgement:
         seeded = self._compare(trial, Arithmetic())
-        if self._clause.literal and seeded.finite and seeded.same_shape and not seeded.identical:
+        if self._clause.tolerance.literal and seeded.finite and seeded.same_shape and not seeded.identical:
             return self._at_face_value(seeded)
-        strict = self._clause.exact or not seeded.same_shape
+        strict = self._clause.tolerance.exact or not seeded.same_shape
         suspect = not seeded.identical and (seeded.drew_noise or strict or seeded.exceeds(self._gross))
         unexplored = seeded.drew_noise and (self._quantile_matters or self._frozen_runs < LOOKS)
-        if self._clause.seeded or not seeded.finite or not (suspect or unexplored):
+        if self._clause.tolerance.seeded or not seeded.finite or not (suspect or unexplored):
             return self._weigh(trial, Arithmetic(), seeded)
         frozen = self._with_draws_frozen(trial)
         if frozen.status == "violated":
@@ -109,7 +114,7 @@ class Judge:
         """The sides differ under equal seeds and agree when frozen. That holds only if we can say why."""
         assert frozen.comparison
         if not frozen.comparison.drew_noise or (
-            self._clause.floor and not seeded.exceeds(self._clause.floor)
+            self._clause.tolerance.floor and not seeded.exceeds(self._clause.tolerance.floor)
         ):
             return frozen
         explained, has_one_input = replace(frozen, frozen=True), seeded.has_one_input()
@@ -132,7 +137,7 @@ class Judge:
 
     def _draw_logs(self, trial: Trial) -> list[DrawLog]:
         logs: list[DrawLog] = []
-        paths = {id(part): path for path, part in self._clause.companions(trial).items()}
+        paths = {id(part): path for path, part in self._clause.second_parts(trial).items()}
         paths |= module_paths(self._sandbox.module)
 
         def new_log() -> DrawLog:
@@ -164,28 +169,32 @@ class Judge:
             return Judgement("held", own)
         if not own.noise_aligned:
             return Judgement("unresolved", own)
-        if clause.exact:
+        if clause.tolerance.exact:
             return self._violation(trial, arithmetic, own, 0.0) or Judgement("unresolved", own)
         held = Judgement("held", own, noise=own.error)
-        if clause.floor and not own.exceeds(clause.floor):
+        if clause.tolerance.floor and not own.exceeds(clause.tolerance.floor):
             return held
-        if clause.left:
-            found = self._violation(trial, replace(arithmetic, jitter=FINE_JITTER), own, clause.floor)
+        if clause.second:
+            found = self._violation(
+                trial, replace(arithmetic, jitter=FINE_JITTER), own, clause.tolerance.floor
+            )
             return found or (
-                Judgement("unresolved", own) if own.exceeds(max(UNRESOLVED, clause.floor)) else held
+                Judgement("unresolved", own) if own.exceeds(max(UNRESOLVED, clause.tolerance.floor)) else held
             )
         return self._weigh_both_sides(trial, arithmetic, own) or held
 
     def _weigh_both_sides(self, trial: Trial, arithmetic: Arithmetic, own: Comparison) -> Judgement | None:
         """None if the gap is rounding."""
         eps = max(self._eps, own.coarsest_eps, TF32_EPS if self._sandbox.device.type == "cuda" else 0.0)
-        gross = max(eps**0.5, self._clause.floor)
+        gross = max(eps**0.5, self._clause.tolerance.floor)
         # A gross gap is tried in the model's own precision first: a back end may be wrong in that alone.
         coarse = replace(arithmetic, jitter=max(eps, COARSE_JITTER))
-        if not self._clause.rounds_steadily and (found := self._violation(trial, coarse, own, gross)):
+        if not self._clause.tolerance.rounds_steadily and (
+            found := self._violation(trial, coarse, own, gross)
+        ):
             return found
         fine, best = self._in_float64(trial, arithmetic) or (arithmetic, own)
-        floor = max(FLOAT64_FLOOR if fine.wide else MARGIN * eps, self._clause.floor)
+        floor = max(FLOAT64_FLOOR if fine.wide else MARGIN * eps, self._clause.tolerance.floor)
         if found := self._violation(trial, replace(fine, jitter=FINE_JITTER), best, floor):
             return found
         if best.exceeds(max(UNRESOLVED, floor)):
@@ -247,9 +256,9 @@ class Judge:
         return Judgement("violated", base, name, position, measured, precision, unjittered)
 
     def _rounded_anew(self, trial: Trial, arithmetic: Arithmetic, base: Comparison) -> Iterator[Comparison]:
-        count = 0 if self._clause.exact else self._jitters
+        count = 0 if self._clause.tolerance.exact else self._jitters
         jittered = [replace(arithmetic, jitter_seed=trial.case.seed + index) for index in range(count)]
-        if not self._clause.left:
+        if not self._clause.second:
             yield from (self._compare(trial, each) for each in jittered)
             return
         # The right side was computed once, by something that we cannot rerun at other weights. Its rounding
@@ -265,8 +274,8 @@ class Judge:
 
     def _left_again(self, trial: Trial, arithmetic: Arithmetic, base: Comparison) -> Comparison:
         def sides(model: Model, case: Case) -> tuple[Tensors, Tensors]:
-            assert self._clause.left
-            left = self._clause.left(model, case)
+            assert self._clause.second
+            left = self._clause.second.left(model, case)
             return {n: left[n] for n in base.pairs}, {n: pair.right for n, pair in base.pairs.items()}
 
         self._work += 1

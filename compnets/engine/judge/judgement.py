@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from compnets.engine.judge.cases import Trial
 from compnets.engine.judge.comparison import Comparison
 from compnets.engine.sandbox.places import Place
 
@@ -36,3 +37,6 @@ class Judgement:
     message: str = ""
     place: Place | None = None  # of the fault, where judging has already found it
     fields: Mapping[str, Any] = field(default_factory=dict)  # of the counterexample, from a clause's own test
+
+
+Violation = tuple[Trial, Judgement]

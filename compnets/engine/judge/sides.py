@@ -8,7 +8,7 @@ import torch
 from compnets._support.errors import USER_FAULTS, CompnetsError, describe
 from compnets._support.randomness import seed_everything, stream_positions
 from compnets.engine.judge.cases import VARIANT, Case, Trial, Via
-from compnets.engine.judge.clause import Clause
+from compnets.engine.judge.clause import Equation
 from compnets.engine.judge.comparison import Call, Comparison, Pair
 from compnets.engine.judge.judgement import Arithmetic
 from compnets.engine.probe.profile import Profile
@@ -24,7 +24,7 @@ class Recorded:
     """The model in the loaded setting. It keeps each call, and where that left the random streams."""
 
     def __init__(
-        self, profile: Profile, clause: Clause, seed: int, watcher: Callable[[], Watcher | None]
+        self, profile: Profile, clause: Equation, seed: int, watcher: Callable[[], Watcher | None]
     ) -> None:
         self._sandbox, self._clause, self._seed, self._watcher = profile.sandbox, clause, seed, watcher
         self.signature = profile.signature
@@ -42,18 +42,18 @@ class Recorded:
         return outputs
 
 
-def load_trial(profile: Profile, clause: Clause, trial: Trial, arithmetic: Arithmetic) -> Case:
+def load_trial(profile: Profile, clause: Equation, trial: Trial, arithmetic: Arithmetic) -> Case:
     """Put the model in the trial's setting. Returns the case in the law's terms, ready for the model."""
-    sandbox, case = profile.sandbox, clause.prepared(trial.case)
+    sandbox, case = profile.sandbox, clause.scope.prepared(trial.case)
     precision = torch.float64 if arithmetic.wide else None
     jitter = arithmetic.jitter, arithmetic.jitter_seed
-    sandbox.load(Setting(trial.weights, trial.mode, precision, *jitter, trial.warm_up, clause.history))
+    sandbox.load(Setting(trial.weights, trial.mode, precision, *jitter, trial.warm_up, clause.scope.history))
     return replace(case, x=sandbox.prepare(case.x), other=sandbox.prepare(case.other))
 
 
 def compare(
     profile: Profile,
-    clause: Clause,
+    clause: Equation,
     trial: Trial,
     arithmetic: Arithmetic,
     watcher: Callable[[], Watcher] | None = None,
@@ -62,12 +62,14 @@ def compare(
     case = load_trial(profile, clause, trial, arithmetic)
     rewriter = None
     if arithmetic.rewritten:
-        rewriter = Rewriter(profile.sandbox.setting.precision, arithmetic.quantile, clause.no_dropout)
+        rewriter = Rewriter(
+            profile.sandbox.setting.precision, arithmetic.quantile, clause.tolerance.no_dropout
+        )
     model = Recorded(profile, clause, case.seed, watcher or (lambda: rewriter))
     seed_everything(case.seed)
     untouched = stream_positions()
     try:
-        left, right = clause.equation_sides(model, case)
+        left, right = clause.sides(model, case)
     except (CompnetsError, Inapplicable):
         raise
     except USER_FAULTS as error:
@@ -89,10 +91,12 @@ def compare(
     )
 
 
-def _pair(profile: Profile, clause: Clause, name: str, left: Tensors, right: Tensors, first: Tensors) -> Pair:
+def _pair(
+    profile: Profile, clause: Equation, name: str, left: Tensors, right: Tensors, first: Tensors
+) -> Pair:
     output = name.partition(VARIANT)[0]
     axes = profile.outputs.get(output)
-    time_dims = axes.dims(clause.axis or profile.main_axis) if axes else []
+    time_dims = axes.dims(clause.scope.axis or profile.main_axis) if axes else []
     has_layout = axes is not None and len(axes.names) == left[name].ndim
     return Pair(
         left[name], right[name], first.get(output), time_dims[0] if time_dims and has_layout else None

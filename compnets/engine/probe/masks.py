@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from compnets._support.errors import CompnetsError
-from compnets.engine.judge.comparison import Pair, is_finite
+from compnets._support.tensors import is_finite
+from compnets.engine.judge.comparison import Pair
 from compnets.engine.sandbox.calling import Masked
 from compnets.engine.sandbox.sandbox import Sandbox, Setting
 from compnets.subjects.inputs import INPUT, Inputs

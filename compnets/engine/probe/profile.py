@@ -1,7 +1,9 @@
 """What a few forwards show of a model: its inputs, the sizes that it takes, and the axes of its outputs."""
 
+import copy
 import difflib
 from functools import cached_property
+from typing import Self
 
 from compnets._support.errors import CompnetsError, unknown
 from compnets.engine.probe.output_axes import OutputAxes
@@ -22,7 +24,12 @@ NEVER_VARIED = (
 
 class Profile:
     def __init__(self, sandbox: Sandbox, hints: Hints) -> None:
-        self.sandbox, self.subject = sandbox, sandbox.subject
+        self.sandbox, self.subject, self.options = sandbox, sandbox.subject, sandbox.options
+        self.not_checked = [
+            f"other values of {name}, and its gradient: it is sparse" for name in sandbox.sparse
+        ]
+        self.searched: dict[str, object] = {}  # what a law adds to the account of its search
+        sandbox.caller.selected = None
         self.reading = read_signature(sandbox, hints)
         self.signature = self.reading.signature
         for axis in self.subject.limits.keys() - {LONGEST}:
@@ -36,8 +43,19 @@ class Profile:
         if self.reading.inferred:
             self.notes.insert(0, f"inferred {self.axes_line}")
         self.notes += [f"{name} {NEVER_VARIED}" for name in sandbox.caller.form.sealed]
-        sandbox.caller.selected = list(self.outputs)
-        sandbox.earlier_input = self._earlier_input
+
+    def for_one_law(self) -> Self:
+        """A copy that a law may add to, with the sandbox set to match."""
+        own = copy.copy(self)
+        own.notes, own.not_checked, own.searched = list(self.notes), list(self.not_checked), {}
+        own.outputs = dict(self.outputs)
+        self.sandbox.caller.selected, self.sandbox.earlier_input = list(self.outputs), self._earlier_input
+        return own
+
+    def leave_out(self, sentence: str) -> None:
+        """Tell the result of something that was not checked."""
+        if sentence not in self.not_checked:
+            self.not_checked.append(sentence)
 
     @property
     def axes_line(self) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import torch
 
 from compnets._support.errors import CompnetsError
-from compnets.engine.judge.comparison import all_finite
+from compnets._support.tensors import all_finite
 from compnets.engine.probe.masks import masked_call, needs_mask
 from compnets.engine.sandbox.index_guard import IndexGuard
 from compnets.engine.sandbox.sandbox import Inapplicable, ModelRaised, Sandbox, Setting

@@ -8,7 +8,7 @@ from functools import partial
 import torch
 
 from compnets._support.errors import CompnetsError
-from compnets.engine.judge.comparison import all_finite
+from compnets._support.tensors import all_finite
 from compnets.engine.probe.limits import Bounds, accepted_sizes, declared_sizes, require_declared_limit
 from compnets.engine.probe.reading import DEFAULT_LENGTH, attempt, top_length
 from compnets.engine.sandbox.sandbox import ModelRaised, Sandbox

@@ -7,14 +7,13 @@ from dataclasses import dataclass, field, replace
 import torch
 from torch import Tensor
 
-from compnets.engine.judge.clause import Clause
+from compnets.engine.judge.clause import Pattern
 from compnets.engine.probe.profile import Profile
 from compnets.engine.proof.proof_shapes import DRY_ABOVE, ProofShapes
 from compnets.engine.proof.tracer import Labelled, Tracer, anywhere
 from compnets.engine.proof.trusted.concrete import Leads, Trace
 from compnets.engine.proof.trusted.concrete.stops import BOUNDED, FINITE
 from compnets.engine.results.result import Proof
-from compnets.engine.sandbox.options import Options
 from compnets.engine.sandbox.sandbox import Inapplicable, ModelRaised
 from compnets.engine.search.shapes import Draw, Shapes
 
@@ -52,10 +51,9 @@ class Attempt:
 
 
 class Prover:
-    def __init__(self, profile: Profile, clause: Clause, shapes: Shapes, options: Options) -> None:
-        assert clause.reads
+    def __init__(self, profile: Profile, clause: Pattern, shapes: Shapes) -> None:
         self._profile, self._clause, self._reads, self._shapes = profile, clause, clause.reads, shapes
-        self._choice, self._tracer = ProofShapes(profile, clause, shapes, options), Tracer(profile)
+        self._choice, self._tracer = ProofShapes(profile, clause, shapes), Tracer(profile)
         self._assumes: dict[str, None] = {}
         self._sizes: list[dict[str, int]] = []
         self._structure: list[str] = []
@@ -75,7 +73,7 @@ class Prover:
         if attempt.proved and not attempt.failure:
             attempt.failure = self._with_gradients_switched(attempt.proved[0])
         if attempt.proved and not attempt.failure:
-            attempt.proof = Proof(self._sizes, self._assumptions(), list(self._clause.modes))
+            attempt.proof = Proof(self._sizes, self._assumptions(), list(self._clause.scope.modes))
         return attempt
 
     def explanation(self) -> str:
@@ -115,7 +113,7 @@ class Prover:
     def _prove(self, draw: Draw) -> Failure | None:
         inputs, says_something = self._inputs(draw), True
         # Training first: a buffer that it moves is then no constant in eval mode.
-        for mode in reversed(self._clause.modes):
+        for mode in reversed(self._clause.scope.modes):
             self._last = trace = self._trace(inputs, replace(draw, mode=mode))
             if trace.stop:
                 if "Expected more than 1 " in trace.stop.reason:  # a norm layer refuses this shape
@@ -136,7 +134,7 @@ class Prover:
             self._attempt.proved.append(draw)
             self._structure = self._tracer.structure(inputs)
             axes = self._profile.signature.axes
-            along = [name for name in inputs.values if name in axes and self._clause.axis in axes[name]]
+            along = [name for name in inputs.values if name in axes and self._clause.scope.axis in axes[name]]
             self._unlabelled = [name for name in along if name not in (*inputs.labels, *self._structure)]
             if (sizes := self._sizes_of(inputs)) not in self._sizes:
                 self._sizes.append(sizes)
@@ -146,7 +144,7 @@ class Prover:
         """Eval mode is proved without gradients and train mode with them. A path in the other two
         settings is outside that claim, but nobody would call such a model proved."""
         inputs = self._inputs(draw)
-        for mode in self._clause.modes:
+        for mode in self._clause.scope.modes:
             trace = self._tracer(inputs, mode, dry=self._is_dry(draw), switched=True)
             with suppress(Inapplicable):
                 for name, low, high in () if trace.stop else self._ranges(inputs, trace):
@@ -165,7 +163,7 @@ class Prover:
         return trace
 
     def _inputs(self, draw: Draw) -> Labelled:
-        values = self._clause.prepared(self._shapes.trial(draw).case).x
+        values = self._clause.scope.prepared(self._shapes.trial(draw).case).x
         return Labelled(values, self._reads.input_labels(self._profile.signature, values))
 
     def _sizes_of(self, inputs: Labelled) -> dict[str, int]:

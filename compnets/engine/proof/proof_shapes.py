@@ -6,11 +6,10 @@ from dataclasses import replace
 
 from torch import nn
 
-from compnets.engine.judge.clause import Clause
+from compnets.engine.judge.clause import Pattern
 from compnets.engine.probe.cost import PER_OPERATION
 from compnets.engine.probe.profile import Profile
 from compnets.engine.probe.reading import DEFAULT_LENGTH
-from compnets.engine.sandbox.options import Options
 from compnets.engine.search.shapes import Draw, Shapes
 from compnets.subjects.axes import TIME
 from compnets.subjects.subject import LONGEST
@@ -37,8 +36,8 @@ _CHUNK_NAME = re.compile(r"\w*(chunk|block|window|segment|seq)\w*", re.IGNORECAS
 
 
 class ProofShapes:
-    def __init__(self, profile: Profile, clause: Clause, shapes: Shapes, options: Options) -> None:
-        self._profile, self._clause, self._shapes, self._options = profile, clause, shapes, options
+    def __init__(self, profile: Profile, clause: Pattern, shapes: Shapes) -> None:
+        self._profile, self._clause, self._shapes, self._options = profile, clause, shapes, profile.options
 
     def first(self) -> Draw:
         """The others are chosen once its trace has shown what one costs."""
@@ -54,7 +53,7 @@ class ProofShapes:
         chosen[_key(first)] = first
         left, taken = BUDGET * self._options.effort, 0
         for draw in self._optional(mentioned):
-            cost = len(self._clause.modes) * (PER_TRACE + PER_TRACED_OPERATION * operations)
+            cost = len(self._clause.scope.modes) * (PER_TRACE + PER_TRACED_OPERATION * operations)
             cost += self._loop_seconds(draw.length) + min(self.arithmetic(draw), DRY_ABOVE)
             is_due = (
                 taken < LEAST_OPTIONAL
@@ -111,7 +110,7 @@ class ProofShapes:
 
     def _loop_seconds(self, length: int) -> float:
         steps = self._shapes.cost.per_step / PER_OPERATION * length
-        return len(self._clause.modes) * steps * PER_TRACED_OPERATION
+        return len(self._clause.scope.modes) * steps * PER_TRACED_OPERATION
 
     def _is_affordable(self, length: int) -> bool:
         budget = LARGE_LOOP_BUDGET if self._profile.sandbox.large else LOOP_BUDGET
@@ -128,7 +127,7 @@ class ProofShapes:
     def _of(self, batch: int, length: int, cuts: range) -> Draw:
         # An odd seed pads, so that masks are met with and without padding.
         seed = (self._options.seed + 2 * length + batch) % 2**31
-        return Draw(batch, length, cuts[len(cuts) // 2], self._clause.modes[0], 0.0, seed)
+        return Draw(batch, length, cuts[len(cuts) // 2], self._clause.scope.modes[0], 0.0, seed)
 
 
 def _key(draw: Draw) -> tuple[int, int, int | None]:

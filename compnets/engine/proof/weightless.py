@@ -38,7 +38,7 @@ class Weightless(Sandbox):
 
     def __init__(self, subject: Subject, module: nn.Module, options: Options) -> None:
         self.subject, self.module, self.caller = subject, module, Caller(subject, module, options.seed)
-        self.watchdog, self.setting = Watchdog(options.timeout), Setting()
+        self.options, self.watchdog, self.setting = options, Watchdog(options.timeout), Setting()
         self.large, self.device = True, torch.device("cpu")
         self.dtype = next((p.dtype for p in module.parameters() if p.is_floating_point()), self.caller.dtype)
 

@@ -13,7 +13,7 @@ from compnets.engine.results.text import render_result
 
 RESULTS_FORMAT = 1
 
-Evidence = Literal["proved", "searched", "counterexample"]
+Evidence = Literal["proved", "bounded", "searched", "counterexample"]
 
 
 @dataclass(frozen=True)
@@ -101,6 +101,7 @@ class Result:
     expected_failure: str | None = None  # the reason that the subject gives
     evidence: Evidence | None = None
     proof: Proof | None = None
+    not_checked: tuple[str, ...] = ()  # a sentence for each thing that was left out
 
     @property
     def _standing(self) -> Outcome:

@@ -26,6 +26,8 @@ def result_rows(result: Mapping[str, Any]) -> list[tuple[str, str]]:
     if result["searched"].get("lengths") and (not found or found["dead"]):
         rows += _searched(result["searched"], result["seed"])
     rows += [("note", note) for note in result["notes"]]
+    if result["outcome"] != "falsified":  # a counterexample stands, whatever else was left out
+        rows += [("unchecked", sentence) for sentence in result["not_checked"]]
     if reason := result["expected_failure"]:
         now = {"falsified": "to fail", "passed": "to fail, but it passes: remove the expectation"}
         rows.append(("expected", f"{now.get(result['outcome'], 'to be falsified')} ({reason})"))

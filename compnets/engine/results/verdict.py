@@ -30,6 +30,7 @@ class Verdict:
     searched: Mapping[str, Any] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     proof: Proof | None = None
+    not_checked: tuple[str, ...] = ()
 
     @property
     def evidence(self) -> Evidence | None:

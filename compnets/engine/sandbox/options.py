@@ -3,6 +3,7 @@
 import math
 import os
 from dataclasses import dataclass
+from typing import Literal
 
 import torch
 
@@ -13,6 +14,8 @@ DEFAULT_TIMEOUT = 300.0  # seconds; a 7B model on a CPU, or a first compilation,
 MOST_EFFORT = 1000
 LONGEST_TIMEOUT = 7 * 24 * 3600
 
+RequiredProof = bool | Literal["proved", "bounded"]
+
 
 @dataclass(frozen=True)
 class Options:
@@ -20,7 +23,7 @@ class Options:
     effort: float = 1.0
     timeout: float = DEFAULT_TIMEOUT
     device: torch.device | None = None  # without one, the model stays where it is
-    require_proof: bool = False  # a pass that was only searched is inconclusive
+    require_proof: RequiredProof = False  # a pass with weaker evidence is inconclusive
 
 
 def checked_options(
@@ -28,7 +31,7 @@ def checked_options(
     effort: float,
     timeout: float = DEFAULT_TIMEOUT,
     device: torch.device | str | None = None,
-    require_proof: bool = False,
+    require_proof: RequiredProof = False,
 ) -> Options:
     if seed is None:
         text = os.environ.get("COMPNETS_SEED") or "0"
@@ -39,6 +42,8 @@ def checked_options(
     for name, value, most in (("effort", effort, MOST_EFFORT), ("the timeout", timeout, LONGEST_TIMEOUT)):
         if not (isinstance(value, int | float) and math.isfinite(value) and 0 < value <= most):
             raise CompnetsError(f"{name} must be above 0 and at most {most}, not {value!r}")
+    if require_proof not in (False, True, "proved", "bounded"):
+        raise CompnetsError(f'require_proof is true, false or "bounded", not {require_proof!r}')
     return Options(seed, effort, timeout, None if device is None else _device(device), require_proof)
 
 

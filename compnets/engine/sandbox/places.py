@@ -17,6 +17,7 @@ from compnets.subjects.modules import forward_of
 # Nobody mends a fault in torch's layers or in our own files, so a place is the nearest line outside them.
 _NOT_THE_MODELS = (f"{Path(torch.__file__).parent}{os.sep}", contextlib.__file__, "<")
 _OURS = Path(__file__).parents[2]
+_SANDBOX = str(Path(__file__).with_name("sandbox.py"))
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ def _place_in(frames: Iterable[tuple[FrameType, int]], paths: Mapping[int, str])
     submodule, source, line = None, None, None
     for frame, number in frames:
         file = frame.f_code.co_filename
-        if file == str(_OURS / "engine" / "sandbox.py") or (source and submodule is not None):
+        if file == _SANDBOX or (source and submodule is not None):
             break
         if source is None and _is_models_code(file):
             source, line = file, number

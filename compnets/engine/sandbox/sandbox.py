@@ -18,6 +18,7 @@ from torch.nn.parameter import is_lazy
 
 from compnets._support.errors import USER_FAULTS, CompnetsError, describe
 from compnets._support.randomness import seed_everything, seeded
+from compnets._support.workers import overdue
 from compnets.engine.sandbox.calling import Caller
 from compnets.engine.sandbox.options import Options
 from compnets.engine.sandbox.rewriter import FLOAT32_EPS, Rewriter, is_real_or_complex, widened
@@ -27,7 +28,7 @@ from compnets.engine.sandbox.weights import Weights, jittered, unit
 from compnets.subjects.display import show_shapes
 from compnets.subjects.leaves import Tensors
 from compnets.subjects.modules import build
-from compnets.subjects.subject import Subject
+from compnets.subjects.subject import Subject, adapters_of
 
 Mode = Literal["eval", "train"]
 MODES: tuple[Mode, ...] = ("eval", "train")
@@ -69,9 +70,11 @@ class Setting:
 class Sandbox:
     def __init__(self, subject: Subject, module: nn.Module, caller: Caller, options: Options) -> None:
         self.subject, self.module, self.caller = subject, module, caller
-        self.watchdog = Watchdog(options.timeout)
-        self.pristine = Snapshot(module)
-        self.trainable = {name: p for name, p in module.named_parameters() if p.requires_grad}
+        self.options, self.watchdog = options, Watchdog(options.timeout)
+        self.pristine = Snapshot(module, adapters_of(subject))
+        learned = {name: p for name, p in module.named_parameters() if p.requires_grad}
+        self.trainable = {name: p for name, p in learned.items() if p.layout == torch.strided}
+        self.sparse = [name for name in learned if name not in self.trainable]  # these are never moved
         self.initial = {name: self.pristine.data[name] for name in self.trainable}
         self.movable = self.initial | {name: self.pristine.data[name] for name in _running_statistics(module)}
         self.large = sum(p.numel() for p in module.parameters()) > LARGE
@@ -142,7 +145,7 @@ class Sandbox:
         seed_everything(seed)
 
     def _start_from_here(self) -> None:
-        self._start = start = Snapshot(self.module)
+        self._start = start = Snapshot(self.module, adapters_of(self.subject))
         self._resets = {n: data.clone() for n, data in start.data.items() if self._is_reset(start.tensors[n])}
 
     def _start_from(self, start: Snapshot, values: Mapping[str, Tensor]) -> None:
@@ -165,7 +168,7 @@ class Sandbox:
         return self._copies[name][1]
 
     def _is_reset(self, tensor: Tensor) -> bool:
-        return not (self.large and isinstance(tensor, nn.Parameter))
+        return tensor.layout == torch.strided and not (self.large and isinstance(tensor, nn.Parameter))
 
     # Running it
 
@@ -215,23 +218,17 @@ class Sandbox:
     @contextmanager
     def guarded(self, values: Tensors) -> Iterator[None]:
         """Round the model's own code: whatever ends it comes out with the shapes that it was given."""
-
-        def case() -> str:
-            return f"on {show_shapes(values)} in {self.setting.mode} mode"
-
+        case = f"on {show_shapes(values)} in {self.setting.mode} mode"
         try:
-            self.watchdog.start()
+            self.watchdog.start(case)
             try:
                 yield
             finally:
                 self.watchdog.stop()
         except Overdue:
-            limit = f"{self.watchdog.seconds:g} s"
-            raise TimedOut(
-                f"the model did not return within {limit} {case()}; --timeout allows more"
-            ) from None
+            raise TimedOut(overdue(self.watchdog.seconds, case)) from None
         except KeyboardInterrupt as interruption:
-            interruption.add_note(case())
+            interruption.add_note(case)
             raise
         except (CompnetsError, Inapplicable):
             raise
@@ -243,7 +240,7 @@ class Sandbox:
                     f"the model calls {found[1]}, an operator that takes a function, which compnets cannot "
                     "follow. Check a form of it without that, such as one with a dense attention mask"
                 ) from error
-            raise ModelRaised(f"the model raised {case()}: {describe(error)}") from error
+            raise ModelRaised(f"the model raised {case}: {describe(error)}") from error
 
     # Looking at it
 
@@ -277,6 +274,10 @@ def open_sandbox(subject: Subject, options: Options) -> Iterator[Sandbox]:
         for parameter in module.parameters():
             undo.callback(setattr, parameter, "grad", parameter.grad)
             parameter.grad = None
+            # These run once a gradient is complete. An optimiser that steps there would also clear it.
+            if hooks := parameter._post_accumulate_grad_hooks:
+                undo.callback(hooks.update, dict(hooks))
+                hooks.clear()
         if options.device:
             undo.callback(Snapshot(module).restore)
             module.to(options.device)
@@ -316,6 +317,6 @@ def _default_dtype(dtype: torch.dtype | None) -> Iterator[None]:
 
 def _rounded(value: Tensor, setting: Setting, generator: torch.Generator) -> Tensor:
     wide = value.to(widened(value.dtype, setting.precision))
-    if not (setting.jitter and is_real_or_complex(value.dtype)):
+    if not (setting.jitter and is_real_or_complex(value.dtype) and value.layout == torch.strided):
         return wide
     return jittered(wide, max(setting.jitter, torch.finfo(value.dtype).eps), generator)

@@ -1,7 +1,7 @@
 """Ending a forward pass that never returns.
 
 A thread watches the clock and interrupts the pass as Ctrl-C would, which works on every platform and wakes a
-sleep. Only a loop inside one native kernel is beyond its reach.
+sleep. A hang inside a native kernel is beyond its reach, and the worker's parent ends that.
 """
 
 import _thread
@@ -12,6 +12,8 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from types import FrameType
+
+from compnets._support.workers import Pulse, pulse
 
 LOOKS = 4  # at the clock within one time limit
 LONGEST_WAIT = 1.0  # seconds between looks, and so between tries if the model swallows the interruption
@@ -29,11 +31,17 @@ class Watchdog:
         self._closed = threading.Event()
         self._sent = False
 
-    def start(self) -> None:
-        self.deadline = time.monotonic() + self.seconds
+    def start(self, case: str) -> None:
+        beat = pulse()
+        beat.case, beat.allowed, beat.calls = (
+            case.encode()[: Pulse.case.size - 1],
+            self.seconds,
+            beat.calls + 1,
+        )
+        self.deadline = beat.deadline = time.monotonic() + self.seconds
 
     def stop(self) -> None:
-        self.deadline = None
+        self.deadline, pulse().deadline = None, 0.0
 
     @contextmanager
     def watching(self) -> Iterator[None]:

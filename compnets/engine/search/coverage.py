@@ -7,8 +7,9 @@ from typing import Any
 import torch
 
 from compnets._support.errors import CompnetsError
+from compnets._support.tensors import all_finite
 from compnets.engine.judge.cases import VARIANT, Trial
-from compnets.engine.judge.comparison import Pair, all_finite
+from compnets.engine.judge.comparison import Pair
 from compnets.engine.judge.judge import REORDERING
 from compnets.engine.judge.judgement import Judgement
 from compnets.engine.probe.profile import Profile

@@ -12,8 +12,6 @@ from itertools import cycle, islice
 
 from hypothesis import strategies as st
 
-from compnets.engine.judge.clause import Clause
-from compnets.engine.sandbox.options import Options
 from compnets.engine.sandbox.sandbox import Mode
 from compnets.engine.search.shapes import SMALL_BATCH, Draw, Shapes
 from compnets.subjects.domains import Style
@@ -39,18 +37,19 @@ SEEDS = 2**31
 
 
 class Plan:
-    def __init__(self, shapes: Shapes, clause: Clause, options: Options, proved: Sequence[Draw] = ()) -> None:
+    def __init__(self, shapes: Shapes, proved: Sequence[Draw] = ()) -> None:
         """`proved` are shapes at which a proof has settled all that the clause says."""
+        scope, options = shapes.scope, shapes.options
         self._proved = {(draw.batch, draw.length) for draw in proved}
-        self._shapes, self._clause, self._seed = shapes, clause, options.seed
+        self._shapes, self.scope, self._seed = shapes, scope, options.seed
         self._rng = random.Random(options.seed)
-        self._repeats = 1.0 if clause.cut == "anywhere" else RESHAPED_COST
-        self._next_strength = cycle(clause.strengths or (0.0,))
+        self._repeats = 1.0 if scope.cut == "anywhere" else RESHAPED_COST
+        self._next_strength = cycle(scope.strengths or (0.0,))
         self.core = list(self._core_draws())
         usual = min(max(2 * sum(map(self._seconds, self.core)), LEAST_BUDGET), MOST_BUDGET)
         if proved:
             self.core, usual = list(self._beside_a_proof(self.core)), PROVED_BUDGET
-        self._budget = options.effort * clause.effort * usual
+        self._budget = options.effort * scope.effort * usual
 
     def beyond_the_core(self, work_per_trial: float) -> Iterator[Draw]:
         # A model whose rounding takes much work to explain gets fewer of the optional cases.
@@ -86,7 +85,7 @@ class Plan:
             yield from (self._draw(batch, length, mode, style="sweep", start=start) for mode in modes)
 
     def _core_draws(self) -> Iterator[Draw]:
-        modes, longest = self._clause.modes, self._shapes.lengths[-1]
+        modes, longest = self.scope.modes, self._shapes.lengths[-1]
         for batch, length in AT_INITIAL_WEIGHTS:
             yield from (self._draw(batch, length, mode, strength=0.0) for mode in modes)
         for shape in CORE_SHAPES:
@@ -122,7 +121,7 @@ class Plan:
     def _listed(self) -> Iterator[Draw]:
         """What one list leaves of its share passes to the next."""
         lists = (
-            (TOKENS_SHARE, self.token_sweep(self._clause.modes, TOKENS_SHARE * self._budget)),
+            (TOKENS_SHARE, self.token_sweep(self.scope.modes, TOKENS_SHARE * self._budget)),
             (EQUAL_AXES_SHARE, self._equal_axes()),
             (BATCHES_SHARE, self._batches()),
             (CUTS_SHARE, self._cuts()),
@@ -154,18 +153,18 @@ class Plan:
             and (length <= shapes.lengths[-1] or len(shapes.lengths) == 1)
         }
         for batch, length in sorted(usable, key=lambda shape: (shape[0] * shape[1], shape)):
-            yield from (self._draw(batch, length, mode) for mode in self._clause.modes)
+            yield from (self._draw(batch, length, mode) for mode in self.scope.modes)
 
     def _batches(self) -> Iterator[Draw]:
         accepted = self._shapes.batches
         sizes = _unique((*range(1, SMALL_BATCH + 1), accepted[-1], *BLOCK_BATCHES, *range(SMALL_BATCH, 64)))
-        for batch, mode in zip(sizes, cycle(self._clause.modes)):
+        for batch, mode in zip(sizes, cycle(self.scope.modes)):
             if batch in accepted:
                 yield self._draw(batch, self._rng.randint(2, 6), mode)
 
     def _cuts(self) -> Iterator[Draw]:
         """Every cut, starting with the short ones and those at the edges of likely blocks."""
-        top, modes = self._shapes.lengths[-1], self._clause.modes
+        top, modes = self._shapes.lengths[-1], self.scope.modes
         edges = (*self._shapes.inner_sizes, *BLOCK_SIZES)
         beside_edges = [edge + step for edge in edges for step in (1, -1)]
         first = _unique((*SHORT_CUTS, *edges, *beside_edges))
@@ -175,12 +174,12 @@ class Plan:
         for cut, mode in (*in_every_mode, *zip(rest, cycle(modes))):
             if cut < top:
                 length = cut
-                if self._clause.cut:  # just enough beyond it for something to be compared
-                    length += self._clause.least_length - 2 + self._rng.randint(1, 4)
+                if self.scope.cut:  # just enough beyond it for something to be compared
+                    length += self.scope.least_length - 2 + self._rng.randint(1, 4)
                 yield self._draw(2 if cut < BLOCK_SIZES[1] else 1, length, mode, cut=cut)
 
     def _random(self) -> Iterator[Draw]:
-        shapes, clause = self._shapes, self._clause
+        shapes, scope = self._shapes, self.scope
         budget = RANDOM_SHARE * self._budget / self._repeats
         # Lengths are spread evenly over the powers of two, since faults are, and long cases are dear.
         octaves = [shapes.nearest(2**power) for power in range(1, shapes.lengths[-1].bit_length() + 1)]
@@ -199,8 +198,8 @@ class Plan:
                 shapes.batch_near(batch),
                 length,
                 draw(st.sampled_from(shapes.cuts(length))),
-                draw(st.sampled_from(clause.modes)),
-                draw(st.sampled_from((*clause.strengths, 0.0))),
+                draw(st.sampled_from(scope.modes)),
+                draw(st.sampled_from((*scope.strengths, 0.0))),
                 seed,
                 draw(st.sampled_from(("plain", "skewed"))),
                 weights_seed=self._weights_seed(seed),
@@ -238,7 +237,7 @@ class Plan:
         )
 
     def _weights_seed(self, seed: int) -> int:
-        return self._seed if self._clause.few_weights else seed + 1
+        return self._seed if self.scope.few_weights else seed + 1
 
     def _seconds(self, draw: Draw) -> float:
         return self._repeats * self._shapes.seconds(draw.batch, draw.length)
@@ -261,8 +260,8 @@ class GivenPlan(Plan):
     def _core_draws(self) -> Iterator[Draw]:
         examples = self._smallest_first()
         for example in examples:
-            yield from (self._of_example(example, mode, 0.0) for mode in self._clause.modes)
-        yield from islice(self._perturbed(), max(len(CORE_SHAPES), len(examples)) * len(self._clause.modes))
+            yield from (self._of_example(example, mode, 0.0) for mode in self.scope.modes)
+        yield from islice(self._perturbed(), max(len(CORE_SHAPES), len(examples)) * len(self.scope.modes))
 
     def _listed(self) -> Iterator[Draw]:
         left = self._budget
@@ -278,15 +277,15 @@ class GivenPlan(Plan):
     def _perturbed(self) -> Iterator[Draw]:
         for example in cycle(self._smallest_first()):
             yield from (
-                self._of_example(example, mode, next(self._next_strength)) for mode in self._clause.modes
+                self._of_example(example, mode, next(self._next_strength)) for mode in self.scope.modes
             )
 
     def _smallest_first(self) -> list[tuple[int, int, int]]:
         return self._shapes.examples[::-1]
 
 
-def plan_for(shapes: Shapes, clause: Clause, options: Options, proved: Sequence[Draw] = ()) -> Plan:
-    return (GivenPlan if shapes.is_given else Plan)(shapes, clause, options, proved)
+def plan_for(shapes: Shapes, proved: Sequence[Draw] = ()) -> Plan:
+    return (GivenPlan if shapes.is_given else Plan)(shapes, proved)
 
 
 def _unique(values: Iterable[int]) -> list[int]:

@@ -1,25 +1,19 @@
-"""Judging one clause: a proof if it is about what outputs read, and a search for a counterexample."""
+"""The search for a counterexample to one clause."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 from compnets._support.errors import CompnetsError
-from compnets.engine.counterexample.accusation import Violation, accusation
-from compnets.engine.counterexample.shrink import Shrinker
 from compnets.engine.judge.cases import Trial
 from compnets.engine.judge.clause import Clause
 from compnets.engine.judge.judge import Judge
-from compnets.engine.judge.judgement import Judgement
+from compnets.engine.judge.judgement import Judgement, Violation
 from compnets.engine.probe.profile import Profile
 from compnets.engine.probe.reading import AWAKE
-from compnets.engine.proof.proof import Attempt, Prover
-from compnets.engine.proof.weightless import NEEDS_WEIGHTS, NOT_SEARCHED, Weightless
 from compnets.engine.results.verdict import Verdict
-from compnets.engine.sandbox.options import Options
 from compnets.engine.sandbox.sandbox import ModelRaised
 from compnets.engine.sandbox.weights import Weights
-from compnets.engine.search.aim import aimed_draws
 from compnets.engine.search.coverage import Coverage
 from compnets.engine.search.memory import Memory
 from compnets.engine.search.plan import plan_for
@@ -30,70 +24,39 @@ from compnets.subjects.domains import Padding, Real
 WARM_FIRST, WARM_EVERY = 40, 6
 MOST_CRASHES = 25  # after this many, the model is too broken to go on
 CALMER = 4  # times shorter: a chaotic case is tried again at this length
-BLUNT = "the model does not run in float64, so a fault as small as its rounding would be missed"
-
-
-def search(profile: Profile, law: str, clause: Clause, options: Options) -> Verdict:
-    shapes = Shapes(profile, clause)
-    if shapes.is_empty:
-        sizes = f"{shapes.axis or 'length'} {shapes.accepted[0]} to {shapes.accepted[-1]}"
-        return Verdict(
-            "inconclusive", f"no case fits in {sizes} and the batches at hand, so nothing was checked"
-        )
-    weightless = isinstance(profile.sandbox, Weightless)
-    if weightless and not clause.reads:
-        return Verdict("inconclusive", f"{clause.equation}: {NEEDS_WEIGHTS}")
-    if not clause.reads:
-        return Search(profile, law, clause, shapes, options, Attempt()).run()
-    prover = Prover(profile, clause, shapes, options)
-    attempt = prover.run()
-    if weightless and attempt.proof:
-        return Verdict("passed", notes=(NOT_SEARCHED,), proof=attempt.proof)
-    if weightless:
-        return Verdict("inconclusive", prover.explanation())
-    verdict = Search(profile, law, clause, shapes, options, attempt).run()
-    if verdict.outcome != "passed":
-        return verdict
-    if attempt.proof:
-        return replace(verdict, proof=attempt.proof)
-    return replace(verdict, notes=(*verdict.notes, prover.explanation()))
+BLUNT = "faults as small as the model's rounding, since it does not run in float64"
 
 
 class Search:
     def __init__(
-        self, profile: Profile, law: str, clause: Clause, shapes: Shapes, options: Options, attempt: Attempt
+        self, profile: Profile, law: str, clause: Clause, shapes: Shapes, proved: Sequence[Draw] = ()
     ) -> None:
+        """`proved` are shapes at which a proof has settled all that the clause says."""
         self._profile, self._clause, self._shapes = profile, clause, shapes
-        self._judge = Judge(profile, clause)
-        # A proof holds for one pattern of masks, and says nothing of sides that differ in shape.
-        is_whole = not clause.sides and all(leaf.domain.free for leaf in profile.signature.leaves.values())
-        proved = attempt.proved if attempt.proof and is_whole else ()
-        self._plan = plan_for(shapes, clause, options, proved)
-        self._tries_second_calls = clause.second_calls and not proved  # a proof is of any call
-        self._aimed = aimed_draws(attempt, shapes, clause, options)
-        self._coverage = Coverage(profile, shapes)
+        self.judge, self.plan = Judge(profile, clause), plan_for(shapes, proved)
+        self._tries_second_calls = clause.scope.second_calls and not proved  # a proof is of any call
+        self.coverage = Coverage(profile, shapes)
         self._memory = Memory(profile.subject, law, clause.name)
         self._crashes: list[ModelRaised] = []
         self._tried = 0
 
-    def run(self) -> Verdict:
+    def violation(self, aimed: Iterable[Draw] = ()) -> Violation | None:
         # Remembered draws come last, so that a seed gives the same counterexample with or without them.
-        violation = (
-            self._planned(self._plan.core)
-            or self._aim()
-            or self._planned(self._plan.beyond_the_core(self._judge.work_per_trial))
+        return (
+            self._planned(self.plan.core)
+            or self._aim(aimed)
+            or self._planned(self.plan.beyond_the_core(self.judge.work_per_trial))
             or self._remembered()
         )
-        searched = self._coverage.searched()
-        if violation:
-            shrinker = Shrinker(self._profile, self._clause, self._shapes, self._judge, self._plan)
-            verdict = accusation(self._profile, self._clause, *shrinker(*violation), unshrunk=violation)
-            return replace(verdict, searched=searched)
+
+    def verdict(self) -> Verdict:
+        """Once no violation was found."""
         if self._crashes:
             raise self._crashes[0]
-        if shortfall := self._coverage.shortfall(self._clause.modes):
+        searched = self.coverage.searched()
+        if shortfall := self.coverage.shortfall(self._clause.scope.modes):
             return Verdict("inconclusive", shortfall, searched=searched)
-        return Verdict("passed", searched=searched, notes=(BLUNT,) * self._judge.float64_failed)
+        return Verdict("passed", searched=searched, not_checked=(BLUNT,) * self.judge.float64_failed)
 
     def _planned(self, draws: Iterable[Draw]) -> Violation | None:
         for draw in draws:
@@ -104,10 +67,10 @@ class Search:
                 return violation
         return None
 
-    def _aim(self) -> Violation | None:
+    def _aim(self, aimed: Iterable[Draw]) -> Violation | None:
         """Aimed cases may overflow or crash a sound model, so they count towards no pass."""
         judge = Judge(self._profile, self._clause)
-        for draw in self._aimed:
+        for draw in aimed:
             trial = self._shapes.trial(draw)
             with suppress(CompnetsError):
                 if (judgement := judge(trial)).status == "violated":
@@ -155,7 +118,7 @@ class Search:
             return None
         if judgement.status == "violated":
             return trial, judgement
-        self._coverage.add(trial, judgement)
+        self.coverage.add(trial, judgement)
         if judgement.status == "not finite":
             self._check_initial_weights(trial)
             return None
@@ -165,7 +128,7 @@ class Search:
 
     def _outcome(self, trial: Trial) -> Judgement | ModelRaised:
         try:
-            return self._judge(trial)
+            return self.judge(trial)
         except ModelRaised as crash:
             return crash
 
@@ -185,13 +148,13 @@ class Search:
             return None
         warm = replace(trial, warm_up=self._warm_up(draw))
         with suppress(CompnetsError):  # a memory may rightly refuse a batch of another size
-            if (judgement := self._judge(warm)).status == "violated":
+            if (judgement := self.judge(warm)).status == "violated":
                 return warm, judgement
         return None
 
     def _warm_up(self, draw: Draw) -> int:
         """An earlier call as long, shorter or longer."""
-        if not self._clause.second_calls:
+        if not self._clause.scope.second_calls:
             return 0
         wanted = (draw.length, draw.length // 2, 2 * draw.length)[draw.seed % 3]
         axis = self._profile.main_axis
@@ -201,8 +164,8 @@ class Search:
         """NaN that the perturbation did not cause is the model's own, and rules out a pass."""
         if trial.weights.strength:
             initial = replace(trial, weights=Weights())
-            if (judgement := self._judge(initial)).status == "not finite":
-                self._coverage.add(initial, judgement)
+            if (judgement := self.judge(initial)).status == "not finite":
+                self.coverage.add(initial, judgement)
 
 
 def _left_the_domain(outcome: Judgement | ModelRaised) -> bool:

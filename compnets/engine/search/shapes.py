@@ -11,7 +11,7 @@ from functools import cached_property
 from math import prod
 
 from compnets.engine.judge.cases import Case, Trial
-from compnets.engine.judge.clause import Clause
+from compnets.engine.judge.clause import Scope
 from compnets.engine.judge.reads import undrawn_data
 from compnets.engine.probe.cost import Census, Cost, fit_cost
 from compnets.engine.probe.limits import count_accepted, declared_sizes
@@ -48,13 +48,14 @@ class Draw:
 
 
 class Shapes:
-    def __init__(self, profile: Profile, clause: Clause) -> None:
-        self._profile, self._clause, self._signature = profile, clause, profile.signature
+    def __init__(self, profile: Profile, scope: Scope) -> None:
+        self._profile, self.scope, self._signature = profile, scope, profile.signature
+        self.options = profile.options
         self.is_given = bool(self._signature.given)
-        self.batch_axis = clause.batch_axis or profile.batch_axis
-        self.axis = clause.axis or profile.main_axis
+        self.batch_axis = scope.batch_axis or profile.batch_axis
+        self.axis = scope.axis or profile.main_axis
         if self.axis == self.batch_axis:
-            self.axis, self.batch_axis = (None, self.batch_axis) if clause.batch_axis else (self.axis, None)
+            self.axis, self.batch_axis = (None, self.batch_axis) if scope.batch_axis else (self.axis, None)
         self.accepted = profile.sizes[self.axis] if self.axis else range(1, 2)
         if self.axis in self._signature.edge_axes and len(self.accepted) > 1:
             self.accepted = range(1, max(self.accepted[-1], LONG) + 1)
@@ -66,7 +67,7 @@ class Shapes:
         self.lengths = [length for length in self.accepted if self.cuts(length)]
 
     def cuts(self, length: int) -> range:
-        return self._clause.cuts(length, self.accepted)
+        return self.scope.cuts(length, self.accepted)
 
     def nearest(self, length: int) -> int:
         """The first length that the clause can use from `length` on, or else its longest."""
@@ -84,27 +85,25 @@ class Shapes:
         return range(1, min(self._largest_batch(axis), profile.subject.limits.get(axis, LARGEST_BATCH)) + 1)
 
     def batch_near(self, batch: int) -> int:
-        return min(max(batch, self._clause.least_batch, self.batches[0]), self.batches[-1])
+        return min(max(batch, self.scope.least_batch, self.batches[0]), self.batches[-1])
 
     @property
     def is_empty(self) -> bool:
         if self.is_given:
             return not self.examples
-        return not self.lengths or self.batches[-1] < self._clause.least_batch
+        return not self.lengths or self.batches[-1] < self.scope.least_batch
 
     @cached_property
     def examples(self) -> list[tuple[int, int, int]]:
         """The number, batch and length of each of the user's examples that the clause can use."""
         calls = self._profile.sandbox.caller.examples
         sized = [(number, *self.measure(Case(call, call))) for number, call in enumerate(calls)]
-        return [
-            each for each in sized if each[1] >= self._clause.least_batch and self.cuts_of_example(each[2])
-        ]
+        return [each for each in sized if each[1] >= self.scope.least_batch and self.cuts_of_example(each[2])]
 
     def cuts_of_example(self, length: int) -> range:
         """A given example is one that the model takes, whatever resizing another has shown."""
-        if self.is_given and self._clause.cut in (None, "anywhere"):
-            return self._clause.cuts(length, range(length, length + 1))
+        if self.is_given and self.scope.cut in (None, "anywhere"):
+            return self.scope.cuts(length, range(length, length + 1))
         return self.cuts(length)
 
     def measure(self, case: Case) -> tuple[int, int]:
@@ -118,24 +117,24 @@ class Shapes:
 
     def allows(self, draw: Draw) -> bool:
         """Whether a draw lies within the clause's own conditions."""
-        clause = self._clause
-        if draw.mode not in clause.modes or (draw.strength and draw.strength not in clause.strengths):
+        scope = self.scope
+        if draw.mode not in scope.modes or (draw.strength and draw.strength not in scope.strengths):
             return False
         if draw.example is not None:
             is_usable = (draw.example, draw.batch, draw.length) in self.examples
             return is_usable and draw.cut in self.cuts_of_example(draw.length)
-        fits = draw.batch >= clause.least_batch and draw.batch in self.batches
+        fits = draw.batch >= scope.least_batch and draw.batch in self.batches
         return fits and draw.cut in self.cuts(draw.length) and not self.is_given
 
     def trial(self, draw: Draw) -> Trial:
-        signature, clause = self._signature, self._clause
+        signature, scope = self._signature, self.scope
         if draw.example is None:
-            padded = clause.padded and not draw.usual and draw.seed % 2 == 1
+            padded = scope.padded and not draw.usual and draw.seed % 2 == 1
             x, other = signature.draw(self._sizes(draw), draw.seed, draw.style, draw.start, padded)
         else:
             example = self._profile.sandbox.caller.examples[draw.example]
             x, other = signature.with_other(
-                example if clause.padded else signature.unpadded(example), draw.seed
+                example if scope.padded else signature.unpadded(example), draw.seed
             )
         if draw.planting:
             x, other = draw.planting.into(signature, x, other)

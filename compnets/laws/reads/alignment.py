@@ -10,7 +10,9 @@ import torch
 from torch import Tensor
 
 from compnets._support.errors import CompnetsError
-from compnets.engine.probe.profile import Profile
+from compnets.engine.law import (
+    Profile,
+)
 
 LastReads = Callable[[int], Tensor]  # for so many outputs, the last input position that each may read
 

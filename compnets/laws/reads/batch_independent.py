@@ -1,16 +1,21 @@
 """A row's output does not depend on the rest of its batch."""
 
-from typing import Any
-
 import torch
 
-from compnets.engine.judge.cases import Case, Model
-from compnets.engine.judge.clause import Clause
 from compnets.engine.judge.reads import Reads, by_position
-from compnets.engine.law import Law, checked_name
-from compnets.engine.probe.profile import Profile
+from compnets.engine.law import (
+    Case,
+    Clause,
+    Law,
+    Model,
+    Modes,
+    Pattern,
+    Profile,
+    Scope,
+    Tensors,
+    checked_name,
+)
 from compnets.subjects.axes import BATCH
-from compnets.subjects.leaves import Tensors
 
 
 class BatchIndependent(Law):
@@ -29,23 +34,19 @@ class BatchIndependent(Law):
     name = "batch-independent"
     _provable = True
 
-    def __init__(self, axis: str = BATCH) -> None:
+    def __init__(self, axis: str = BATCH, *, modes: Modes = None) -> None:
+        super().__init__(modes=modes)
         self._axis = checked_name("axis", axis)
 
-    def _options(self) -> dict[str, Any]:
-        return {} if self._axis == BATCH else {"axis": self._axis}
-
     def _clauses(self, profile: Profile) -> list[Clause]:
-        clause = Clause(
+        clause = Pattern(
             self.name,
             "f(x)[0::2] = f(x[0::2]) and f(x)[1::2] = f(x[1::2])",
             self._sides,
             reads=Reads(by_position(self._axis)),
             beyond_reads="the size of the batch, and a row's place in it, change no output (not proved)",
             outputs=tuple(profile.require_output_axis(self._axis)),
-            batch_axis=self._axis,
-            modes=("eval",),
-            least_batch=2,
+            scope=Scope(batch_axis=self._axis, modes=("eval",), least_batch=2),
         )
         return [clause]
 

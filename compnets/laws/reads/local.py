@@ -1,15 +1,10 @@
 """An output reads only what is near it."""
 
-from typing import Any
-
 from compnets._support.errors import CompnetsError, require_count
-from compnets.engine.judge.clause import Clause
 from compnets.engine.judge.reads import Reads, by_position
-from compnets.engine.law import Law, checked_name
-from compnets.engine.probe.profile import Profile
+from compnets.engine.law import Clause, Hints, Law, Modes, Pattern, Profile, Scope, checked_name
 from compnets.subjects.axes import TIME
 from compnets.subjects.inputs import LENGTH_LIMIT
-from compnets.subjects.roles import Hints
 
 
 class Local(Law):
@@ -25,12 +20,10 @@ class Local(Law):
     name = "local"
     _provable = True
 
-    def __init__(self, radius: int, axis: str = TIME) -> None:
+    def __init__(self, radius: int, axis: str = TIME, *, modes: Modes = None) -> None:
+        super().__init__(modes=modes)
         require_count("radius", radius, 0, LENGTH_LIMIT)
         self._radius, self._axis = radius, checked_name("axis", axis)
-
-    def _options(self) -> dict[str, Any]:
-        return {"radius": self._radius, "axis": self._axis}
 
     def _hints(self) -> Hints:
         return Hints(axis=self._axis, reach=self._radius)
@@ -46,4 +39,12 @@ class Local(Law):
             raise CompnetsError(f"local does not apply to {axis}: a graph's nodes have no positions in a row")
         equation = f"f(x) = f(x') at each position within {radius} of which x = x' along {axis}"
         reads = Reads(by_position(axis), before=radius, after=radius)
-        return [Clause(self.name, equation, reads=reads, axis=axis, cut="anywhere", least_length=radius + 2)]
+        return [
+            Pattern(
+                self.name,
+                equation,
+                reads.sides,
+                reads=reads,
+                scope=Scope(axis=axis, cut="anywhere", least_length=radius + 2),
+            )
+        ]

@@ -6,15 +6,18 @@ import torch
 from torch import Tensor
 
 from compnets._support.errors import CompnetsError
-from compnets.engine.judge.cases import Case, Model
 from compnets.engine.judge.reads import UNBOUNDED, Labels, Reads
+from compnets.engine.law import (
+    Case,
+    Model,
+    Profile,
+    Tensors,
+)
 from compnets.engine.probe.masks import masked_call
-from compnets.engine.probe.profile import Profile
 from compnets.subjects.axes import BATCH, TIME, Axes
 from compnets.subjects.domains import IGNORED_LABEL, Leaf, Lengths, Padding, Positions, Real, Side, Tokens
 from compnets.subjects.graphs import Indices
 from compnets.subjects.inputs import MASK
-from compnets.subjects.leaves import Tensors
 from compnets.subjects.signature import Signature
 
 REAL, PADDING = 0, 1  # the labels of what an output may read

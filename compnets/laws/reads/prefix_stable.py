@@ -1,16 +1,21 @@
 """The output for a prefix is the prefix of the output."""
 
-from typing import Any
-
 import torch
 
-from compnets.engine.judge.cases import Case, Model
-from compnets.engine.judge.clause import Clause
-from compnets.engine.law import Law, checked_name
-from compnets.engine.probe.profile import Profile
+from compnets.engine.law import (
+    Case,
+    Clause,
+    Equation,
+    Hints,
+    Law,
+    Model,
+    Modes,
+    Profile,
+    Scope,
+    Tensors,
+    checked_name,
+)
 from compnets.subjects.axes import TIME
-from compnets.subjects.leaves import Tensors
-from compnets.subjects.roles import Hints
 
 
 class PrefixStable(Law):
@@ -24,25 +29,20 @@ class PrefixStable(Law):
 
     name = "prefix-stable"
 
-    def __init__(self, axis: str = TIME) -> None:
+    def __init__(self, axis: str = TIME, *, modes: Modes = None) -> None:
+        super().__init__(modes=modes)
         self._axis = checked_name("axis", axis)
-
-    def _options(self) -> dict[str, Any]:
-        return {"axis": self._axis}
 
     def _hints(self) -> Hints:
         return Hints(axis=self._axis)
 
     def _clauses(self, profile: Profile) -> list[Clause]:
-        clause = Clause(
+        clause = Equation(
             self.name,
             f"f(x) begins with f(x before cut), along {self._axis}",
             self._sides,
             outputs=tuple(profile.require_output_axis(self._axis)),
-            axis=self._axis,
-            cut="prefix",
-            least_length=2,
-            padded=False,
+            scope=Scope(axis=self._axis, cut="prefix", least_length=2, padded=False, modes=self._modes),
         )
         return [clause]
 

@@ -6,15 +6,24 @@ from typing import Any
 import torch
 
 from compnets._support.errors import CompnetsError
-from compnets.engine.judge.cases import Case, Model, variant
-from compnets.engine.judge.clause import Clause
 from compnets.engine.judge.reads import Labels, Reads
-from compnets.engine.law import Law, checked_modes, checked_name
-from compnets.engine.probe.profile import Profile
-from compnets.engine.sandbox.sandbox import MODES, Mode
+from compnets.engine.law import (
+    MODES,
+    Case,
+    Clause,
+    Equation,
+    Hints,
+    Law,
+    Mode,
+    Model,
+    Pattern,
+    Profile,
+    Scope,
+    Tensors,
+    checked_name,
+    variant,
+)
 from compnets.subjects.axes import NODE
-from compnets.subjects.leaves import Tensors
-from compnets.subjects.roles import Hints
 from compnets.subjects.signature import Signature
 
 
@@ -39,10 +48,7 @@ class SegmentIndependent(Law):
 
     def __init__(self, segments: str | None = None, *, modes: Iterable[Mode] | None = None) -> None:
         self._segments = None if segments is None else checked_name("segments", segments)
-        self._modes = None if modes is None else checked_modes(modes)
-
-    def _options(self) -> dict[str, Any]:
-        return {"segments": self._segments, "modes": self._modes}
+        super().__init__(modes=modes)
 
     def _hints(self) -> Hints:
         return Hints(segments=self._segments)
@@ -68,14 +74,22 @@ class SegmentIndependent(Law):
             profile.require_output_axis(axis)
         segments = _Segments(name)
         is_graph = axis == NODE or (groups is not None and len(leaf.axes.named) == 1)
-        modes = self._modes or (("eval",) if is_graph else MODES)
+        modes = self._chosen_modes or (("eval",) if is_graph else MODES)
         equation = f"f(x) = f(x') in each segment of {name} in which x = x'"
         cases: dict[str, Any] = {"axis": axis, "modes": modes, "least_length": 2, "padded": False}
         cases["least_batch"] = 2 if groups and groups == profile.batch_axis else 1
-        clauses = [Clause("content", equation, reads=Reads(segments.labels), cut="anywhere", **cases)]
+        clauses = [
+            Pattern(
+                "content",
+                equation,
+                Reads(segments.labels).sides,
+                reads=Reads(segments.labels),
+                scope=Scope(cut="anywhere", **cases),
+            )
+        ]
         if is_graph and groups and len(profile.sizes[groups]) > 1:
             equation = f"f(x) in some segments of {name} = f(those segments alone)"
-            clauses.append(Clause("alone", equation, segments.alone, effort=0.5, **cases))
+            clauses.append(Equation("alone", equation, segments.alone, scope=Scope(effort=0.5, **cases)))
         return clauses
 
 

@@ -8,12 +8,18 @@ import torch
 from torch import Tensor, nn
 
 from compnets._support.errors import USER_FAULTS, CompnetsError, describe
-from compnets.engine.judge.cases import Case, Model, Trial, Via
-from compnets.engine.probe.profile import Profile
-from compnets.engine.sandbox.sandbox import Inapplicable, ModelRaised, Sandbox, Setting
+from compnets.engine.judge.cases import Via
+from compnets.engine.law import (
+    Case,
+    Inapplicable,
+    Model,
+    Profile,
+    Tensors,
+    Trial,
+)
+from compnets.engine.sandbox.sandbox import ModelRaised, Sandbox, Setting
 from compnets.engine.sandbox.snapshot import Snapshot
 from compnets.subjects.display import show_shapes
-from compnets.subjects.leaves import Tensors
 
 # The second model cannot be run again at other weights, so its rounding is taken to be like the first's.
 # Another kernel for one function, such as a fast exponential, differs by up to this share besides.

@@ -2,12 +2,19 @@
 
 from functools import partial
 
-from compnets.engine.judge.cases import Case, Model
-from compnets.engine.judge.clause import Clause
-from compnets.engine.law import Law
-from compnets.engine.probe.profile import Profile
+from compnets.engine.law import (
+    Case,
+    Clause,
+    Equation,
+    Law,
+    Model,
+    Profile,
+    Remarks,
+    Scope,
+    Tensors,
+    Tolerance,
+)
 from compnets.engine.sandbox.sandbox import Sandbox
-from compnets.subjects.leaves import Tensors
 
 
 class Deterministic(Law):
@@ -22,15 +29,16 @@ class Deterministic(Law):
     """
 
     name = "deterministic"
+    _usual_modes = ("eval",)
 
     def _clauses(self, profile: Profile) -> list[Clause]:
-        clause = Clause(
+        clause = Equation(
             self.name,
             "f(x) = f(x) in a later call",
             partial(_sides, profile.sandbox),
-            modes=("eval",),
-            literal=True,
-            hint="the later call comes after one on x and one on another input",
+            scope=Scope(modes=self._modes),
+            remarks=Remarks(hint="the later call comes after one on x and one on another input"),
+            tolerance=Tolerance(literal=True),
         )
         return [clause]
 

@@ -5,15 +5,19 @@ from functools import partial
 import torch
 
 from compnets._support.errors import CompnetsError, describe
-from compnets.engine.judge.cases import Trial
-from compnets.engine.judge.clause import Clause
-from compnets.engine.judge.judgement import Judgement
-from compnets.engine.law import Law
-from compnets.engine.probe.profile import Profile
+from compnets.engine.law import (
+    Clause,
+    Judgement,
+    Law,
+    Predicate,
+    Profile,
+    Scope,
+    Tensors,
+    Trial,
+)
 from compnets.engine.sandbox.places import module_paths, raising_place
 from compnets.engine.sandbox.sandbox import ModelRaised, Sandbox, Setting
 from compnets.laws.shipping.simulated_device import SIMULATED, SimulatedDevice, WrongDevice
-from compnets.subjects.leaves import Tensors
 
 EFFORT = 0.05  # the simulation is slow, and a misplaced tensor shows on the first case that reaches it
 _HINT = "Pass device=x.device where it is made, or register it as a buffer"
@@ -36,7 +40,14 @@ class DeviceAgnostic(Law):
             raise CompnetsError("device-agnostic needs the model on the CPU")
         equation = "f.to(device)(x.to(device)) runs, and its output is on that device"
         test = partial(_test, profile.sandbox)
-        return [Clause(self.name, equation, test=test, strengths=(), second_calls=False, effort=EFFORT)]
+        return [
+            Predicate(
+                self.name,
+                equation,
+                test,
+                scope=Scope(modes=self._modes, strengths=(), second_calls=False, effort=EFFORT),
+            )
+        ]
 
 
 def _test(sandbox: Sandbox, trial: Trial) -> Judgement:

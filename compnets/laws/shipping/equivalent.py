@@ -1,6 +1,6 @@
 """A model is the same after it was compiled, exported, merged, checkpointed or ported."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -9,19 +9,27 @@ from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from compnets._support.errors import CompnetsError
-from compnets._support.references import anchored, caller_globals, is_reference, reference_to
-from compnets.engine.judge.clause import STRENGTHS, Clause
 from compnets.engine.judge.comparison import Pair
-from compnets.engine.law import Law, checked_modes
-from compnets.engine.probe.profile import Profile
+from compnets.engine.law import (
+    STRENGTHS,
+    Clause,
+    Equation,
+    Inapplicable,
+    Law,
+    Mode,
+    Modes,
+    Profile,
+    Remarks,
+    Scope,
+    SecondModel,
+    Tensors,
+    Tolerance,
+)
 from compnets.engine.probe.reading import AWAKE
-from compnets.engine.results.verdict import Verdict, Witness
-from compnets.engine.sandbox.options import Options
-from compnets.engine.sandbox.sandbox import Inapplicable, Mode, Setting
+from compnets.engine.sandbox.sandbox import Setting
 from compnets.laws.shipping.counterparts import KERNEL_FLOOR
 from compnets.laws.shipping.transformed import SharedGradients, Transformed
-from compnets.laws.shipping.transforms import READY, compiling, transform_of
-from compnets.subjects.leaves import Tensors
+from compnets.laws.shipping.transforms import READY, forget_compilations, transform_of
 
 PARTS = ("eval", "train", "gradients")
 EFFORT = {"eval": 0.5, "train": 0.2, "gradients": 0.2}
@@ -51,95 +59,75 @@ class Equivalent(Law):
     """
 
     name = "equivalent"
+    _parts = PARTS
+    _runs_compiled = True
 
     def __init__(
         self,
         transform: Callable[[Any], Any] | str,
         *,
         tolerance: float = 0.0,
-        modes: Iterable[Mode] | None = None,
+        modes: Modes = None,
         gradients: bool = True,
     ) -> None:
         if not isinstance(tolerance, int | float) or not 0 <= tolerance < 1:
             raise CompnetsError(f"tolerance is a share of the output, from 0 to below 1, not {tolerance!r}")
-        self._given, self._transform = transform, transform_of(transform)
+        self._transform = transform_of(transform)
         if self._transform.is_lossy and not tolerance:
             raise CompnetsError(
                 f"{transform} changes the outputs, so say by what share it may: "
                 f'Equivalent("{transform}", tolerance=0.05), or equivalent={transform},tolerance=0.05'
             )
         self._tolerance, self._gradients = tolerance, bool(gradients)
-        self._modes = None if modes is None else checked_modes(modes)
-        self._namespace = caller_globals()
+        super().__init__(modes=modes)
 
-    def _options(self) -> dict[str, Any]:
-        if isinstance(self._given, str):
-            name = anchored(self._given) if is_reference(self._given) else self._given
-        elif self._transform in READY.values():
-            name = self._transform.name
-        else:
-            return {}
-        return {
-            "transform": name,
-            "tolerance": self._tolerance,
-            "modes": self._modes,
-            "gradients": self._gradients,
-        }
-
-    def _reference(self) -> str | None:
-        return self.name if self._options() else reference_to(self, self._namespace)
-
-    def _search(self, profile: Profile, options: Options) -> Verdict:
-        with compiling(self._transform):
-            verdict = super()._search(profile, options)
-        checked = verdict.parts or {(self._modes or PARTS)[0]: verdict.outcome}
-        return replace(verdict, parts=dict.fromkeys(PARTS, "not checked") | dict(checked))
-
-    def _replay(self, profile: Profile, options: Options, witness: Witness) -> Verdict:
-        with compiling(self._transform):
-            return super()._replay(profile, options, witness)
+    def _options(self) -> dict[str, Any] | None:
+        if self._transform in READY.values():  # torch.compile itself stands for "compile"
+            options = {
+                "tolerance": self._tolerance,
+                "modes": self._chosen_modes,
+                "gradients": self._gradients,
+            }
+            return {"transform": self._transform.name, **options}
+        return super()._options()
 
     def _clauses(self, profile: Profile) -> list[Clause]:
         transform, second = self._transform, Transformed(profile, self._transform, self._tolerance)
-        modes = self._modes or _modes_of(profile, second)
+        forget_compilations(transform)
+        modes = self._chosen_modes or _modes_of(profile, second)
         is_compiled = second.probe(modes[0]).is_compiled
         is_dear = transform.is_dear or profile.sandbox.large
         least = 2 if is_compiled else 1  # a size of 1 is compiled apart, for each axis
-        common: dict[str, Any] = {
+        scope = Scope(
             # A stated tolerance is meant for weights like the model's own.
-            "strengths": STRENGTHS[:1] if is_dear or self._tolerance else STRENGTHS,
-            "few_weights": True,
-            "least_batch": least if profile.batch_axis else 1,
-            "least_length": least if profile.main_axis else 1,
-            "second_calls": False,
-            "floor": max(self._tolerance, KERNEL_FLOOR),
-            "seeded": is_compiled,
-            "no_dropout": True,
-            "companions": second.parts,
-        }
-        equation = f"f(x) = {transform.name}(f)(x)"
-        clauses = [
-            Clause(
-                mode, equation, second.sides, left=second.left, modes=(mode,), effort=EFFORT[mode], **common
+            strengths=STRENGTHS[:1] if is_dear or self._tolerance else STRENGTHS,
+            few_weights=True,
+            least_batch=least if profile.batch_axis else 1,
+            least_length=least if profile.main_axis else 1,
+            second_calls=False,
+        )
+        tolerance = Tolerance(floor=max(self._tolerance, KERNEL_FLOOR), seeded=is_compiled, no_dropout=True)
+        clauses: list[Clause] = [
+            Equation(
+                mode,
+                f"f(x) = {transform.name}(f)(x)",
+                second.sides,
+                second=SecondModel(second.left, second.parts),
+                scope=replace(scope, modes=(mode,), effort=EFFORT[mode]),
+                tolerance=tolerance,
             )
             for mode in modes
         ]
-        if (
-            self._gradients
-            and not transform.is_lossy
-            and (shared := SharedGradients(profile, second, modes[-1]))
-        ):
-            gradients = Clause(
+        has_gradients = self._gradients and not transform.is_lossy
+        if has_gradients and (shared := SharedGradients(profile, second, modes[-1])):
+            gradients = Equation(
                 "gradients",
                 f"the gradients through f = the gradients through {transform.name}(f)",
                 shared.sides,
-                left=shared.left,
-                modes=modes[-1:],
-                effort=EFFORT["gradients"],
-                owner=shared.owner,
-                explain=shared.explain,
-                locatable=False,
-                **common,
+                second=SecondModel(shared.left, second.parts),
+                scope=replace(scope, modes=modes[-1:], effort=EFFORT["gradients"]),
+                remarks=Remarks(owner=shared.owner, explain=shared.explain, locatable=False),
+                tolerance=tolerance,
             )
             clauses.append(gradients)
         return clauses

@@ -11,10 +11,12 @@ import torch
 from torch import Tensor, nn
 
 from compnets._support.errors import CompnetsError
-from compnets.engine.probe.profile import Profile
+from compnets.engine.law import (
+    Inapplicable,
+    Profile,
+    Tensors,
+)
 from compnets.engine.sandbox.dispatch import Interceptor, results_of
-from compnets.engine.sandbox.sandbox import Inapplicable
-from compnets.subjects.leaves import Tensors
 
 # Capture takes a size of 1 for a constant, and two equal sizes for one. These are for axes that are so small.
 DISTINCT_SIZES = (3, 5, 7, 11, 13)

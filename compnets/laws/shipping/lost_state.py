@@ -7,11 +7,13 @@ import torch
 from torch import nn
 
 from compnets._support.errors import USER_FAULTS
-from compnets.engine.judge.cases import Case
 from compnets.engine.judge.comparison import Pair
+from compnets.engine.law import (
+    Case,
+    Tensors,
+)
 from compnets.engine.sandbox.sandbox import Sandbox
 from compnets.laws.shipping.counterparts import KERNEL_FLOOR, Counterpart
-from compnets.subjects.leaves import Tensors
 
 Attribute = tuple[str, str]  # a submodule's path, and a name in it
 

@@ -11,21 +11,32 @@ from torch import nn
 
 from compnets._support.errors import USER_FAULTS, CompnetsError, describe
 from compnets._support.randomness import derive, seeded
-from compnets._support.references import caller_globals, reference_to
-from compnets.engine.judge.cases import Trial
-from compnets.engine.judge.clause import STRENGTHS, Clause
-from compnets.engine.judge.comparison import all_finite
+from compnets._support.tensors import all_finite
 from compnets.engine.judge.gradient import differentiating, filled, gradients_of, linear_loss
 from compnets.engine.judge.judge import Judge
-from compnets.engine.judge.judgement import Arithmetic, Judgement
+from compnets.engine.judge.judgement import Arithmetic
 from compnets.engine.judge.sides import load_trial
-from compnets.engine.law import Law
-from compnets.engine.probe.profile import Profile
+from compnets.engine.law import (
+    STRENGTHS,
+    Clause,
+    Equation,
+    Judgement,
+    Law,
+    Mode,
+    Modes,
+    Predicate,
+    Profile,
+    Remarks,
+    Scope,
+    SecondModel,
+    Tensors,
+    Tolerance,
+    Trial,
+)
 from compnets.engine.sandbox.places import definition_of
 from compnets.laws.shipping.counterparts import KERNEL_FLOOR, Counterpart, Counterparts
 from compnets.laws.shipping.exporting import usual_input
 from compnets.laws.shipping.lost_state import lost_attributes
-from compnets.subjects.leaves import Tensors
 from compnets.subjects.modules import build, is_factory_of
 
 EFFORT = 0.15  # what is lost shows on nearly any input
@@ -54,15 +65,13 @@ class RoundTrip(Law):
 
     name = "round-trip"
 
-    def __init__(self, factory: Callable[[], nn.Module] | None = None) -> None:
+    def __init__(self, factory: Callable[[], nn.Module] | None = None, *, modes: Modes = None) -> None:
+        super().__init__(modes=modes)
         if factory is not None and (isinstance(factory, nn.Module) or not callable(factory)):
             raise CompnetsError(
                 f"RoundTrip takes a function that builds the model, not {type(factory).__name__}"
             )
-        self._factory, self._namespace = factory, caller_globals()
-
-    def _reference(self) -> str | None:
-        return reference_to(self, self._namespace) if self._factory else self.name
+        self._factory = factory
 
     def _clauses(self, profile: Profile) -> list[Clause]:
         subject = profile.subject
@@ -72,7 +81,7 @@ class RoundTrip(Law):
                 "round-trip must build the model afresh, and was given one that is built already. "
                 "Give Subject its class or a function that makes it, or use RoundTrip(factory)"
             )
-        loading = _Loading(profile, factory or subject.model)
+        loading = _Loading(profile, factory or subject.model, self._modes)
         return [
             loading.clause("as built", "f(x) = a new model with f's state dictionary, on x", None),
             loading.clause(
@@ -88,26 +97,30 @@ class _Refused(CompnetsError):
 
 
 class _Loading:
-    def __init__(self, profile: Profile, factory: Callable[..., Any]) -> None:
+    def __init__(self, profile: Profile, factory: Callable[..., Any], modes: tuple[Mode, ...]) -> None:
+        self._modes = modes
         self._profile, self._sandbox, self._factory = profile, profile.sandbox, factory
         self._loaded = Counterparts(profile, "the loaded model", self._load)
 
     def clause(self, name: str, equation: str, history: Callable[[], None] | None) -> Clause:
-        compared = Clause(
+        compared = Equation(
             name,
             equation,
             self._loaded.sides,
-            left=self._loaded.left,
-            history=history,
-            strengths=STRENGTHS[:1],
-            few_weights=True,
-            second_calls=False,
-            floor=KERNEL_FLOOR,
-            seeded=True,
-            effort=EFFORT,
+            second=SecondModel(self._loaded.left),
+            scope=Scope(
+                modes=self._modes,
+                history=history,
+                strengths=STRENGTHS[:1],
+                few_weights=True,
+                second_calls=False,
+                effort=EFFORT,
+            ),
+            tolerance=Tolerance(floor=KERNEL_FLOOR, seeded=True),
         )
         test = partial(self._test, Judge(self._profile, compared))
-        return replace(compared, test=test, explain=partial(self._explain, compared))
+        remarks = Remarks(explain=partial(self._explain, compared))
+        return Predicate(name, equation, test, scope=compared.scope, remarks=remarks)
 
     def _test(self, judge: Judge, trial: Trial) -> Judgement:
         try:
@@ -137,7 +150,7 @@ class _Loading:
         caller = self._sandbox.caller
         return caller.outputs(caller.returned(model, values))
 
-    def _explain(self, clause: Clause, trial: Trial, judgement: Judgement) -> Judgement:
+    def _explain(self, clause: Equation, trial: Trial, judgement: Judgement) -> Judgement:
         if not judgement.comparison:
             return judgement
         case = load_trial(self._profile, clause, trial, Arithmetic())

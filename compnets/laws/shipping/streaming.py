@@ -1,12 +1,10 @@
 """A model gives the same answers in one pass, in chunks and step by step."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from compnets.engine.judge.cases import Case, Model, Via
-from compnets.engine.judge.clause import Clause
+from compnets.engine.judge.cases import Via
 from compnets.engine.judge.gradient import (
     differentiating,
     flat_row,
@@ -16,15 +14,23 @@ from compnets.engine.judge.gradient import (
     owner_at,
     real_inputs,
 )
-from compnets.engine.law import Law, checked_name
-from compnets.engine.probe.profile import Profile
-from compnets.engine.results.verdict import Verdict
-from compnets.engine.sandbox.options import Options
+from compnets.engine.law import (
+    Case,
+    Clause,
+    Equation,
+    Hints,
+    Law,
+    Model,
+    Modes,
+    Profile,
+    Remarks,
+    Scope,
+    Tensors,
+    checked_name,
+)
 from compnets.engine.sandbox.sandbox import Setting
 from compnets.laws.shipping.streams import Stream, state_tensors
 from compnets.subjects.axes import TIME
-from compnets.subjects.leaves import Tensors
-from compnets.subjects.roles import Hints
 
 PARTS = ("chunked", "step", "state", "gradients")
 SINGLE_STEPS = 12  # round the cut; every step of a long input would cost a forward each
@@ -50,40 +56,38 @@ class Streaming(Law):
     """
 
     name = "streaming"
+    _usual_modes = ("eval",)
+    _parts = PARTS
 
-    def __init__(self, *, state: bool = True, gradients: bool = True, axis: str = TIME) -> None:
+    def __init__(
+        self, *, state: bool = True, gradients: bool = True, axis: str = TIME, modes: Modes = None
+    ) -> None:
+        super().__init__(modes=modes)
         self._state, self._gradients, self._axis = bool(state), bool(gradients), checked_name("axis", axis)
-
-    def _options(self) -> dict[str, Any]:
-        options = {"state": self._state, "gradients": self._gradients, "axis": self._axis}
-        return {} if options == {"state": True, "gradients": True, "axis": TIME} else options
 
     def _hints(self) -> Hints:
         return Hints(axis=self._axis)
-
-    def _search(self, profile: Profile, options: Options) -> Verdict:
-        verdict = super()._search(profile, options)
-        return replace(verdict, parts=dict.fromkeys(PARTS, "not checked") | dict(verdict.parts))
 
     def _clauses(self, profile: Profile) -> list[Clause]:
         profile.require_output_axis(self._axis)
         forms = _Forms(profile, self._axis)
 
         def clause(
-            name: str, equation: str, sides: Any, pieces: Pieces = forms.chunks, **options: Any
+            name: str, equation: str, sides: Any, pieces: Pieces = forms.chunks, **remarks: Any
         ) -> Clause:
-            return Clause(
+            return Equation(
                 name,
                 equation,
                 partial(sides, pieces),
-                axis=self._axis,
-                cut="pieces",
-                modes=("eval",),
-                least_length=2,
-                padded=False,
-                effort=1 / len(PARTS),
-                detail=lambda case: f"streamed in pieces of {pieces(case)}",
-                **options,
+                remarks=Remarks(detail=lambda case: f"streamed in pieces of {pieces(case)}", **remarks),
+                scope=Scope(
+                    axis=self._axis,
+                    cut="pieces",
+                    modes=self._modes,
+                    least_length=2,
+                    padded=False,
+                    effort=1 / len(PARTS),
+                ),
             )
 
         clauses = [

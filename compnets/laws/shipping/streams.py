@@ -13,12 +13,15 @@ from torch.utils._pytree import tree_leaves
 
 from compnets._support.errors import CompnetsError
 from compnets._support.references import method
-from compnets.engine.probe.profile import Profile
+from compnets.engine.law import (
+    Profile,
+    Tensors,
+)
 from compnets.engine.sandbox.calling import as_real
 from compnets.engine.sandbox.sandbox import ModelRaised, Setting
 from compnets.subjects.axes import RETURN
 from compnets.subjects.domains import Padding
-from compnets.subjects.leaves import Tensors, tensors_in
+from compnets.subjects.leaves import tensors_in
 from compnets.subjects.modules import forward_of, parameters_of
 
 # The names under which transformers' models take and return a cache.

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from compnets._support.errors import USER_FAULTS, CompnetsError, describe
-from compnets.engine.judge.cases import Case, Model, Trial, Via
+from compnets.engine.judge.cases import Via
 from compnets.engine.judge.comparison import Pair
 from compnets.engine.judge.gradient import (
     GRADIENTS,
@@ -21,17 +21,25 @@ from compnets.engine.judge.gradient import (
     owner_at,
     real_inputs,
 )
-from compnets.engine.judge.judgement import Judgement
-from compnets.engine.probe.profile import Profile
+from compnets.engine.law import (
+    Case,
+    Inapplicable,
+    Judgement,
+    Mode,
+    Model,
+    Profile,
+    Tensors,
+    Trial,
+)
 from compnets.engine.probe.reading import AWAKE
+from compnets.engine.sandbox.eager import is_compiled
 from compnets.engine.sandbox.places import definition_of
-from compnets.engine.sandbox.sandbox import Inapplicable, Mode, Setting
+from compnets.engine.sandbox.sandbox import Setting
 from compnets.engine.sandbox.snapshot import Snapshot
 from compnets.laws.shipping.counterparts import Counterpart, Counterparts, copy_of
 from compnets.laws.shipping.exporting import OnLeaves, usual_input
 from compnets.laws.shipping.ports import Port
-from compnets.laws.shipping.transforms import Transform, is_compiled, within_compiler_limit
-from compnets.subjects.leaves import Tensors
+from compnets.laws.shipping.transforms import Transform, within_compiler_limit
 
 COPY = "the copy of "  # before a parameter's name
 NOTICEABLE = 0.01  # of the worst gap; a parameter whose gradient is further off than this is wrong too

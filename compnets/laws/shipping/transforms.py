@@ -14,8 +14,10 @@ from torch.utils.checkpoint import checkpoint
 
 from compnets._support.errors import CompnetsError, unknown
 from compnets._support.references import is_reference, method, resolve
-from compnets.engine.probe.profile import Profile
-from compnets.engine.sandbox.sandbox import Inapplicable
+from compnets.engine.law import (
+    Inapplicable,
+    Profile,
+)
 from compnets.laws.shipping.exporting import exported, in_onnx, traced
 from compnets.subjects.modules import Function
 
@@ -57,19 +59,10 @@ def transform_of(given: object) -> Transform:
 # torch.compile
 
 
-def is_compiled(*models: Any) -> bool:
-    """Whether torch.compile is part of any. Under a dispatch mode it would silently run uncompiled."""
-    parts = [part for m in models for part in (m.modules() if isinstance(m, nn.Module) else [m])]
-    calls = [getattr(part, name, part) for part in parts for name in ("forward", "_compiled_call_impl")]
-    return any(hasattr(call, "_torchdynamo_orig_callable") for call in calls)
-
-
-@contextmanager
-def compiling(transform: Transform) -> Iterator[None]:
+def forget_compilations(transform: Transform) -> None:
     """What was compiled earlier counts towards the limit, and must not change a verdict."""
     if transform.name == "compile" or "torch._dynamo" in sys.modules:
         torch.compiler.reset()
-    yield
 
 
 @contextmanager

@@ -4,20 +4,24 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from compnets._support.errors import CompnetsError
 from compnets._support.randomness import seeded
-from compnets.engine.existence import ExistenceLaw, Trials
-from compnets.engine.judge.cases import Trial
 from compnets.engine.judge.gradient import gradients_of, linear_loss
-from compnets.engine.probe.profile import Profile
-from compnets.engine.results.verdict import Verdict
-from compnets.engine.sandbox.options import Options
-from compnets.engine.sandbox.sandbox import Inapplicable, ModelRaised, Sandbox, Setting
+from compnets.engine.law import (
+    Clause,
+    Inapplicable,
+    Law,
+    Modes,
+    Profile,
+    Trial,
+    Trials,
+    Verdict,
+)
+from compnets.engine.sandbox.sandbox import ModelRaised, Sandbox, Setting
 from compnets.engine.sandbox.weights import Weights, unit
 from compnets.laws.structure.taps import STRENGTHS, Channel, Heard, Taps, flat
 from compnets.subjects.modules import build, is_factory_of
@@ -48,7 +52,7 @@ class _Reading:
     noise: float = 0.0
 
 
-class ChannelsAlive(ExistenceLaw):
+class ChannelsAlive(Law):
     """Tells a dead channel from one that collapsed in training and from one that never reaches the output.
 
     A channel of a `trained` model has collapsed if it is below `tolerance` times what other weights give it.
@@ -62,25 +66,16 @@ class ChannelsAlive(ExistenceLaw):
     """
 
     name = "channels-alive"
-    equation = "each channel's output changes with the input, and the model's output changes with it"
 
-    def __init__(self, *, trained: bool | None = None, tolerance: float = 1e-3) -> None:
+    def __init__(self, *, trained: bool | None = None, tolerance: float = 1e-3, modes: Modes = None) -> None:
+        super().__init__(modes=modes)
         if not 0 <= tolerance < 1:
             raise CompnetsError(f"tolerance must be at least 0 and below 1, not {tolerance!r}")
         self._trained, self._tolerance = trained, tolerance
 
-    def _options(self) -> dict[str, Any]:
-        return {"trained": self._trained, "tolerance": self._tolerance}
-
-    def _search(self, profile: Profile, options: Options) -> Verdict:
-        taps, trials = Taps(profile), Trials(profile, self._clauses(profile)[0], options)
-        try:
-            verdict = self._judge(taps, trials, options.effort)
-        except FloatingPointError as error:
-            return Verdict("inconclusive", f"{error} at the model's own weights")
-        return replace(
-            verdict, searched=trials.searched() | {"channels": [each.path for each in taps.channels]}
-        )
+    def _clauses(self, profile: Profile) -> list[Clause]:
+        statement = "each channel's output changes with the input, and the model's output changes with it"
+        return [Taps(profile).clause(self.name, statement, self._judge, self._modes)]
 
     def _judge(self, taps: Taps, trials: Trials, effort: float) -> Verdict:
         own, moved = ({each: _Reading() for each in taps.channels} for _ in range(2))

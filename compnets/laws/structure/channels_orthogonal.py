@@ -1,20 +1,12 @@
 """Within a layer, the channels' outputs are orthogonal."""
 
-from dataclasses import replace
 from functools import partial
 
 from torch import Tensor
 
 from compnets._support.errors import CompnetsError
-from compnets.engine.judge.cases import Trial
-from compnets.engine.judge.clause import Clause
 from compnets.engine.judge.judge import MARGIN
-from compnets.engine.judge.judgement import Judgement
-from compnets.engine.law import Law
-from compnets.engine.probe.profile import Profile
-from compnets.engine.results.verdict import Verdict, Witness
-from compnets.engine.sandbox.options import Options
-from compnets.engine.search.search import search
+from compnets.engine.law import Clause, Judgement, Law, Predicate, Profile, Scope, Trial
 from compnets.laws.structure.taps import Channel, Heard, Taps, flat, listed
 
 SKEW = 1e-4  # a cosine below this is what projectors built in float32 leave
@@ -34,31 +26,18 @@ class ChannelsOrthogonal(Law):
     name = "channels-orthogonal"
 
     def _clauses(self, profile: Profile) -> list[Clause]:
-        return [self._clause(Taps(profile), set())]
-
-    def _clause(self, taps: Taps, heard_from: set[Channel]) -> Clause:
-        equation = "<output of a, output of b> = 0, for any two channels of a layer"
-        return Clause(
-            self.name, equation, test=partial(_test, taps, heard_from), effort=EFFORT, second_calls=False
-        )
-
-    def _search(self, profile: Profile, options: Options) -> Verdict:
         taps, heard_from = Taps(profile), set[Channel]()
-        verdict = search(profile, self.name, self._clause(taps, heard_from), options)
-        verdict = replace(
-            verdict, searched={**verdict.searched, "channels": [each.path for each in taps.channels]}
-        )
-        if verdict.outcome == "passed" and (
-            silent := [str(each) for each in taps.channels if each not in heard_from]
-        ):
-            message = f"a channel that is zero is orthogonal to anything: {listed(silent)}"
-            return replace(verdict, outcome="inconclusive", message=message)
-        return verdict
 
-    def _replay(self, profile: Profile, options: Options, witness: Witness) -> Verdict:
-        if "mode" not in witness.details:  # a file that holds neither the weights nor the mode
-            return self._search(profile, options)
-        return super()._replay(profile, options, witness)
+        def vacuous() -> str | None:
+            silent = [str(each) for each in taps.channels if each not in heard_from]
+            return f"a channel that is zero is orthogonal to anything: {listed(silent)}" if silent else None
+
+        statement = "<output of a, output of b> = 0, for any two channels of a layer"
+        scope = Scope(effort=EFFORT, second_calls=False, modes=self._modes)
+        profile.searched["channels"] = [each.path for each in taps.channels]
+        return [
+            Predicate(self.name, statement, partial(_test, taps, heard_from), scope=scope, vacuous=vacuous)
+        ]
 
 
 def _test(taps: Taps, heard_from: set[Channel], trial: Trial) -> Judgement:

@@ -1,18 +1,14 @@
 """Within a layer, each channel has an input of its own."""
 
-from dataclasses import replace
 from itertools import chain
 
 from torch import Tensor
 
-from compnets.engine.existence import ExistenceLaw, Trials
-from compnets.engine.probe.profile import Profile
-from compnets.engine.results.verdict import Verdict
-from compnets.engine.sandbox.options import Options
+from compnets.engine.law import Clause, Law, Profile, Trials, Verdict
 from compnets.laws.structure.taps import Taps, flat, listed
 
 
-class ChannelsSeparate(ExistenceLaw):
+class ChannelsSeparate(Law):
     """Within a layer, no two channels are always given the same tensor.
 
     >>> import compnets, torch
@@ -23,17 +19,10 @@ class ChannelsSeparate(ExistenceLaw):
     """
 
     name = "channels-separate"
-    equation = "the input of a differs from the input of b, for any two channels of a layer"
 
-    def _search(self, profile: Profile, options: Options) -> Verdict:
-        taps, trials = Taps(profile), Trials(profile, self._clauses(profile)[0], options)
-        try:
-            verdict = _judge(taps, trials, options.effort)
-        except FloatingPointError as error:
-            return Verdict("inconclusive", f"{error} at the model's own weights")
-        return replace(
-            verdict, searched=trials.searched() | {"channels": [each.path for each in taps.channels]}
-        )
+    def _clauses(self, profile: Profile) -> list[Clause]:
+        statement = "the input of a differs from the input of b, for any two channels of a layer"
+        return [Taps(profile).clause(self.name, statement, _judge, self._modes)]
 
 
 def _judge(taps: Taps, trials: Trials, effort: float) -> Verdict:

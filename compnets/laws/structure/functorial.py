@@ -2,24 +2,30 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import torch
 
 from compnets._support.errors import CompnetsError
-from compnets._support.outcome import worst
-from compnets.engine.judge.cases import Case, Model, Trial
-from compnets.engine.judge.clause import Clause
-from compnets.engine.judge.judgement import Judgement
-from compnets.engine.law import Law, checked_name
-from compnets.engine.probe.profile import Profile
-from compnets.engine.results.verdict import Verdict
-from compnets.engine.sandbox.options import Options
-from compnets.engine.sandbox.sandbox import Inapplicable, Setting
-from compnets.engine.search.search import search
+from compnets.engine.law import (
+    Case,
+    Clause,
+    Equation,
+    Hints,
+    Inapplicable,
+    Judgement,
+    Law,
+    Model,
+    Modes,
+    Predicate,
+    Profile,
+    Scope,
+    Tensors,
+    Tolerance,
+    Trial,
+    checked_name,
+)
+from compnets.engine.sandbox.sandbox import Setting
 from compnets.subjects.axes import TIME
-from compnets.subjects.leaves import Tensors
-from compnets.subjects.roles import Hints
 
 UNIT_EFFORT = 0.01  # there is only one empty input
 
@@ -36,12 +42,12 @@ class Functorial(Law):
     """
 
     name = "functorial"
+    _parts = ("unit", "composition")
+    _judges_every_part = True
 
-    def __init__(self, *, exact: bool = False, axis: str = TIME) -> None:
+    def __init__(self, *, exact: bool = False, axis: str = TIME, modes: Modes = None) -> None:
+        super().__init__(modes=modes)
         self._exact, self._axis = bool(exact), checked_name("axis", axis)
-
-    def _options(self) -> dict[str, Any]:
-        return {"exact": self._exact, "axis": self._axis}
 
     def _hints(self) -> Hints:
         return Hints(axis=self._axis)
@@ -49,35 +55,32 @@ class Functorial(Law):
     def _clauses(self, profile: Profile) -> list[Clause]:
         profile.assume_output_axis(self._axis, least_ndim=3)
         outputs = tuple(profile.require_output_axis(self._axis))
-        cases: dict[str, Any] = {"axis": self._axis, "outputs": outputs, "padded": False}
         equation = "f(u ++ v) = f(u) ++ f(v)"
         return [
-            Clause(
-                "composition", equation, self._sides, cut="pieces", least_length=2, exact=self._exact, **cases
+            Equation(
+                "composition",
+                equation,
+                self._sides,
+                outputs=outputs,
+                scope=Scope(cut="pieces", least_length=2, axis=self._axis, padded=False, modes=self._modes),
+                tolerance=Tolerance(exact=self._exact),
             ),
-            Clause(
+            Predicate(
                 "unit",
                 "f([]) = []",
-                test=partial(self._unit, profile),
-                prepare=partial(self._emptied, profile),
-                strengths=(),
-                effort=UNIT_EFFORT,
-                second_calls=False,
-                **cases,
+                partial(self._unit, profile),
+                excused="" if self._exact else "the unit, since the model raises on an empty input",
+                scope=Scope(
+                    prepare=partial(self._emptied, profile),
+                    strengths=(),
+                    effort=UNIT_EFFORT,
+                    second_calls=False,
+                    axis=self._axis,
+                    padded=False,
+                    modes=self._modes,
+                ),
             ),
         ]
-
-    def _search(self, profile: Profile, options: Options) -> Verdict:
-        composition, unit = (search(profile, self.name, clause, options) for clause in self._clauses(profile))
-        is_refused = unit.outcome == "inconclusive" and not unit.searched.get("cases")
-        if is_refused:
-            unit = replace(unit, message="the unit was not checked: the model raises on an empty input")
-        if is_refused and not self._exact:
-            parts = {"unit": "not checked", "composition": composition.outcome}
-            return replace(composition, parts=parts, notes=(*composition.notes, unit.message))
-        decisive = composition if composition.outcome == worst((composition.outcome, unit.outcome)) else unit
-        parts = {"unit": unit.outcome, "composition": composition.outcome}
-        return replace(decisive, parts=parts, searched=composition.searched)
 
     def _sides(self, model: Model, case: Case) -> tuple[Tensors, Tensors]:
         signature, axis = model.signature, self._axis

@@ -1,7 +1,7 @@
 """Listening to a model's channels while it runs, and replacing what one of them says."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -14,15 +14,22 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from compnets._support.errors import CompnetsError
 from compnets._support.modules import find_modules
-from compnets.engine.existence import Trials
-from compnets.engine.judge.cases import Trial
-from compnets.engine.judge.comparison import is_finite
+from compnets._support.tensors import is_finite
 from compnets.engine.judge.judge import FINE_JITTER
-from compnets.engine.judge.judgement import Judgement
-from compnets.engine.probe.profile import Profile
+from compnets.engine.law import (
+    Clause,
+    Inapplicable,
+    Judgement,
+    Mode,
+    Profile,
+    Trial,
+    Trials,
+    Verdict,
+    existence,
+)
 from compnets.engine.sandbox.calling import as_real
 from compnets.engine.sandbox.places import definition_of
-from compnets.engine.sandbox.sandbox import MODES, Inapplicable, ModelRaised, Setting
+from compnets.engine.sandbox.sandbox import ModelRaised, Setting
 from compnets.engine.sandbox.weights import Weights
 
 Channels = Mapping[str, str] | Sequence[str]
@@ -79,14 +86,31 @@ class Heard:
 
 class Taps:
     def __init__(self, profile: Profile) -> None:
-        self.sandbox = profile.sandbox
+        self._profile, self.sandbox = profile, profile.sandbox
         self.channels = find_channels(self.sandbox.module, profile.subject.channels)
         self.jitter = max(FINE_JITTER, torch.finfo(self.sandbox.dtype).eps)
+
+    def clause(
+        self,
+        name: str,
+        statement: str,
+        judge: "Callable[[Taps, Trials, float], Verdict]",
+        modes: tuple[Mode, ...],
+    ) -> Clause:
+        def find(trials: Trials) -> Verdict:
+            try:
+                verdict = judge(self, trials, self._profile.options.effort)
+            except FloatingPointError as error:
+                return Verdict("inconclusive", f"{error} at the model's own weights")
+            paths = [each.path for each in self.channels]
+            return replace(verdict, searched=trials.searched() | {"channels": paths})
+
+        return existence(self._profile, name, statement, find, modes)
 
     def sample(self, trials: Trials, effort: float, *, perturbed: bool) -> Iterator[tuple[Trial, Heard]]:
         """Perturbed weights may leave the model's domain; its own may not."""
         count = max(LEAST_CASES, round(CASES * effort))
-        for mode in MODES:
+        for mode in trials.modes:
             for trial, strength in zip(islice(trials.varied(mode), count), cycle(STRENGTHS)):
                 trial = replace(trial, weights=Weights(strength, trial.case.seed)) if perturbed else trial
                 try:

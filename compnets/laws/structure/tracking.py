@@ -27,20 +27,25 @@ from compnets.algebra.word_search import (
     wrong_product,
 )
 from compnets.engine.counterexample.accusation import accusation
-from compnets.engine.judge.cases import Case, Trial
-from compnets.engine.judge.clause import Clause
-from compnets.engine.judge.judgement import Judgement
-from compnets.engine.law import Law
-from compnets.engine.probe.profile import Profile
-from compnets.engine.results.verdict import Verdict, Witness
-from compnets.engine.sandbox.options import Options
+from compnets.engine.law import (
+    Case,
+    Clause,
+    Judgement,
+    Law,
+    Modes,
+    Predicate,
+    Profile,
+    Scope,
+    Tensors,
+    Trial,
+    Verdict,
+)
 from compnets.engine.sandbox.sandbox import Setting
 from compnets.engine.sandbox.weights import Weights
 from compnets.engine.search.shapes import Shapes
 from compnets.subjects.axes import BATCH, TIME
 from compnets.subjects.display import show_tensor
 from compnets.subjects.domains import Tokens
-from compnets.subjects.leaves import Tensors
 
 SAMPLE = (256, 5)  # words, and their length, on which a tracker must give more than one answer
 LEAST_WORDS, MOST_WORDS, WORDS_SECONDS = 256, 4096, 20  # of one length, for a black box
@@ -54,8 +59,14 @@ class _NotFinite(Exception):
 class TrackingLaw(Law):
     _equation: str
     _lookback = 0
+    _usual_modes = ("eval",)
 
-    def __init__(self, group: Group | str) -> None:
+    def __init__(self, group: Group | str, *, modes: Modes = None) -> None:
+        super().__init__(modes=modes)
+        if self._modes != self._usual_modes:
+            raise CompnetsError(
+                f"{self.name} is about the answers of a trained model, so it is for eval mode alone"
+            )
         self._group = as_group(group)
 
     @abstractmethod
@@ -73,16 +84,19 @@ class TrackingLaw(Law):
         return cls(Group._from_recipe(options["group"]))
 
     def _clauses(self, profile: Profile) -> list[Clause]:
-        test = partial(self._judge, _Tracker(profile, self._group))
-        return [Clause(self.name, self._equation, test=test, axis=TIME, modes=("eval",), strengths=())]
+        tracker = _Tracker(profile, self._group)
+        scope = Scope(axis=TIME, modes=self._modes, strengths=())
+        clause = Predicate(self.name, self._equation, partial(self._judge, tracker), scope=scope)
+        return [replace(clause, find=partial(self._find, profile, clause, tracker))]
 
-    def _search(self, profile: Profile, options: Options) -> Verdict:
+    def _find(self, profile: Profile, clause: Clause, tracker: "_Tracker") -> Verdict:
         """The group's own algebra proposes the words, since it can try all of them, shortest first."""
-        (clause,), tracker = self._clauses(profile), _Tracker(profile, self._group)
         shape = SAMPLE[0], profile.resizer.nearest(TIME, SAMPLE[1])
         try:
-            answers = tracker.predict(np.random.default_rng(options.seed).integers(tracker.vocab, size=shape))
-            found = self._search_words(profile, options, tracker, Shapes(profile, clause))
+            answers = tracker.predict(
+                np.random.default_rng(profile.options.seed).integers(tracker.vocab, size=shape)
+            )
+            found = self._search_words(profile, tracker, Shapes(profile, clause.scope))
         except _NotFinite as error:
             return Verdict("inconclusive", str(error))
         searched = {
@@ -100,9 +114,7 @@ class TrackingLaw(Law):
             return Verdict("inconclusive", vacuous, searched=searched)
         return Verdict("passed", found.describe(), searched=searched)
 
-    def _search_words(
-        self, profile: Profile, options: Options, tracker: "_Tracker", shapes: Shapes
-    ) -> Search:
+    def _search_words(self, profile: Profile, tracker: "_Tracker", shapes: Shapes) -> Search:
         group, lengths = self._group, profile.sizes[TIME]
         table = declared_transitions(profile.sandbox.module, group)
         if table is not None:
@@ -110,17 +122,9 @@ class TrackingLaw(Law):
             test = self._test(partial(run_automaton, table, group.identity))
             return search_automaton(group, table, test, self._lookback)
         affordable = WORDS_SECONDS / shapes.seconds(LEAST_WORDS, 8)
-        words = int(options.effort * min(MOST_WORDS, max(LEAST_WORDS, affordable)))
-        rng = np.random.default_rng(options.seed)
+        words = int(profile.options.effort * min(MOST_WORDS, max(LEAST_WORDS, affordable)))
+        rng = np.random.default_rng(profile.options.seed)
         return search_black_box(tracker.vocab, self._test(tracker.predict), lengths, rng, words)
-
-    def _replay(self, profile: Profile, options: Options, witness: Witness) -> Verdict:
-        verdict = super()._replay(profile, options, witness)
-        return (
-            replace(verdict, notes=("the saved word, on the model's own weights",))
-            if verdict.witness
-            else verdict
-        )
 
     def _judge(self, tracker: "_Tracker", trial: Trial) -> Judgement:
         word = trial.case.x[tracker.leaf].numpy()[:1]
@@ -264,7 +268,7 @@ class _Tracker:
                 f"not {list(seen.shapes[next(iter(profile.outputs))])}"
             )
         self._output = fitting[0]
-        self._largest_batch = Shapes(profile, Clause("", "", axis=TIME)).batches[-1]
+        self._largest_batch = Shapes(profile, Scope(axis=TIME)).batches[-1]
 
     def inputs(self, words: torch.Tensor) -> Tensors:
         profile = self._profile

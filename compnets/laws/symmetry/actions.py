@@ -6,9 +6,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from compnets.engine.judge.cases import Case, Model, variant
+from compnets.engine.law import (
+    Case,
+    Model,
+    Tensors,
+    variant,
+)
 from compnets.subjects.axes import Axes
-from compnets.subjects.leaves import Tensors
 
 FLOAT32_FLOOR = 2e-5  # a rotation or a basis that was written in float32 is no truer than this
 

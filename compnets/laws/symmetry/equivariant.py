@@ -11,19 +11,26 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
 from compnets._support.errors import CompnetsError
-from compnets._support.references import caller_globals, reference_to
-from compnets.engine.existence import Trials
-from compnets.engine.judge.cases import Case, Model, variant
-from compnets.engine.judge.clause import Clause
 from compnets.engine.judge.comparison import Pair
-from compnets.engine.law import Law, checked_modes
-from compnets.engine.probe.profile import Profile
-from compnets.engine.results.verdict import Verdict
-from compnets.engine.sandbox.options import Options
-from compnets.engine.sandbox.sandbox import MODES, Inapplicable, Mode, Sandbox
+from compnets.engine.law import (
+    Case,
+    Clause,
+    Equation,
+    Inapplicable,
+    Law,
+    Model,
+    Modes,
+    Profile,
+    Scope,
+    Tensors,
+    Tolerance,
+    Trials,
+    variant,
+)
+from compnets.engine.sandbox.sandbox import Sandbox
 from compnets.laws.symmetry.actions import FLOAT32_FLOOR, Element, keeping_norms
 from compnets.subjects.display import show_tensor
-from compnets.subjects.leaves import Tensors, read_call
+from compnets.subjects.leaves import read_call
 
 Action = Callable[[Any, Any], Any]
 
@@ -52,40 +59,31 @@ class Equivariant(Law):
         on_output: Action | None = None,
         *,
         elements: Iterable[Any] | Callable[[], Any],
-        modes: Iterable[Mode] = MODES,
+        modes: Modes = None,
     ) -> None:
+        super().__init__(modes=modes)
         self._elements = elements if callable(elements) else list(elements)
         if not (callable(on_input) and self._elements):
             raise CompnetsError("Equivariant needs a function on_input(x, g) and at least one element g")
-        self._on_input, self._on_output, self._modes = on_input, on_output, checked_modes(modes)
-        self._namespace = caller_globals()
-
-    def _reference(self) -> str | None:
-        return reference_to(self, self._namespace)
+        self._on_input, self._on_output = on_input, on_output
 
     def _clauses(self, profile: Profile) -> list[Clause]:
         groups: dict[str, Any] = {"drawn": self._elements}
         if not callable(self._elements):
             starts = range(0, len(self._elements), LISTED_AT_ONCE)
             groups = {f"elements from {n}": self._elements[n : n + LISTED_AT_ONCE] for n in starts}
-        return [
-            Clause(
+        clauses: list[Clause] = [
+            Equation(
                 name,
                 "f(g x) = g f(x)" if self._on_output else "f(g x) = f(x)",
                 partial(self._sides, profile.sandbox, elements),
                 inner=partial(self._inner, profile.sandbox, elements),
-                modes=self._modes,
-                floor=FLOAT32_FLOOR,
-                effort=1 / (2 * len(groups)),
+                scope=Scope(modes=self._modes, effort=1 / (2 * len(groups))),
+                tolerance=Tolerance(floor=FLOAT32_FLOOR),
             )
             for name, elements in groups.items()
         ]
-
-    def _search(self, profile: Profile, options: Options) -> Verdict:
-        verdict = super()._search(profile, options)
-        if verdict.outcome == "passed" and not self._moves_inputs(profile, options):
-            return Verdict("inconclusive", "the action leaves every input as it is, so nothing was tested")
-        return verdict
+        return [*clauses[:-1], replace(clauses[-1], vacuous=partial(self._vacuous, profile, clauses[0]))]
 
     def _sides(self, sandbox: Sandbox, elements: Any, model: Model, case: Case) -> tuple[Tensors, Tensors]:
         chosen, returned = _chosen(elements), []
@@ -127,9 +125,9 @@ class Equivariant(Law):
         # Rounding the moved input again keeps the action's own rounding from looking like a steady fault.
         return sandbox.prepare({name: value.contiguous() for name, value in leaves.items()})
 
-    def _moves_inputs(self, profile: Profile, options: Options) -> bool:
+    def _vacuous(self, profile: Profile, clause: Clause) -> str | None:
         sandbox = profile.sandbox
-        trials = Trials(profile, replace(self._clauses(profile)[0], strengths=()), options).varied("eval")
+        trials = Trials(profile, clause).varied("eval")
         for trial in islice(trials, LISTED_AT_ONCE):
             x = sandbox.prepare(trial.case.x)
             for g in _chosen(self._elements):
@@ -138,8 +136,8 @@ class Equivariant(Law):
                     not (pair := Pair(x[name], moved[name])).same_shape or pair.exceeds(FLOAT32_FLOOR)
                     for name in x
                 ):
-                    return True
-        return False
+                    return None
+        return "the action leaves every input as it is, so nothing was tested"
 
 
 def _chosen(elements: Any) -> list[Any]:

@@ -1,21 +1,26 @@
 """Reordering the nodes reorders the outputs."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
 from compnets._support.errors import CompnetsError
-from compnets.engine.judge.cases import Case, Model
-from compnets.engine.judge.clause import Clause
-from compnets.engine.law import Law, checked_name
-from compnets.engine.probe.profile import Profile
-from compnets.engine.sandbox.sandbox import Inapplicable
+from compnets.engine.law import (
+    Case,
+    Clause,
+    Equation,
+    Inapplicable,
+    Law,
+    Model,
+    Modes,
+    Profile,
+    Scope,
+    Tensors,
+    checked_name,
+)
 from compnets.laws.symmetry.actions import Element, commuting, generator_of
 from compnets.subjects.axes import NODE, Axes
 from compnets.subjects.display import show_tensor
 from compnets.subjects.domains import Segments
-from compnets.subjects.leaves import Tensors
 
 
 class PermutationEquivariant(Law):
@@ -37,11 +42,9 @@ class PermutationEquivariant(Law):
 
     name = "permutation-equivariant"
 
-    def __init__(self, axis: str = NODE) -> None:
+    def __init__(self, axis: str = NODE, *, modes: Modes = None) -> None:
+        super().__init__(modes=modes)
         self._axis = checked_name("axis", axis)
-
-    def _options(self) -> dict[str, Any]:
-        return {"axis": self._axis}
 
     def _clauses(self, profile: Profile) -> list[Clause]:
         axis = self._axis
@@ -55,7 +58,12 @@ class PermutationEquivariant(Law):
             )
         equation = f"f(x reordered along {axis}) = f(x) reordered along {axis}"
         return [
-            Clause(self.name, equation, self._sides, axis=axis, least_length=2, padded=False, generic=True)
+            Equation(
+                self.name,
+                equation,
+                self._sides,
+                scope=Scope(axis=axis, least_length=2, padded=False, generic=True, modes=self._modes),
+            )
         ]
 
     def _sides(self, model: Model, case: Case) -> tuple[Tensors, Tensors]:

@@ -1,20 +1,27 @@
 """Rotating the inputs rotates the outputs."""
 
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from compnets._support.errors import CompnetsError
-from compnets.engine.judge.cases import Case, Model
-from compnets.engine.judge.clause import Clause
-from compnets.engine.law import Law, checked_name
-from compnets.engine.probe.profile import Profile
+from compnets.engine.law import (
+    Case,
+    Clause,
+    Equation,
+    Hints,
+    Law,
+    Model,
+    Modes,
+    Profile,
+    Scope,
+    Tolerance,
+    checked_name,
+)
 from compnets.laws.symmetry.actions import FLOAT32_FLOOR, Element, commuting, generator_of, keeping_norms
 from compnets.subjects.axes import XYZ, Axes
 from compnets.subjects.display import show_tensor
-from compnets.subjects.roles import Hints
 
 
 class RotationEquivariant(Law):
@@ -32,11 +39,9 @@ class RotationEquivariant(Law):
 
     name = "rotation-equivariant"
 
-    def __init__(self, reflections: bool = False, axis: str = XYZ) -> None:
+    def __init__(self, reflections: bool = False, axis: str = XYZ, *, modes: Modes = None) -> None:
+        super().__init__(modes=modes)
         self._reflections, self._axis = bool(reflections), checked_name("axis", axis)
-
-    def _options(self) -> dict[str, Any]:
-        return {"reflections": self._reflections, "axis": self._axis}
 
     def _hints(self) -> Hints:
         return Hints(space=self._axis)
@@ -46,13 +51,13 @@ class RotationEquivariant(Law):
         leaves = [leaf for leaf in profile.signature.leaves.values() if self._axis in leaf.axes]
         if profile.sizes[self._axis][0] < 2 or not all(leaf.example.is_floating_point() for leaf in leaves):
             raise CompnetsError(f"{self._axis} must hold two or more real coordinates, to be rotated")
-        clause = Clause(
+        clause = Equation(
             self.name,
             f"f(R x) = R f(x), where R turns each {self._axis} axis",
             lambda model, case: commuting(model, case, self._elements(model, case)),
             inner=lambda model, case: keeping_norms(model, case, self._elements(model, case)),
-            floor=FLOAT32_FLOOR,
-            generic=True,
+            scope=Scope(generic=True, modes=self._modes),
+            tolerance=Tolerance(floor=FLOAT32_FLOOR),
         )
         return [clause]
 

@@ -1,20 +1,27 @@
 """Shifting all positions changes no output."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
 from compnets._support.errors import CompnetsError, unknown
-from compnets.engine.judge.cases import Case, Model
-from compnets.engine.judge.clause import Clause
-from compnets.engine.law import Law, checked_name
-from compnets.engine.probe.profile import Profile
-from compnets.engine.sandbox.sandbox import Inapplicable, ModelRaised
+from compnets.engine.law import (
+    Case,
+    Clause,
+    Equation,
+    Inapplicable,
+    Law,
+    Model,
+    Modes,
+    Profile,
+    Scope,
+    Tensors,
+    Tolerance,
+    checked_name,
+)
+from compnets.engine.sandbox.sandbox import ModelRaised
 from compnets.laws.symmetry.actions import FLOAT32_FLOOR, Element, commuting, generator_of
 from compnets.subjects.axes import UNNAMED, XYZ
 from compnets.subjects.display import show_tensor
-from compnets.subjects.leaves import Tensors
 
 LONGEST_STEP = 8  # of whole positions; a long one would leave the model's table
 
@@ -34,11 +41,9 @@ class TranslationInvariant(Law):
 
     name = "translation-invariant"
 
-    def __init__(self, positions: str) -> None:
+    def __init__(self, positions: str, *, modes: Modes = None) -> None:
+        super().__init__(modes=modes)
         self._positions = checked_name("positions", positions)
-
-    def _options(self) -> dict[str, Any]:
-        return {"positions": self._positions}
 
     def _clauses(self, profile: Profile) -> list[Clause]:
         leaves = profile.signature.leaves
@@ -48,14 +53,16 @@ class TranslationInvariant(Law):
             raise CompnetsError(f"{self._positions} holds no positions that could be shifted")
         equation = f"f(x with {self._positions} + t) = f(x)"
         return [
-            Clause(
+            Equation(
                 self.name,
                 equation,
                 self._sides,
                 inner=self._inner,
-                floor=FLOAT32_FLOOR,
-                generic=True,
-                rounds_steadily=not leaves[self._positions].example.is_floating_point(),
+                scope=Scope(generic=True, modes=self._modes),
+                tolerance=Tolerance(
+                    floor=FLOAT32_FLOOR,
+                    rounds_steadily=not leaves[self._positions].example.is_floating_point(),
+                ),
             )
         ]
 

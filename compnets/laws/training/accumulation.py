@@ -10,17 +10,24 @@ from typing import Any
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from compnets._support.errors import USER_FAULTS, CompnetsError, describe
-from compnets._support.references import anchored, caller_globals, reference_to, resolve
-from compnets.engine.judge.cases import Case, Model
-from compnets.engine.judge.clause import Clause
+from compnets._support.references import resolve
 from compnets.engine.judge.gradient import differentiating, flattened, owner_at
-from compnets.engine.law import Law
-from compnets.engine.probe.profile import Profile
+from compnets.engine.law import (
+    Case,
+    Clause,
+    Equation,
+    Law,
+    Model,
+    Modes,
+    Profile,
+    Remarks,
+    Scope,
+    Tensors,
+)
 from compnets.engine.probe.reading import AWAKE
 from compnets.engine.sandbox.sandbox import ModelRaised, Setting
 from compnets.laws.shipping.exporting import usual_input
 from compnets.subjects.display import show_shapes
-from compnets.subjects.leaves import Tensors
 
 EFFORT = 0.3
 MOST_PARTS = 4  # enough for a first, a middle and a last one
@@ -48,18 +55,13 @@ class Accumulation(Law):
     """
 
     name = "accumulation"
+    _usual_modes = ("train",)
 
-    def __init__(self, step: Step | str) -> None:
-        self._given, self._step = step, resolve(step) if isinstance(step, str) else step
+    def __init__(self, step: Step | str, *, modes: Modes = None) -> None:
+        super().__init__(modes=modes)
+        self._step = resolve(step) if isinstance(step, str) else step
         if not callable(self._step):
             raise CompnetsError(f"accumulation needs a function step(model, batches), not {self._step!r}")
-        self._namespace = caller_globals()
-
-    def _options(self) -> dict[str, Any]:
-        return {"step": anchored(self._given)} if isinstance(self._given, str) else {}
-
-    def _reference(self) -> str | None:
-        return self.name if self._options() else reference_to(self, self._namespace)
 
     def _clauses(self, profile: Profile) -> list[Clause]:
         if not profile.sandbox.trainable:
@@ -70,18 +72,17 @@ class Accumulation(Law):
             partial(self._require_gradients, profile), profile.sandbox.prepare(usual_input(profile))
         )
         return [
-            Clause(
+            Equation(
                 self.name,
                 "the gradients after step(f, [batch]) = the gradients after step(f, parts of the batch)",
                 partial(self._sides, profile),
-                modes=("train",),
-                least_batch=2,
-                second_calls=False,
-                effort=EFFORT,
-                hint=_HINT,
-                detail=lambda case: f"split into parts of {_sizes(profile, case)}",
-                owner=lambda position: f"the gradient of {owner_at(position, profile.sandbox.trainable)}",
-                locatable=False,
+                scope=Scope(modes=self._modes, least_batch=2, second_calls=False, effort=EFFORT),
+                remarks=Remarks(
+                    hint=_HINT,
+                    detail=lambda case: f"split into parts of {_sizes(profile, case)}",
+                    owner=lambda position: f"the gradient of {owner_at(position, profile.sandbox.trainable)}",
+                    locatable=False,
+                ),
             )
         ]
 

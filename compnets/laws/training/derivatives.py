@@ -10,7 +10,6 @@ import torch
 from torch import nn
 
 from compnets._support.tensors import typical
-from compnets.engine.judge.cases import Trial
 from compnets.engine.judge.gradient import (
     INPUT,
     MASKED_LOGIT,
@@ -21,8 +20,12 @@ from compnets.engine.judge.gradient import (
     linear_loss,
     real_inputs,
 )
-from compnets.engine.judge.judgement import Judgement
-from compnets.engine.probe.profile import Profile
+from compnets.engine.law import (
+    Judgement,
+    Profile,
+    Tensors,
+    Trial,
+)
 from compnets.engine.sandbox.draw_log import DrawLog
 from compnets.engine.sandbox.places import Place, module_paths
 from compnets.engine.sandbox.rewriter import Rewriter
@@ -31,7 +34,6 @@ from compnets.engine.sandbox.weights import Weights, normal_like
 from compnets.laws.training.differences import COARSE, FINE, Loss, Ruler, Slopes, slopes
 from compnets.laws.training.gradient_cuts import HeldDetaches, StandIns
 from compnets.subjects.domains import Real
-from compnets.subjects.leaves import Tensors
 
 NUDGE = (
     0.01  # of each tensor's size. Initial zeros and equal inputs lie on kinks, and points near them do not

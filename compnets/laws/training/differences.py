@@ -12,8 +12,10 @@ from typing import Literal
 import torch
 
 from compnets.engine.judge.judge import MARGIN, REORDERING
+from compnets.engine.law import (
+    Tensors,
+)
 from compnets.engine.sandbox.calling import as_real
-from compnets.subjects.leaves import Tensors
 
 SHORTER = 0.3  # the second step, as a share of the first
 STEADY = 0.01  # a quotient that moves by more than this share of itself says nothing

@@ -11,8 +11,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from compnets.engine.judge.cases import Case, Trial
-from compnets.engine.judge.comparison import all_finite
+from compnets._support.tensors import all_finite
 from compnets.engine.judge.gradient import (
     INPUT,
     differentiating,
@@ -21,14 +20,18 @@ from compnets.engine.judge.gradient import (
     linear_loss,
     real_inputs,
 )
-from compnets.engine.judge.judgement import Judgement
-from compnets.engine.probe.profile import Profile
+from compnets.engine.law import (
+    Case,
+    Judgement,
+    Profile,
+    Tensors,
+    Trial,
+)
 from compnets.engine.sandbox.calling import as_real
 from compnets.engine.sandbox.places import Place, current_place, module_paths
 from compnets.engine.sandbox.rewriter import Rewriter
 from compnets.engine.sandbox.sandbox import ModelRaised, Setting
 from compnets.subjects.domains import Real
-from compnets.subjects.leaves import Tensors
 
 # One case in so many has inputs so much larger: enough for an `exp` that `where` discards to overflow.
 LOUD_EVERY, GAIN = 4, 64

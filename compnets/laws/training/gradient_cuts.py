@@ -15,9 +15,11 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
 
 from compnets.engine.judge.gradient import generic_weights, linear_loss
+from compnets.engine.law import (
+    Inapplicable,
+)
 from compnets.engine.sandbox.dispatch import in_backward
 from compnets.engine.sandbox.places import Place, current_place
-from compnets.engine.sandbox.sandbox import Inapplicable
 from compnets.subjects.leaves import tensors_in
 
 _DETACHES = (Tensor.detach, torch.detach, Tensor.data.__get__)  # type: ignore[attr-defined]

@@ -3,20 +3,24 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from torch import nn
 
 from compnets._support.errors import CompnetsError
 from compnets._support.modules import find_modules
-from compnets.engine.judge.cases import Trial
-from compnets.engine.judge.clause import Clause
-from compnets.engine.judge.judgement import Judgement
-from compnets.engine.law import Law, checked_modes
-from compnets.engine.probe.profile import Profile
+from compnets.engine.law import (
+    Clause,
+    Judgement,
+    Law,
+    Modes,
+    Predicate,
+    Profile,
+    Remarks,
+    Scope,
+    Trial,
+)
 from compnets.engine.sandbox.draw_log import REDRAWN
 from compnets.engine.sandbox.places import Place, definition_of
-from compnets.engine.sandbox.sandbox import MODES, Mode
 from compnets.laws.training.derivatives import Cuts, Derivatives
 from compnets.laws.training.finite_gradients import FiniteGradients
 from compnets.subjects.domains import Real
@@ -47,13 +51,11 @@ class Gradients(Law):
     name = "gradients"
 
     def __init__(
-        self, ignore: Sequence[str] | str = (), *, allow_detach: bool = False, modes: Iterable[Mode] = MODES
+        self, ignore: Sequence[str] | str = (), *, allow_detach: bool = False, modes: Modes = None
     ) -> None:
+        super().__init__(modes=modes)
         self._ignore = [ignore] if isinstance(ignore, str) else list(ignore)
-        self._allow_detach, self._modes = bool(allow_detach), checked_modes(modes)
-
-    def _options(self) -> dict[str, Any]:
-        return {"ignore": self._ignore, "allow_detach": self._allow_detach, "modes": self._modes}
+        self._allow_detach = bool(allow_detach)
 
     def _clauses(self, profile: Profile) -> list[Clause]:
         module = profile.sandbox.module
@@ -64,22 +66,21 @@ class Gradients(Law):
         cuts = Cuts(tuple(called), (lambda place: True) if self._allow_detach else None)
         finite, derivatives = FiniteGradients(profile), Derivatives(profile)
         # Ties and zeros are where a sound model has kinks.
-        clause = partial(Clause, modes=self._modes, generic=True, second_calls=False)
+        scope = Scope(modes=self._modes, generic=True, second_calls=False)
         return [
-            clause(
+            Predicate(
                 "finite",
                 "finite outputs have finite gradients",
-                test=finite.judge,
-                prepare=finite.prepare,
-                explain=finite.explain,
-                effort=FINITE_EFFORT,
+                finite.judge,
+                scope=replace(scope, prepare=finite.prepare, effort=FINITE_EFFORT),
+                remarks=Remarks(explain=finite.explain),
             ),
-            clause(
+            Predicate(
                 "derivative",
                 "backward's slope in a direction v = (f(x + hv) - f(x - hv)) / 2h",
-                test=partial(derivatives.judge, cuts=cuts),
-                explain=_Blame(module, derivatives, cuts),
-                effort=DERIVATIVE_EFFORT,
+                partial(derivatives.judge, cuts=cuts),
+                scope=replace(scope, effort=DERIVATIVE_EFFORT),
+                remarks=Remarks(explain=_Blame(module, derivatives, cuts)),
             ),
         ]
 

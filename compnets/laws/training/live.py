@@ -3,27 +3,34 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain, islice
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from compnets._support.errors import CompnetsError
 from compnets._support.modules import covers, unknown_path
-from compnets._support.tensors import typical
-from compnets.engine.existence import ExistenceLaw, Trials
-from compnets.engine.judge.cases import Case, Trial
-from compnets.engine.judge.comparison import all_finite
+from compnets._support.tensors import all_finite, typical
 from compnets.engine.judge.gradient import gradients_of
 from compnets.engine.judge.judge import FINE_JITTER
-from compnets.engine.judge.judgement import Judgement
-from compnets.engine.probe.profile import Profile
-from compnets.engine.results.verdict import Verdict
-from compnets.engine.sandbox.options import Options
+from compnets.engine.law import (
+    Case,
+    Clause,
+    Inapplicable,
+    Judgement,
+    Law,
+    Mode,
+    Modes,
+    Profile,
+    Trial,
+    Trials,
+    Verdict,
+    existence,
+)
 from compnets.engine.sandbox.places import definition_of
 from compnets.engine.sandbox.rewriter import FLOAT32_EPS, Rewriter, widened
-from compnets.engine.sandbox.sandbox import Inapplicable, ModelRaised, Setting
+from compnets.engine.sandbox.sandbox import ModelRaised, Setting
 from compnets.engine.sandbox.weights import Weights, normal_like, unit
 from compnets.engine.search.coverage import CONSTANT, responds
 from compnets.subjects.display import show_input
@@ -37,7 +44,7 @@ SWEEP_SECONDS = 0.5
 RESCALED = 1.37  # a loss times this rounds differently all through the backward pass
 
 
-class Live(ExistenceLaw):
+class Live(Law):
     """From the real initialisation, each trainable tensor gets a gradient above rounding within a few steps.
 
     The loss is a random linear function of the output, so a gradient is zero only if it is zero for
@@ -51,23 +58,33 @@ class Live(ExistenceLaw):
     """
 
     name = "live"
-    equation = "d loss / d w is above rounding at some step of training, for every trainable w"
+    _usual_modes = ("train",)
 
-    def __init__(self, *, ignore: Sequence[str] = ()) -> None:
+    def __init__(self, *, ignore: Sequence[str] = (), modes: Modes = None) -> None:
+        super().__init__(modes=modes)
         self._ignore = [ignore] if isinstance(ignore, str) else list(ignore)
 
-    def _options(self) -> dict[str, Any]:
-        return {"ignore": self._ignore}
+    def _clauses(self, profile: Profile) -> list[Clause]:
+        statement = "d loss / d w is above rounding at some step of training, for every trainable w"
+        return [
+            existence(
+                profile,
+                self.name if mode == "train" else mode,
+                statement,
+                partial(self._find, profile, mode),
+                (mode,),
+            )
+            for mode in self._modes
+        ]
 
-    def _search(self, profile: Profile, options: Options) -> Verdict:
+    def _find(self, profile: Profile, mode: Mode, trials: Trials) -> Verdict:
         initial = profile.sandbox.initial
         self._note_unused_patterns(profile)
         names = [name for name, value in initial.items() if value.numel() and not self._ignores(name)]
         if not names:
             return Verdict("inconclusive", "the model has no trainable tensor to check")
-        trials = Trials(profile, self._clauses(profile)[0], options)
-        training = _Training(profile, trials, names)
-        training.run(options.effort)
+        training = _Training(profile, trials, names, mode)
+        training.run(profile.options.effort)
         steps = len(trials.used)
         searched = trials.searched() | {
             "steps": steps,
@@ -77,7 +94,7 @@ class Live(ExistenceLaw):
         if training.fault:
             return Verdict("inconclusive", training.fault, searched=searched)
         if training.dead:
-            return replace(trials.accusation("train", _judgement(profile, training.dead)), searched=searched)
+            return replace(trials.accusation(mode, _judgement(profile, training.dead)), searched=searched)
         if not training.responded:
             return Verdict("inconclusive", CONSTANT, searched=searched)
         return Verdict("passed", searched=searched)
@@ -104,7 +121,8 @@ class _Reading:
 
 
 class _Training:
-    def __init__(self, profile: Profile, trials: Trials, names: list[str]) -> None:
+    def __init__(self, profile: Profile, trials: Trials, names: list[str], mode: Mode) -> None:
+        self._mode = mode
         self._signature, self._sandbox, self._trials = profile.signature, profile.sandbox, trials
         self._casts_inside = False
         self._headings: dict[
@@ -122,12 +140,12 @@ class _Training:
         large = self._sandbox.large
         steps = max(LEAST_STEPS, round((LARGE_MODELS_STEPS if large else STEPS) * effort))
         for rate in RATES[:-1] if large else RATES:
-            batches = list(islice(self._trials.varied("train"), steps))
+            batches = list(islice(self._trials.varied(self._mode), steps))
             # A gate that opens in one direction only must get its chance, so each loss is also negated.
             for sign in (1, -1):
                 is_first = (rate, sign) == (RATES[0], 1)
                 # A tensor may serve one rare token.
-                sweep = self._trials.token_sweep("train", SWEEP_SECONDS * effort) if is_first else ()
+                sweep = self._trials.token_sweep(self._mode, SWEEP_SECONDS * effort) if is_first else ()
                 self._train(chain(batches, sweep), sign, rate)
                 if self._is_settled:
                     return
@@ -196,11 +214,13 @@ class _Training:
         """Of each tensor that has one, for a loss that is scaled to the size of the outputs."""
         sandbox = self._sandbox
         sandbox.load(
-            Setting(mode="train", precision=torch.float32, jitter=jitter, jitter_seed=case.seed), state
+            Setting(mode=self._mode, precision=torch.float32, jitter=jitter, jitter_seed=case.seed), state
         )
         try:
             watcher = Rewriter(torch.float32) if self._casts_inside else None
-            outputs = sandbox.forward(sandbox.prepare(case.x), case.seed, watcher)
+            outputs = sandbox.run(
+                torch.enable_grad()(sandbox.call), sandbox.prepare(case.x), case.seed, watcher
+            )
         except ModelRaised:
             if self._casts_inside or torch.finfo(sandbox.dtype).bits >= torch.finfo(torch.float32).bits:
                 raise

@@ -1,6 +1,6 @@
 """An added branch starts by changing nothing."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -8,18 +8,24 @@ from typing import Any
 
 from compnets._support.components import Bypass, Component, bypassed, find
 from compnets._support.errors import CompnetsError
-from compnets._support.references import caller_globals, reference_to
-from compnets.engine.existence import Trials
-from compnets.engine.judge.cases import Case, Model
-from compnets.engine.judge.clause import STRENGTHS, Clause
 from compnets.engine.judge.judge import Judge
-from compnets.engine.law import Law, checked_modes
-from compnets.engine.probe.profile import Profile
-from compnets.engine.results.verdict import Verdict
-from compnets.engine.sandbox.options import Options
-from compnets.engine.sandbox.sandbox import MODES, Mode, Sandbox
+from compnets.engine.law import (
+    STRENGTHS,
+    Case,
+    Clause,
+    Equation,
+    Law,
+    Model,
+    Modes,
+    Profile,
+    Remarks,
+    Scope,
+    Tensors,
+    Tolerance,
+    Trials,
+)
+from compnets.engine.sandbox.sandbox import Sandbox
 from compnets.laws.training.stale_copies import stale_copy
-from compnets.subjects.leaves import Tensors
 
 EFFORT = 0.5
 WAKING_CASES = 3  # in each mode, at moved weights, in which a bypass must change something
@@ -50,8 +56,9 @@ class Passthrough(Law):
         any_weights: bool = False,
         tolerance: float = 0.0,
         name: str = "passthrough",
-        modes: Iterable[Mode] = MODES,
+        modes: Modes = None,
     ) -> None:
+        super().__init__(modes=modes)
         listed = [branches] if isinstance(branches, str) else branches
         paths: Mapping[str, Bypass] = listed if isinstance(listed, Mapping) else dict.fromkeys(listed, "zero")
         if bool(paths) == bool(reference):
@@ -63,21 +70,7 @@ class Passthrough(Law):
             raise CompnetsError(f"tolerance is a share of the output, from 0 to below 1, not {tolerance!r}")
         self._branches = [Component(path, bypass) for path, bypass in paths.items()]
         self._other, self._any_weights, self._tolerance = reference, any_weights, tolerance
-        self.name, self._modes, self._namespace = name, checked_modes(modes), caller_globals()
-
-    def _options(self) -> dict[str, Any]:
-        if self._other or any(callable(each.bypass) for each in self._branches):
-            return {}
-        return {
-            "branches": {each.path: each.bypass for each in self._branches},
-            "any_weights": self._any_weights,
-            "tolerance": self._tolerance,
-            "name": self.name,
-            "modes": self._modes,
-        }
-
-    def _reference(self) -> str | None:
-        return Passthrough.name if self._options() else reference_to(self, self._namespace)
+        self.name = name
 
     def _clauses(self, profile: Profile) -> list[Clause]:
         sandbox = profile.sandbox
@@ -93,35 +86,30 @@ class Passthrough(Law):
                 "move, so any_weights would compare different weights. Compute the reference from the module "
                 "that it is given, or use Equivalent(transform), which is given a copy at each set of weights"
             )
-        return [self._clause(sandbox, self._branches)]
+        return [replace(self._clause(sandbox, self._branches), vacuous=partial(self._vacuous, profile))]
 
-    def _clause(self, sandbox: Sandbox, branches: list[Component]) -> Clause:
-        return Clause(
+    def _clause(self, sandbox: Sandbox, branches: list[Component]) -> Equation:
+        return Equation(
             self.name,
             "f(x) = the reference on x" if self._other else "f(x) = f(x) without the added branches",
             partial(self._sides, sandbox, branches),
-            modes=self._modes,
-            floor=self._tolerance,
-            hint=_ZEROED if any(each.bypass == "zero" for each in branches) else "",
-            strengths=STRENGTHS if self._any_weights else (),
-            effort=EFFORT,
+            scope=Scope(modes=self._modes, strengths=STRENGTHS if self._any_weights else (), effort=EFFORT),
+            remarks=Remarks(hint=_ZEROED if any(each.bypass == "zero" for each in branches) else ""),
+            tolerance=Tolerance(floor=self._tolerance),
         )
 
-    def _search(self, profile: Profile, options: Options) -> Verdict:
-        verdict = super()._search(profile, options)
-        if verdict.outcome != "passed" or self._any_weights:
-            return verdict
+    def _vacuous(self, profile: Profile) -> str | None:
+        if self._any_weights:
+            return None
         for branches in [[each] for each in self._branches] or [[]]:
-            if not self._can_differ(profile, options, branches):
+            if not self._can_differ(profile, branches):
                 what = f"bypassing {branches[0].path}" if branches else "taking the reference instead"
-                return Verdict(
-                    "inconclusive", f"{what} changes nothing at other weights either, so nothing was tested"
-                )
-        return verdict
+                return f"{what} changes nothing at other weights either, so nothing was tested"
+        return None
 
-    def _can_differ(self, profile: Profile, options: Options, branches: list[Component]) -> bool:
-        clause = replace(self._clause(profile.sandbox, branches), floor=0.0)
-        judge, trials = Judge(profile, clause), Trials(profile, clause, options)
+    def _can_differ(self, profile: Profile, branches: list[Component]) -> bool:
+        clause = replace(self._clause(profile.sandbox, branches), tolerance=Tolerance())
+        judge, trials = Judge(profile, clause), Trials(profile, clause)
         moved = (t for mode in self._modes for t in islice(trials.varied(mode, STRENGTHS[0]), WAKING_CASES))
         return any(judge(trial, hasty=True).status != "held" for trial in moved)
 

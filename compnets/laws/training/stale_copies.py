@@ -7,7 +7,9 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
 from compnets.engine.judge.cases import Via
-from compnets.engine.probe.profile import Profile
+from compnets.engine.law import (
+    Profile,
+)
 from compnets.engine.probe.reading import AWAKE
 from compnets.engine.sandbox.dispatch import Interceptor
 from compnets.engine.sandbox.sandbox import Setting

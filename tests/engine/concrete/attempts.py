@@ -1,5 +1,6 @@
 """The prover's own answer, which `check` does not show once the search has found a counterexample."""
 
+from compnets.engine.law import Pattern
 from compnets.engine.probe.profile import Profile
 from compnets.engine.proof.proof import Prover
 from compnets.engine.sandbox.options import Options
@@ -13,9 +14,9 @@ def proofs(subject, law, **options):
     """By name, for each clause that says what outputs read: its proof, or None."""
     law, options = as_law(law), Options(**options)
     with quiet(), open_sandbox(subject, options) as sandbox:
-        profile = Profile(sandbox, law._hints())
+        profile = Profile(sandbox, law._hints()).for_one_law()
         return {
-            clause.name: Prover(profile, clause, Shapes(profile, clause), options).run().proof
+            clause.name: Prover(profile, clause, Shapes(profile, clause.scope)).run().proof
             for clause in law._clauses(profile)
-            if clause.reads
+            if isinstance(clause, Pattern)
         }

@@ -5,6 +5,7 @@ sees the rest: methods bound earlier, other people's extensions, threads, the cl
 numbers. A `TorchFunctionMode` would not do, since torch's layers leave their fast paths when one is active.
 """
 
+import cProfile
 import gc
 import sys
 import threading
@@ -18,10 +19,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from compnets.engine.proof.trusted.concrete.fingerprints import is_users
+from compnets._support.errors import is_users_code
 from compnets.engine.proof.trusted.concrete.interpreter import Interpreter
 from compnets.engine.proof.trusted.concrete.refusals import catches_errors
-from compnets.engine.proof.trusted.concrete.state import Snapshot
+from compnets.engine.proof.trusted.concrete.state import State
 from compnets.engine.proof.trusted.concrete.stops import RETURNS, Unsupported
 
 _COPIES = frozenset({"tolist", "__repr__", "apply_", "map_", "map2_"})
@@ -60,7 +61,7 @@ def _dispatch_is_off() -> bool:
 
 
 class Watch:
-    def __init__(self, interpreter: Interpreter, snapshot: Snapshot) -> None:
+    def __init__(self, interpreter: Interpreter, snapshot: State) -> None:
         self._interpreter, self._snapshot = interpreter, snapshot
         self._thread = threading.get_ident()
         self._seen: set[CodeType] = set()
@@ -87,7 +88,10 @@ class Watch:
             try:
                 yield
             finally:
-                sys.setprofile(earlier)
+                if isinstance(earlier, cProfile.Profile):  # it is no function, and installs itself
+                    earlier.enable()
+                else:
+                    sys.setprofile(earlier)
 
     def _require_constant(self, tensor: Tensor, how: str) -> None:
         interpreter = self._interpreter
@@ -169,7 +173,7 @@ class Watch:
             if code.co_name == name and code.co_filename.endswith(file):
                 self._interpreter.end(reason, name)
         self._snapshot.enter(frame)
-        if is_users(code.co_filename) and catches_errors(code):
+        if is_users_code(code.co_filename) and catches_errors(code):
             self._interpreter.catchers.add(code)
 
     def _built_in(self, frame: FrameType, function: Any) -> None:

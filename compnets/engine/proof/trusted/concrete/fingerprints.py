@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from compnets._support.errors import is_users_file
+from compnets._support.errors import is_users_code
 
 _PLAIN = (bool, int, float, complex, str, bytes, type(None), torch.dtype, torch.device, itertools.count)
 _BUFFERS = (bytearray, array.array)
@@ -20,15 +20,9 @@ _SEQUENCES = (list, tuple, set, frozenset, collections.deque)
 _SHARED = frozenset({"logging", "threading", "concurrent", "weakref"})  # other code changes these too
 
 
-@functools.cache
-def is_users(file: str) -> bool:
-    """Code that was typed at a prompt has a name such as <stdin>."""
-    return is_users_file(file) or (file.startswith("<") and not file.startswith("<frozen"))
-
-
 def _is_users_module(name: str) -> bool:
     file = getattr(sys.modules.get(name), "__file__", None)
-    return is_users(file) if file else name == "__main__" or name not in sys.modules
+    return is_users_code(file) if file else name == "__main__" or name not in sys.modules
 
 
 class Fingerprints:
@@ -79,7 +73,9 @@ class Fingerprints:
         return self._of_object(value)
 
     def _of_function(self, function: types.FunctionType) -> Any:
-        if not is_users(function.__code__.co_filename):  # a library's decorator may wrap one of the user's
+        if not is_users_code(
+            function.__code__.co_filename
+        ):  # a library's decorator may wrap one of the user's
             return id(function), self.of(vars(function).get("__wrapped__"))
         parts = (function.__closure__, function.__defaults__, function.__kwdefaults__, vars(function))
         return [self.of(part) for part in parts]

@@ -14,7 +14,8 @@ from unittest import mock
 from torch import Tensor, nn
 from torch.nn.modules import module as torch_modules
 
-from compnets.engine.proof.trusted.concrete.fingerprints import Fingerprints, is_users
+from compnets._support.errors import is_users_code
+from compnets.engine.proof.trusted.concrete.fingerprints import Fingerprints
 from compnets.engine.proof.trusted.concrete.holdings import REGISTRIES, Holdings, attributes, is_plain
 from compnets.engine.proof.trusted.concrete.leads import MOST_VALUES, Leads, extend, few_values
 
@@ -26,7 +27,7 @@ _TRUSTED = frozenset({"torch", "numpy", "compnets", *sys.stdlib_module_names})
 Summary = Callable[[Fingerprints, Any], Any]
 
 
-class Snapshot:
+class State:
     """The attributes of a module and its parts, and the globals of the user's code, before a call."""
 
     def __init__(self, module: nn.Module, adapters: Sequence[Any]) -> None:
@@ -74,7 +75,7 @@ class Snapshot:
         """Call when a function first runs, to watch the globals that it names."""
         code = frame.f_code
         summary: Summary = Fingerprints.shallow
-        if is_users(code.co_filename):
+        if is_users_code(code.co_filename):
             summary = Fingerprints.of
             self._code_constants += _flattened(code.co_consts)
         elif str(frame.f_globals.get("__name__")).split(".")[0] in _TRUSTED:
@@ -83,7 +84,7 @@ class Snapshot:
         imported = [vars(each) for each in named if isinstance(each, types.ModuleType)]
         scopes = [
             frame.f_globals,
-            *(each for each in imported if is_users(each.get("__file__") or "<frozen")),
+            *(each for each in imported if is_users_code(each.get("__file__") or "<frozen")),
         ]
         for scope in scopes:
             for name in code.co_names:

@@ -27,7 +27,7 @@ from compnets.engine.proof.trusted.concrete.shadow import (
     Shadow,
     union,
 )
-from compnets.engine.proof.trusted.concrete.state import Snapshot
+from compnets.engine.proof.trusted.concrete.state import State
 from compnets.engine.proof.trusted.concrete.stops import RAISED, RETURNS, Place, Stop, Stopped, Unsupported
 
 # Each attempt but the last has found a held tensor that is not what it was taken for.
@@ -205,7 +205,7 @@ class _Tracer:
         return paths
 
     def _run(self, interpreter: Interpreter) -> _Path | None:
-        snapshot = Snapshot(self.module, self.adapters)
+        snapshot = State(self.module, self.adapters)
         inputs = [tensor for tensor, _ in self.labelled] + [*self.arbitrary, *self.known]
         originals = [tensor.detach().clone() for tensor in inputs]
         streams = _numpy_stream()

@@ -10,9 +10,7 @@ from dataclasses import replace
 from itertools import islice, permutations, product
 from typing import Any
 
-from compnets.engine.judge.clause import Clause
 from compnets.engine.proof.proof import Attempt, Failure
-from compnets.engine.sandbox.options import Options
 from compnets.engine.search.planting import GAP, Planting, Run
 from compnets.engine.search.shapes import Draw, Shapes
 
@@ -33,31 +31,32 @@ GAINS = (0.0, 10.0, 100.0, 1e4, 1e7)
 STRONGEST_MASK, GENTLE = -1e7, 10.0
 
 
-def aimed_draws(attempt: Attempt, shapes: Shapes, clause: Clause, options: Options) -> Iterator[Draw]:
+def aimed_draws(attempt: Attempt, shapes: Shapes) -> Iterator[Draw]:
     if shapes.is_given:  # no input may be made up for such a subject
         return
     if attempt.failure:
-        yield from _Aim(attempt.failure, shapes, clause, options).draws()
+        yield from _Aim(attempt.failure, shapes).draws()
     elif attempt.doubt:
-        yield from _Aim(attempt.doubt, shapes, clause, options).singled_out()
+        yield from _Aim(attempt.doubt, shapes).singled_out()
 
 
 class _Aim:
-    def __init__(self, failure: Failure, shapes: Shapes, clause: Clause, options: Options) -> None:
-        self._shapes, self._clause, self._effort = shapes, clause, options.effort
+    def __init__(self, failure: Failure, shapes: Shapes) -> None:
+        scope, options = shapes.scope, shapes.options
+        self._shapes, self._scope, self._effort = shapes, scope, options.effort
         self._leads, self._rng = failure.leads, random.Random(options.seed)
         # Once a value has reached Python, any number in the code may be what it is compared with.
         self._mentioned = failure.leads.mentioned if failure.trace.stop else []
         sizes = [each for each in self._mentioned if isinstance(each, float) or each >= LARGE_NUMBER]
         self._thresholds = [*self._leads.thresholds, *sizes]
         self._furthest = GENTLE if any(mask < STRONGEST_MASK for mask in self._leads.masks) else math.inf
-        draw = replace(failure.draw, strength=clause.strengths[0] if clause.strengths else 0.0)
-        if failure.path and clause.cut == "anywhere" and failure.path.cut in shapes.cuts(draw.length):
+        draw = replace(failure.draw, strength=scope.strengths[0] if scope.strengths else 0.0)
+        if failure.path and scope.cut == "anywhere" and failure.path.cut in shapes.cuts(draw.length):
             draw = replace(draw, cut=failure.path.cut)
         self._base = draw
 
     def draws(self) -> Iterator[Draw]:
-        for mode in self._clause.modes:
+        for mode in self._scope.modes:
             yield replace(self._base, mode=mode)
         if self._shapes.has_undrawn_data:
             yield from (self._another(planting=Planting(rolled=steps)) for steps in ROLLS)
@@ -80,7 +79,7 @@ class _Aim:
 
     def _climbing(self) -> Iterator[Draw]:
         """A guard shows only while one input passes its threshold and the other does not."""
-        if self._clause.strengths and self._shapes.vocabulary and self._thresholds:
+        if self._scope.strengths and self._shapes.vocabulary and self._thresholds:
             strength = 1.0
             while (strength := strength * CLIMB) <= min(self._furthest, STRENGTHS[-1]):
                 yield self._another(strength=strength, planting=Planting(alike=True))
@@ -96,14 +95,14 @@ class _Aim:
                     planting = Planting(start=start, level=factor * threshold)
                     yield self._another(planting=planting)
             yield from (self._another(planting=Planting(gain=gain)) for gain in GAINS if gain <= furthest)
-        if self._clause.strengths:
+        if self._scope.strengths:
             for strength, _ in product(STRENGTHS, range(2)):
                 if strength <= furthest:
                     yield self._another(strength=strength)
 
     def _planted(self, groups: Iterable[list[Run]]) -> Iterator[Draw]:
         """Each group of runs after the cut, across it and before it, and in the input that is swapped in."""
-        cut, spread = self._base.cut, 2 if self._clause.batch_axis else 1
+        cut, spread = self._base.cut, 2 if self._scope.batch_axis else 1
         rows = max(self._shapes.batch_near(spread * ROWS) // spread, 1)
         for runs in groups:
             for first in range(0, len(runs), rows):
@@ -111,7 +110,7 @@ class _Aim:
                 longest = max(map(len, some))
                 starts = (cut, cut - longest + 1, cut - longest // 2, cut - longest, 0)
                 places = [(start, False) for start in dict.fromkeys(max(each, 0) for each in starts)]
-                for start, in_other in (*places, *[(cut, True), (0, True)] * bool(self._clause.prepare)):
+                for start, in_other in (*places, *[(cut, True), (0, True)] * bool(self._scope.prepare)):
                     planting = Planting(tuple(some), start, in_other, spread)
                     length = max(self._base.length, self._shapes.nearest(cut + longest))
                     # Rows that are left plain show a fault that reads another row.
