@@ -20,6 +20,8 @@ from typing import Any
 
 import torch
 
+from compnets._support.errors import USER_FAULTS, CompnetsError, describe
+
 GRACE = 2.0  # seconds in which a worker may end by itself, after its deadline or after Ctrl-C
 LOOK = 0.05  # seconds between looks at the pulse
 _OMP_PAUSE_HARD = 2
@@ -48,7 +50,7 @@ class Died:
 
 @dataclass(frozen=True)
 class _Ended:
-    interruption: KeyboardInterrupt | None = None
+    raised: BaseException | None = None
 
 
 _pulses = [Pulse()]  # the last is this process's; outside a worker nobody reads it
@@ -96,8 +98,8 @@ def in_worker(work: Callable[[], Iterator[Any]]) -> Iterator[Any]:
             else:
                 yield Waiting(beat.calls)
         process.join(GRACE)
-        if item.interruption:
-            raise item.interruption
+        if item.raised:
+            raise item.raised
     except EOFError:
         process.join(GRACE)
         yield Died(_cause_of_death(process.exitcode, beat))
@@ -131,6 +133,8 @@ def _serve(work: Callable[[], Iterator[Any]], sender: Connection, beat: Pulse, t
         sender.send(_Ended())
     except KeyboardInterrupt as interruption:
         sender.send(_Ended(interruption))
+    except USER_FAULTS as error:
+        sender.send(_Ended(CompnetsError(describe(error))))
     for stream in (sys.stdout, sys.stderr):
         stream.flush()
     os._exit(0)  # a thread that the model started must not keep the worker

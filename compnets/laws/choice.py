@@ -3,7 +3,7 @@
 import inspect
 import json
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 from compnets._support.errors import CompnetsError, unknown
@@ -47,7 +47,7 @@ def as_law(law: object, group: Group | None = None) -> Law:
             raise CompnetsError(f'{found.name} needs a group: give --group, or use {found.__name__}("S3xS3")')
         return found(group)
     if isinstance(found, type) and issubclass(found, Law):
-        if any(p.default is p.empty for p in inspect.signature(found).parameters.values()):
+        if any(p.default is p.empty for p in _parameters(found).values()):
             raise CompnetsError(
                 f"{found.name} needs arguments: give one as {found.name}=VALUE, declare "
                 f"{found.__name__}(...) in the subject's laws, or name one as --law file.py:name"
@@ -56,6 +56,10 @@ def as_law(law: object, group: Group | None = None) -> Law:
     if not isinstance(found, Law):
         raise CompnetsError(f"{law!r} is not a law. State one with the decorator @compnets.law(...)")
     return found
+
+
+def _parameters(kind: type[Law]) -> dict[str, inspect.Parameter]:
+    return dict(list(inspect.signature(kind.__init__).parameters.items())[1:])
 
 
 def _has_arguments(text: str) -> bool:
@@ -69,10 +73,10 @@ def _with_arguments(text: str) -> Law:
     name, _, first = head.partition("=")
     if name not in LAWS:
         raise CompnetsError(f"{text!r} should be NAME, NAME=VALUE or NAME=VALUE,OPTION=VALUE")
-    kind: Callable[..., Law] = LAWS[name]
+    kind = LAWS[name]
     keywords = {key: _value(value) for key, _, value in (option.partition("=") for option in options)}
-    if strangers := [key for key in keywords if key not in inspect.signature(kind).parameters]:
-        raise unknown(f"option of {name}:", strangers[0], inspect.signature(kind).parameters)
+    if strangers := [key for key in keywords if key not in _parameters(kind)]:
+        raise unknown(f"option of {name}:", strangers[0], _parameters(kind))
     try:
         return kind(_value(first), **keywords) if first else kind(**keywords)
     except TypeError as error:
