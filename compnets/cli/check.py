@@ -61,6 +61,14 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="check passthrough for this added branch, whose output is added to a stream or, "
         "with =identity, is the stream; may be repeated",
     )
+    add(
+        "--role",
+        action="append",
+        metavar="INPUT=ROLE",
+        help="data, keep (a mask that is true at real positions), pad (true at padding), lengths, positions, "
+        "segments or fixed; may be repeated",
+    )
+    add("--range", action="append", metavar="INPUT=LOW,HIGH", help="the values that an input may take")
     add("--pad", type=int, metavar="TOKEN", help="the token that pads")
     add("--weights", type=Path, metavar="FILE", help="a safetensors checkpoint to load first")
     add(
@@ -141,6 +149,10 @@ def _targets(args: Namespace) -> tuple[Path, list[Settings]]:
     typed = {each.name: getattr(args, each.name, None) for each in fields(Settings)}
     given = {key: value for key, value in typed.items() if value is not None and value is not False}
     given["expected_failures"] = dict(pair(text, "") for text in args.expect_failure or ())
+    if args.role:
+        given["roles"] = dict(pair(text, "") for text in args.role)
+    if args.range:
+        given["ranges"] = {name: _ends(ends) for name, ends in (pair(text, "") for text in args.range)}
     if args.targets:
         return Path.cwd(), [Settings(target, **given) for target in args.targets]
     file = find_project(Path.cwd())
@@ -156,6 +168,13 @@ def _targets(args: Namespace) -> tuple[Path, list[Settings]]:
         if args.laws:
             given["laws"] = [anchored(law) if _is_file(law) else law for law in args.laws]
     return file.parent, [settings.overridden(given) for settings in listed]
+
+
+def _ends(text: str) -> tuple[float, ...]:
+    try:
+        return tuple(map(float, text.split(",")))
+    except ValueError:
+        raise CompnetsError(f"--range takes INPUT=LOW,HIGH, and {text!r} is not two numbers") from None
 
 
 def _is_file(law: str) -> bool:

@@ -1,7 +1,8 @@
 """From a law's clauses to its verdict, by a proof, a search, or a saved counterexample."""
 
+from collections.abc import Iterator
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
 
 from compnets.engine.counterexample.accusation import accusation
 from compnets.engine.counterexample.shrink import Shrinker
@@ -10,11 +11,12 @@ from compnets.engine.judge.clause import Clause, Existence, Pattern, Predicate
 from compnets.engine.judge.judge import Judge
 from compnets.engine.law import Law
 from compnets.engine.probe.profile import Profile
-from compnets.engine.proof.aim import aimed_draws
-from compnets.engine.proof.proof import Attempt, Prover
-from compnets.engine.proof.weightless import NEEDS_WEIGHTS, NOT_SEARCHED, Weightless
+from compnets.engine.proof.prove import Outcome, prove
+from compnets.engine.proof.thresholds import draws_at_thresholds
+from compnets.engine.proof.weightless import NEEDS_WEIGHTS, NOT_SEARCHED
 from compnets.engine.results.result import Proof
 from compnets.engine.results.verdict import HOLDS_NOW, Verdict, Witness
+from compnets.engine.sandbox.sandbox import ModelRaised
 from compnets.engine.search.coverage import CONSTANT, REASONS, responds
 from compnets.engine.search.plan import plan_for
 from compnets.engine.search.search import Search
@@ -26,13 +28,21 @@ NOT_CHECKED = "not checked"
 
 def decide(law: Law, profile: Profile) -> Verdict:
     """The first clause that does not pass decides. A law that lists its parts goes on, to report each."""
-    clauses = law._clauses(profile)
     verdicts: dict[str, Verdict] = {}
-    for clause in clauses:
-        verdict = _decide_clause(profile, law.name, clause)
+    clauses: list[Clause] = []
+    proofs: dict[int, Outcome] = {}  # clauses that state one pattern share its proof
+    for own, clause in _clauses(law, profile):
+        try:
+            verdict = _decide_clause(own, law.name, clause, proofs)
+        except ModelRaised as error:
+            if own is profile or law._needs_the_sense:
+                raise
+            profile.leave_out(f"calls with its optional mask: {error}")
+            continue
         if clause.excused and verdict.outcome == "inconclusive" and not verdict.searched.get("cases"):
             profile.leave_out(clause.excused)
             continue
+        clauses.append(clause)
         verdicts[clause.name] = verdict
         if verdict.outcome != "passed" and not law._judges_every_part:
             break
@@ -42,35 +52,48 @@ def decide(law: Law, profile: Profile) -> Verdict:
     parts = dict.fromkeys(law._parts, NOT_CHECKED) | {name: each.outcome for name, each in verdicts.items()}
     return replace(
         decisive,
-        parts=parts if len(clauses) > 1 or law._parts else {},
+        parts=parts if list(parts) != [law.name] else {},
         notes=tuple(dict.fromkeys(note for each in verdicts.values() for note in each.notes)),
+        not_checked=tuple(sentence for each in verdicts.values() for sentence in each.not_checked),
         proof=None if failed else _joint_proof(clauses, verdicts),
+        variant=law._variant(profile),
     )
 
 
 def replay(law: Law, profile: Profile, witness: Witness) -> Verdict:
     """Run a saved counterexample on the model as it is now."""
-    clauses = law._clauses(profile)
-    clause = next((each for each in clauses if each.name == witness.details["part"]), clauses[0])
+    clauses = list(_clauses(law, profile))
+    own, clause = next((each for each in clauses if each[1].name == witness.details["part"]), clauses[0])
     if isinstance(clause, Existence) or "mode" not in witness.details:  # the file holds no case to run
         verdict = decide(law, profile)
         return replace(verdict, message=HOLDS_NOW) if verdict.outcome == "passed" else verdict
-    trial, notes = saved_trial(profile, clause, witness)
-    judgement = Judge(profile, clause)(trial)
+    trial, notes = saved_trial(own, clause, witness)
+    judgement = Judge(own, clause)(trial)
     if judgement.status == "violated":
-        return replace(accusation(profile, clause, trial, judgement), notes=notes)
+        return replace(accusation(own, clause, trial, judgement), notes=notes)
     if judgement.status != "held":
         return Verdict("inconclusive", judgement.message or REASONS[judgement.status], notes=notes)
     # Shrinking may have made the saved inputs alike, so constancy is judged on fresh ones.
-    shapes = Shapes(profile, clause.scope)
+    shapes = Shapes(own, clause.scope)
     draws = () if shapes.is_empty else plan_for(shapes).varied(trial.mode, 0.0)
     fresh = (replace(trial, case=shapes.trial(draw).case) for draw in islice(draws, FRESH_CASES))
-    if not any(responds(profile.sandbox, each) for each in fresh):
+    if not any(responds(own.sandbox, each) for each in fresh):
         return Verdict("inconclusive", CONSTANT, notes=notes)
     return Verdict("passed", HOLDS_NOW, notes=notes)
 
 
-def _decide_clause(profile: Profile, law: str, clause: Clause) -> Verdict:
+def _clauses(law: Law, profile: Profile) -> Iterator[tuple[Profile, Clause]]:
+    """Each with the profile of the call that it is about: the example's, or that with a mask as well."""
+    if law._needs_the_sense:
+        profile = profile.with_mask() or profile
+    yield from ((profile, clause) for clause in law._clauses(profile))
+    if law._tries_optional_mask and profile.mask and (masked := profile.with_mask()):
+        name = profile.mask.leaf.name
+        for clause in law._clauses(masked):
+            yield masked, replace(clause, name=f"{clause.name} with {name}")
+
+
+def _decide_clause(profile: Profile, law: str, clause: Clause, proofs: dict[int, Outcome]) -> Verdict:
     if isinstance(clause, Existence | Predicate) and clause.find:
         return clause.find()
     shapes = Shapes(profile, clause.scope)
@@ -80,39 +103,42 @@ def _decide_clause(profile: Profile, law: str, clause: Clause) -> Verdict:
             "inconclusive", f"no case fits in {sizes} and the batches at hand, so nothing was checked"
         )
     if isinstance(clause, Pattern):
-        verdict = _prove_and_search(profile, law, clause, shapes)
-    elif isinstance(profile.sandbox, Weightless):
+        if id(clause.access) not in proofs:
+            proofs[id(clause.access)] = prove(profile, clause, shapes)
+        verdict = _beside_a_proof(profile, law, clause, shapes, proofs[id(clause.access)])
+    elif shapes.is_weightless:
         return Verdict("inconclusive", f"{clause.statement}: {NEEDS_WEIGHTS}")
     else:
-        verdict = _search(profile, law, clause, shapes, Attempt())
+        verdict = _search(profile, law, clause, shapes, Outcome())
     if verdict.outcome == "passed" and (reason := clause.vacuous()):
         return replace(verdict, outcome="inconclusive", message=reason)
     return verdict
 
 
-def _prove_and_search(profile: Profile, law: str, clause: Pattern, shapes: Shapes) -> Verdict:
-    prover = Prover(profile, clause, shapes)
-    attempt = prover.run()
-    if isinstance(profile.sandbox, Weightless):
-        if attempt.proof:
-            return Verdict("passed", notes=(NOT_SEARCHED,), proof=attempt.proof)
-        return Verdict("inconclusive", prover.explanation())
-    verdict = _search(profile, law, clause, shapes, attempt)
+def _beside_a_proof(profile: Profile, law: str, clause: Pattern, shapes: Shapes, outcome: Outcome) -> Verdict:
+    if not shapes.is_weightless:
+        verdict = _search(profile, law, clause, shapes, outcome)
+    elif outcome.proof:
+        verdict = Verdict("passed", not_checked=(NOT_SEARCHED,))
+    else:
+        return Verdict("inconclusive", outcome.why_not)
     if verdict.outcome != "passed":
         return verdict
-    if attempt.proof:
-        return replace(verdict, proof=attempt.proof)
-    return replace(verdict, notes=(*verdict.notes, prover.explanation()))
+    if outcome.out_of_reach:
+        reason = (
+            "without weights that cannot be run" if shapes.is_weightless else "that case is too large to run"
+        )
+        return replace(verdict, outcome="inconclusive", message=f"{outcome.out_of_reach}, and {reason}")
+    return replace(verdict, proof=outcome.proof, notes=(*verdict.notes, *filter(None, [outcome.why_not])))
 
 
-def _search(profile: Profile, law: str, clause: Clause, shapes: Shapes, attempt: Attempt) -> Verdict:
-    is_whole = (
-        isinstance(clause, Pattern)
-        and not clause.beyond_reads
-        and all(leaf.domain.free for leaf in profile.signature.leaves.values())
-    )
-    search = Search(profile, law, clause, shapes, attempt.proved if attempt.proof and is_whole else ())
-    violation = search.violation(aimed_draws(attempt, shapes))
+def _search(profile: Profile, law: str, clause: Clause, shapes: Shapes, outcome: Outcome) -> Verdict:
+    is_proved = bool(outcome.proof and outcome.proof.every_size)
+    search = Search(profile, law, clause, shapes, outcome.settled)
+    if is_proved:
+        violation = search.violation_despite_a_proof(outcome.aimed())
+    else:
+        violation = search.violation(chain(outcome.aimed(), draws_at_thresholds(profile, shapes)))
     if violation is None:
         return search.verdict()
     shrunk = Shrinker(profile, clause, shapes, search.judge, search.plan)(*violation)
@@ -126,15 +152,24 @@ def _widest(verdicts: dict[str, Verdict]) -> Verdict:
 
 
 def _joint_proof(clauses: list[Clause], verdicts: dict[str, Verdict]) -> Proof | None:
-    """Every pattern must be proved. The proof names the other clauses, which were searched."""
+    """Every pattern must be proved. Any other clause was only searched, which leaves the proof bounded."""
     patterns = [clause for clause in clauses if isinstance(clause, Pattern)]
     proofs = [proof for clause in patterns if (proof := verdicts[clause.name].proof)]
     if not proofs or len(proofs) < len(patterns):
         return None
-    shapes = [sizes for sizes in proofs[0].shapes if all(sizes in proof.shapes for proof in proofs)]
+    searched = [clause for clause in clauses if not isinstance(clause, Pattern)]
+    bounded = [proof for proof in proofs if not proof.every_size] or proofs
+    shapes = [sizes for sizes in bounded[0].shapes if all(sizes in proof.shapes for proof in bounded)]
     assumes = [assumption for proof in proofs for assumption in proof.assumes]
-    assumes += [f"{c.statement}, which is searched and not proved" for c in clauses if c not in patterns]
-    if len(proofs) > 1 and len({clause.scope.axis for clause in patterns}) > 1:
-        shapes = [sizes for proof in proofs for sizes in proof.shapes]
-        assumes.append("each shape was proved for the one axis that was varied in it")
-    return Proof(shapes, list(dict.fromkeys(assumes)), proofs[0].modes) if shapes else None
+    assumes += [f"{clause.statement}, which is searched and not proved" for clause in searched]
+    if len({clause.scope.axis for clause in patterns}) > 1:
+        shapes = [sizes for proof in bounded for sizes in proof.shapes]
+        assumes += ["each shape was proved for the one axis that was varied in it"] * (
+            not bounded[0].every_size
+        )
+    every_size = bounded[0].every_size and not searched
+    halves = [half for half in proofs[0].halves if all(half in proof.halves for proof in proofs)]
+    joint = replace(
+        proofs[0], shapes=shapes, assumes=list(dict.fromkeys(assumes)), every_size=every_size, halves=halves
+    )
+    return joint if shapes or every_size else None

@@ -82,6 +82,8 @@ class Law(ABC):
     _parts: tuple[str, ...] = ()  # clauses that a result lists even if this model does not get them
     _judges_every_part = False  # even after one has failed
     _provable = False  # its clauses are patterns, so it can be checked without weights
+    _tries_optional_mask = False  # it is checked with the forward's optional mask too
+    _needs_the_sense = False  # it is about the mask, so it needs one, and must know which way it is true
     _simulates_device = False  # so the model is not moved to a real one
     _runs_compiled = False  # every other law runs a compiled model eagerly
 
@@ -107,6 +109,10 @@ class Law(ABC):
 
     def _hints(self) -> Hints:
         return Hints()
+
+    def _variant(self, profile: Profile) -> str:
+        """What a reader must know beside the law's name, on the verdict's first line."""
+        return ""
 
     def _options(self) -> dict[str, Any] | None:
         """The arguments that make this law again, or None if JSON cannot hold them."""

@@ -1,5 +1,6 @@
 """Several laws on one subject. The model is built, sandboxed and probed once for them all."""
 
+import json
 import os
 import shlex
 from collections.abc import Callable, Mapping
@@ -19,6 +20,7 @@ from compnets.engine.sandbox.eager import running_eagerly
 from compnets.engine.sandbox.options import Options
 from compnets.engine.sandbox.quiet import HIDDEN, quiet
 from compnets.engine.sandbox.sandbox import Sandbox, TimedOut, open_sandbox
+from compnets.subjects.signature import Doubt
 from compnets.subjects.subject import Subject, target_of
 
 Work = Callable[[Profile], Verdict]
@@ -73,6 +75,7 @@ class Session(ExitStack):
             verdict.evidence,
             verdict.proof if verdict.outcome == "passed" else None,
             verdict.not_checked,
+            verdict.variant,
         )
 
     def _close_sandbox(self) -> None:
@@ -84,7 +87,7 @@ class Session(ExitStack):
             return Verdict("inconclusive", NEEDS_WEIGHTS)
         try:
             with quiet() as printed:
-                verdict = self._run(law, law._hints(), work)
+                verdict = self._despite_doubts(law, work)
         except KeyboardInterrupt as interruption:
             interruption.add_note(f"while checking {law.name} of {self.subject.name}")
             raise
@@ -99,14 +102,41 @@ class Session(ExitStack):
             return Verdict("error", describe(error))
         return replace(verdict, notes=(*verdict.notes, *[HIDDEN] * printed.was_used))
 
-    def _run(self, law: Law, hints: Hints, work: Work) -> Verdict:
-        profile = self.profile(hints, replace(self.options, device=None) if law._simulates_device else None)
+    def _despite_doubts(self, law: Law, work: Work) -> Verdict:
+        """An input whose role is in doubt is first read in one way. A verdict that turns on that is none."""
+        options, hints = replace(self.options, device=None) if law._simulates_device else None, law._hints()
+        profile = self.profile(hints, options)
+        verdict = self._run(law, profile, work)
+        # As data, an input was held to more than any other role would ask. A mask's two senses are equals.
+        senses = [doubt for doubt in profile.doubts if doubt.taken != "data"]
+        if verdict.outcome == "passed" and not (senses and law._needs_the_sense):
+            taken = [
+                f"the other sense of {d.name}, which was taken as {d.taken}; {_asking([d])}" for d in senses
+            ]
+            return replace(verdict, not_checked=(*verdict.not_checked, *taken))
+        if not profile.doubts:
+            return verdict
+        roles = (*hints.roles, *((doubt.name, doubt.other) for doubt in profile.doubts))
+        other = self._run(law, self.profile(replace(hints, roles=roles), options), work)
+        if "passed" not in (verdict.outcome, other.outcome):
+            return verdict
+        readings = [f"{d.name} as {d.taken} or as {d.other}" for d in profile.doubts]
+        raise CompnetsError(
+            f"the verdict turns on whether to take {' and '.join(readings)}: it is {verdict.outcome} in the "
+            f"first case and {other.outcome} in the second. To settle it, {_asking(profile.doubts)}"
+        )
+
+    def _run(self, law: Law, profile: Profile, work: Work) -> Verdict:
         with running_eagerly(profile.sandbox, unless=law._runs_compiled) as rewritten:
             verdict = work(profile)
         return replace(
             verdict,
             notes=(*profile.notes, *verdict.notes),
-            not_checked=tuple(dict.fromkeys((*verdict.not_checked, *profile.not_checked, *rewritten))),
+            not_checked=tuple(
+                dict.fromkeys(
+                    (*verdict.not_checked, *profile.not_checked, *profile.never_passed(), *rewritten)
+                )
+            ),
             searched={**verdict.searched, **profile.searched},
         )
 
@@ -130,6 +160,8 @@ class Session(ExitStack):
             pad=subject.pad,
             weights=subject._weights,
             limits=dict(subject.limits),
+            roles=dict(subject.roles),
+            ranges=dict(subject.ranges),
         )
         try:
             file = str(storage.save(saved))
@@ -140,3 +172,13 @@ class Session(ExitStack):
         if not (target and reference):
             command = f"compnets.replay({file!r}, subject{'' if reference else ', law=law'})"
         return replace(verdict, counterexample=replace(verdict.counterexample, file=file, replay=command))
+
+
+def _asking(doubts: list[Doubt]) -> str:
+    """A line to paste. "keep" is a mask that is true at real positions, and "pad" one true at padding."""
+    roles = {doubt.name: doubt.other if doubt.taken == "data" else doubt.taken for doubt in doubts}
+    flags = " ".join(f"--role {name}={role}" for name, role in roles.items())
+    return (
+        f"give Subject roles={json.dumps(roles)}, or give {flags}. "
+        'A mask is "keep" if it is true at real positions and "pad" if at padding; other flags are "data"'
+    )

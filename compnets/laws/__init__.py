@@ -2,8 +2,10 @@
 
 from compnets.laws.reads.batch_independent import BatchIndependent
 from compnets.laws.reads.causal import Causal
+from compnets.laws.reads.independent import Independent
 from compnets.laws.reads.local import Local
 from compnets.laws.reads.padding_invariant import PaddingInvariant
+from compnets.laws.reads.pattern import Reads
 from compnets.laws.reads.prefix_stable import PrefixStable
 from compnets.laws.reads.segment_independent import SegmentIndependent
 from compnets.laws.shipping.deterministic import Deterministic
@@ -43,6 +45,7 @@ __all__ = [
     "Functorial",
     "Gradients",
     "Homomorphism",
+    "Independent",
     "Live",
     "Local",
     "PaddingInvariant",
@@ -50,6 +53,7 @@ __all__ = [
     "PermutationEquivariant",
     "Port",
     "PrefixStable",
+    "Reads",
     "Relations",
     "RotationEquivariant",
     "RoundTrip",

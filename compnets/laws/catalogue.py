@@ -1,36 +1,7 @@
-"""The built-in laws by name."""
+"""The built-in laws by name. A law is built in once `compnets.laws` exports it."""
 
+from compnets import laws
 from compnets.engine.law import Law
-from compnets.laws.reads.batch_independent import BatchIndependent
-from compnets.laws.reads.causal import Causal
-from compnets.laws.reads.local import Local
-from compnets.laws.reads.padding_invariant import PaddingInvariant
-from compnets.laws.reads.prefix_stable import PrefixStable
-from compnets.laws.reads.segment_independent import SegmentIndependent
-from compnets.laws.shipping.deterministic import Deterministic
-from compnets.laws.shipping.device_agnostic import DeviceAgnostic
-from compnets.laws.shipping.equivalent import Equivalent
-from compnets.laws.shipping.round_trip import RoundTrip
-from compnets.laws.shipping.streaming import Streaming
-from compnets.laws.structure.channels_alive import ChannelsAlive
-from compnets.laws.structure.channels_orthogonal import ChannelsOrthogonal
-from compnets.laws.structure.channels_separate import ChannelsSeparate
-from compnets.laws.structure.functorial import Functorial
-from compnets.laws.structure.tracking import Commutators, Homomorphism, Relations
-from compnets.laws.symmetry.equivariant import Equivariant
-from compnets.laws.symmetry.permutation_equivariant import PermutationEquivariant
-from compnets.laws.symmetry.rotation_equivariant import RotationEquivariant
-from compnets.laws.symmetry.translation_invariant import TranslationInvariant
-from compnets.laws.training.accumulation import Accumulation
-from compnets.laws.training.gradients import Gradients
-from compnets.laws.training.live import Live
-from compnets.laws.training.passthrough import Passthrough
 
-_KINDS: tuple[type[Law], ...] = (
-    *(Causal, PrefixStable, Local, BatchIndependent, SegmentIndependent, PaddingInvariant),
-    *(PermutationEquivariant, RotationEquivariant, TranslationInvariant, Equivariant),
-    *(Deterministic, DeviceAgnostic, Streaming, Functorial, Passthrough, Live),
-    *(Equivalent, RoundTrip, Gradients, Accumulation),
-    *(ChannelsAlive, ChannelsOrthogonal, ChannelsSeparate, Homomorphism, Relations, Commutators),
-)
-LAWS = {kind.name: kind for kind in _KINDS}
+_EXPORTED = [getattr(laws, name) for name in laws.__all__]
+LAWS: dict[str, type[Law]] = {kind.name: kind for kind in _EXPORTED if issubclass(kind, Law)}

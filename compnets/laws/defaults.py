@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 import torch
 
 from compnets._support.errors import USER_FAULTS
-from compnets.engine.probe.masks import masked_call
 from compnets.engine.probe.profile import Profile
 from compnets.engine.sandbox.eager import running_eagerly
 from compnets.engine.sandbox.quiet import quiet
@@ -13,8 +12,8 @@ from compnets.engine.sandbox.sandbox import Inapplicable, ModelRaised, Setting, 
 from compnets.engine.session import Session
 from compnets.laws.shipping.streams import can_stream
 from compnets.subjects.axes import BATCH, NODE, TIME, XYZ
-from compnets.subjects.domains import Padding
 from compnets.subjects.roles import Hints
+from compnets.subjects.structure import Padding, Segments
 
 BASIC_LAWS = ("causal", "batch-independent", "live")  # under which a model that does not run is reported
 
@@ -57,11 +56,14 @@ def _applicable(profile: Profile) -> Defaults:
     if profile.sandbox.trainable:
         laws.add("live", _has_real_output(profile), "no output has a gradient")
     laws.add("deterministic", True)
-    is_masked = subject.pad is not None or signature.of_kind(Padding) or masked_call(profile.sandbox)
-    laws.add("padding-invariant", is_masked, "no mask, lengths or --pad" * is_sequence)
+    is_masked = (
+        subject.pad is not None or signature.of_kind(Padding) or (profile.mask and profile.reading.made_up)
+    )
+    unsure = [f"if {doubt.name} marks padding, give it a role" for doubt in signature.doubts]
+    laws.add("padding-invariant", is_masked, next(iter(unsure), "no mask, lengths or --pad" * is_sequence))
     laws.add("streaming", can_stream(profile), "no stream method" * is_sequence)
-    segments = [signature.leaves[name] for name in signature.segment_leaves()]
-    axes = {axis for leaf in segments for axis in (leaf.along, leaf.axes.indexes) if axis}
+    segments = [pair for pair in signature.of_kind(Segments) if pair[0].name in signature.segment_leaves()]
+    axes = {axis for leaf, each in segments for axis in (each.axis(leaf), leaf.axes.indexes) if axis}
     laws.add("segment-independent", any(map(profile.outputs_with, axes)))
     laws.add("permutation-equivariant", NODE in profile.sizes)
     # Coordinates that were only guessed from a name are no claim of symmetry.

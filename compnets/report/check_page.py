@@ -8,7 +8,7 @@ from compnets.report.sides import sides_of
 from compnets.report.templates import render
 
 _FAILING, _EXPECTED, _HOLDING = "What fails the check", "Expected failures", "What holds"
-_SECTIONS = {"expected failure": _EXPECTED, "proved": _HOLDING, "passed": _HOLDING}
+_SECTIONS = {"expected failure": _EXPECTED, "proved": _HOLDING, "bounded": _HOLDING, "passed": _HOLDING}
 
 
 def render_check_page(title: str, report: Report) -> str:

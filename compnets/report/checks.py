@@ -30,6 +30,8 @@ def _result(stored: Mapping[str, Any]) -> Result:
     counterexample = Counterexample(**_known(Counterexample, found)) if found else None
     proof = Proof(**_known(Proof, stored["proof"])) if stored.get("proof") else None
     result = replace(Result(**_known(Result, stored)), counterexample=counterexample, proof=proof)
+    if result.evidence == "proved" and not (proof and proof.every_size):  # format 1 had only that word
+        result = replace(result, evidence="bounded")
     if result.outcome not in EXIT_STATUS or not all(isinstance(x, str) for x in (result.subject, result.law)):
         raise ValueError("it needs a subject, a law and one of the four outcomes")
     details(result)  # these raise on a field of the wrong kind
@@ -49,8 +51,8 @@ def verdict(result: Result) -> str:
         return "expected failure"
     if result.expected_failure and result.outcome == "passed":
         return "unexpected pass"
-    if result.outcome == "passed" and result.evidence == "proved":
-        return "proved"
+    if result.outcome == "passed" and result.evidence in ("proved", "bounded"):
+        return result.evidence
     return result.outcome
 
 

@@ -13,7 +13,7 @@ from compnets.report.checks import cause, grid, place_of, tally, verdict
 _IN_A_MESSAGE = str.maketrans({"%": "%25", "\r": "%0D", "\n": "%0A"})
 _IN_A_PROPERTY = _IN_A_MESSAGE | str.maketrans({":": "%3A", ",": "%2C"})
 
-_MARKS = {"proved": "✅", "passed": "✅", "expected failure": "☑️", "inconclusive": "❓"}
+_MARKS = {"proved": "✅", "bounded": "✅", "passed": "✅", "expected failure": "☑️", "inconclusive": "❓"}
 _FAILED = "❌"
 _LONGEST_SUMMARY = 900_000  # bytes; GitHub drops a step's whole summary past 1 MiB
 
@@ -55,7 +55,7 @@ def markdown_summary(report: Report) -> str:
     parts = [f"## compnets: {report.outcome}\n", f"{tally(report)}\n", table]
     room = _LONGEST_SUMMARY - len(table.encode(errors="replace"))
     for result in report.results:
-        if verdict(result) in ("proved", "passed"):
+        if verdict(result) in ("proved", "bounded", "passed"):
             continue
         section = _section(result)
         room -= len(section.encode(errors="replace"))

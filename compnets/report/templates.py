@@ -5,7 +5,7 @@ from typing import Any
 import jinja2
 
 _TONES = {
-    **dict.fromkeys(("passed", "proved", "reproduced", "holds"), "good"),
+    **dict.fromkeys(("passed", "proved", "bounded", "reproduced", "holds"), "good"),
     **dict.fromkeys(("falsified", "unexpected pass", "not reproduced", "fails", "error"), "bad"),
     "inconclusive": "unsure",
     **dict.fromkeys(("yes", "no"), "answer"),

@@ -89,7 +89,7 @@ def declared_axes(patterns: Mapping[str, str], tensors: Mapping[str, Tensor], ki
     """The axes of each tensor that a key names. A key also covers all that is nested under it."""
     found = {}
     for key in sorted(patterns, key=len):  # the longer key is the more exact, and comes last
-        for name in _names_under(key, list(tensors), kind):
+        for name in names_under(key, list(tensors), f"{kind} in axes:"):
             found[name] = parse_axes(name, patterns[key], tensors[name])
     return {name: found[name] for name in tensors if name in found}
 
@@ -108,9 +108,12 @@ def unnamed(ndim: int, leading: Iterable[str] = (), indexes: str | None = None) 
     return Axes((*names, *[UNNAMED] * (ndim - len(names))), indexes)
 
 
-def _names_under(key: str, names: list[str], kind: str) -> list[str]:
+def names_under(key: str, names: list[str], kind: str) -> list[str]:
     found = [name for name in names if name == key or name.startswith(f"{key}.")]
     if found:
+        return found
+    # A batch that is passed whole may be named by its fields alone, as in x for data.x.
+    if found := [name for name in names if name.partition(".")[2] == key and not is_output(name)]:
         return found
     # The fields of a named tuple or of a model's output can be counted too, as in return.0.
     parent, _, last = key.rpartition(".")
@@ -118,5 +121,5 @@ def _names_under(key: str, names: list[str], kind: str) -> list[str]:
     inside = [name.removeprefix(prefix).split(".")[0] for name in names if name.startswith(prefix)]
     children = list(dict.fromkeys(inside))
     if last.isdecimal() and int(last) < len(children) and not any(map(str.isdecimal, children)):
-        return _names_under(prefix + children[int(last)], names, kind)
-    raise unknown(f"{kind} in axes:", key, names)
+        return names_under(prefix + children[int(last)], names, kind)
+    raise unknown(kind, key, names)

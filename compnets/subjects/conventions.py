@@ -1,4 +1,8 @@
-"""Axes that the names of arguments settle, by the conventions of transformers and of graph libraries."""
+"""What the names of arguments settle, by the conventions of torch, transformers and graph libraries.
+
+docs/subjects.md lists the same names. A convention about a role exempts an input from part of a law, so add
+one only for a name that means the same everywhere.
+"""
 
 import re
 
@@ -15,17 +19,41 @@ _BATCH_VECTOR = re.compile(r"(^|_)(batch|graph)(_?(idx|index|ids?|vector))?$")
 COORDINATES = re.compile(r"pos|coord|xyz|points")
 SPACE = 3
 
+_WHOSE = r"((src|tgt|source|target|memory|encoder|decoder|input|text|audio|node)_)?"
+PADDING_MASKS = re.compile(rf"{_WHOSE}(mask|padding_mask|pad_mask)|keep")  # the example shows their sense
+LENGTHS = re.compile(r"(\w+_)?(lens?|lengths?|seqlens?)")
+POSITIONS = re.compile(r"position_ids|pos_ids|positions|pos|input_pos|cache_position")
+SEGMENT_IDS = re.compile(r"seq_idx|seq_ids?|sequence_ids?|segment_ids|doc(ument)?s?(_ids?|_idx)?")
+OFFSETS = re.compile(r"ptr|offsets|cu_seq_?lens(_[qk])?")
+LOOKS_LIKE_A_MASK = re.compile(r"mask|pad|keep|valid|real")  # no convention, but a reason to ask
+DECODERS = re.compile(r"dec|tgt|target|trg|label")
+
+
+def sense_of(name: str) -> str | None:
+    """The role of a mask whose name alone gives its sense."""
+    if name.endswith("attention_mask"):
+        return "keep"
+    return "pad" if name.endswith("key_padding_mask") else None
+
 
 def conventional_axes(example: Tensors) -> dict[str, Axes]:
-    return _graph_axes(example) or _sequence_axes(example)
+    found = _graph_axes(example) or _sequence_axes(example)
+    return found | offset_axes(example) if found else found
 
 
-def _last_name(name: str) -> str:
+def offset_axes(example: Tensors) -> dict[str, Axes]:
+    """Offsets are as many as the segments and one more, which no axis counts."""
+    return {
+        name: unnamed(value.ndim) for name, value in example.items() if OFFSETS.fullmatch(last_name(name))
+    }
+
+
+def last_name(name: str) -> str:
     return name.rpartition(".")[2]
 
 
 def _sequence_axes(example: Tensors) -> dict[str, Axes]:
-    by_name = {_last_name(name): name for name, value in example.items() if value.ndim > 1}
+    by_name = {last_name(name): name for name, value in example.items() if value.ndim > 1}
     decoder = [by_name[name] for name in _DECODER_INPUTS if name in by_name]
     found = {name: unnamed(example[name].ndim, (BATCH, TIME)) for name in decoder}
     first = next((example[by_name[name]] for name in _SEQUENCES if name in by_name), None)
@@ -52,7 +80,7 @@ def _graph_axes(example: Tensors) -> dict[str, Axes]:
     whole = {
         name: value for name, value in example.items() if value.ndim == 1 and not value.is_floating_point()
     }
-    ends = [name for name in whole if _ENDS.match(_last_name(name))]
+    ends = [name for name in whole if _ENDS.match(last_name(name))]
     if len(ends) == 2:
         found |= dict.fromkeys(ends, Axes((EDGE,), NODE))
     if len({example[name].shape[-1] for name in found}) > 1:  # several kinds of edge
@@ -60,7 +88,7 @@ def _graph_axes(example: Tensors) -> dict[str, Axes]:
     sizes = {EDGE: example[next(iter(found))].shape[-1]} if found else {}
     highest = max((int(example[name].max()) for name in found if example[name].numel()), default=0)
     for name, value in whole.items():
-        if _BATCH_VECTOR.search(_last_name(name)) and len(value) and bool((value.diff() >= 0).all()):
+        if _BATCH_VECTOR.search(last_name(name)) and len(value) and bool((value.diff() >= 0).all()):
             found[name] = Axes((NODE,), GRAPH)
             sizes = {NODE: len(value), **sizes, GRAPH: int(value.max()) + 1}
     if not found:

@@ -14,12 +14,13 @@ from compnets.subjects.axes import BATCH, UNNAMED, Axes
 # plain: uniform tokens or normal features. skewed: a few tokens in runs, or large features with a
 # common offset; these fill capacity limits and cross thresholds. sweep: token ids in a fixed order.
 Style = Literal["plain", "skewed", "sweep"]
-Side = Literal["right", "left"]
 
 IGNORED_LABEL = -100  # torch's default ignore_index
 SKEW_GAIN, SKEW_OFFSET = 3, 2  # far enough out to saturate a sigmoid, and short of overflow
 LONGEST_RUN = 8
-MOST_SEGMENTS = 4  # enough for a first, a middle and a last one, while each stays long
+FEW_SEGMENTS = 4  # enough for a first, a middle and a last one, while each stays long
+CROWDED = 0.25  # the share of draws that have any number of segments
+MISSING_SHARE = 0.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,14 +41,6 @@ class Leaf:
         """The axis along which a mask, positions or segments run: the last that is not the batch."""
         return next((axis for axis in reversed(self.axes.named) if axis != BATCH), UNNAMED)
 
-    def steps(self, sizes: dict[str, int]) -> Tensor:
-        """0, 1, 2 and so on along that axis, shaped to broadcast."""
-        return self.axes.spread(torch.arange(sizes[self.along]), [self.along])[-1]
-
-    def by_row(self, values: Tensor) -> Tensor:
-        """One value a row of the batch, shaped to broadcast. A leaf without rows gets the first."""
-        return next(iter(self.axes.spread(values, [BATCH])), values[0])
-
 
 @dataclass
 class Drawing:
@@ -59,7 +52,10 @@ class Drawing:
     start: int = 0  # of a sweep
     padded: bool = False
     made: dict[str, Tensor] = field(default_factory=dict)
+    segment_counts: dict[str, int] = field(default_factory=dict)  # by axis, where an axis counts them
     _real_lengths: dict[str, Tensor] = field(default_factory=dict)
+    _shuffles: dict[str, Tensor] = field(default_factory=dict)
+    _segments: dict[str, Tensor] = field(default_factory=dict)
 
     def integers(self, low: int, high: int, shape: tuple[int, ...] = ()) -> Tensor:
         return torch.randint(low, high, shape, generator=self.generator)
@@ -75,6 +71,20 @@ class Drawing:
             lengths[0] = size
             self._real_lengths[axis] = lengths
         return self._real_lengths[axis]
+
+    def shuffle(self, axis: str) -> Tensor:
+        return self._shuffles.setdefault(axis, self.uniform((self.sizes[axis],)).argsort())
+
+    def segments(self, axis: str) -> Tensor:
+        """[rows, size] ids that start at 0 and rise by one at each border."""
+        if axis not in self._segments:
+            size = self.sizes[axis]
+            most = size + 1 if self.uniform(()) < CROWDED else FEW_SEGMENTS
+            borders = self.segment_counts.get(axis, 1 + int(self.integers(1, max(most, 2)))) - 1
+            # The positions with the lowest keys start a new segment, and the first position never does.
+            keys = self.uniform((self.sizes.get(BATCH, 1), size)).index_fill(1, torch.tensor(0), 2.0)
+            self._segments[axis] = (keys.argsort(1).argsort(1) < min(borders, size - 1)).cumsum(1)
+        return self._segments[axis]
 
 
 class Domain(ABC):
@@ -96,12 +106,23 @@ class Real(Domain):
     free = True
     center: float = 0.0
     scale: float = 1.0
-    ceiling: float | None = None  # with one, values lie between zero and it
+    within: tuple[float, float] | None = None  # with one, values are uniform in it, and never leave it
+    usual: Domain | None = None  # the example's own narrower range, to which plain draws keep
+    missing: bool = False  # the example holds NaN, which stands for a missing value
 
     def draw(self, leaf: Leaf, drawing: Drawing) -> Tensor:
+        values = self._present(leaf, drawing)
+        if self.missing and drawing.uniform(()) < 1 / 2:  # the other half shows NaN of the model's own
+            values = values.masked_fill(drawing.uniform(tuple(values.shape)) < MISSING_SHARE, torch.nan)
+        return values
+
+    def _present(self, leaf: Leaf, drawing: Drawing) -> Tensor:
         shape = leaf.shape(drawing.sizes)
-        if self.ceiling is not None:
-            return (1 - drawing.uniform(shape)) * self.ceiling
+        if self.usual and drawing.style != "skewed":
+            return self.usual.draw(leaf, drawing)
+        if self.within:
+            low, high = self.within
+            return high - drawing.uniform(shape) * (high - low)
         dtype = torch.complex64 if leaf.example.is_complex() else torch.float32
         noise = torch.randn(shape, generator=drawing.generator, dtype=dtype)
         if drawing.style == "skewed":
@@ -115,13 +136,17 @@ class Real(Domain):
 
 @dataclass(frozen=True)
 class Tokens(Domain):
-    """Ids of a table with `size` rows."""
+    """Whole numbers from `first` to below `size`, such as the ids of a table."""
 
     free = True
     size: int
     ignorable: bool = False  # they are labels, and some may be ignored
+    first: int = 0
 
     def draw(self, leaf: Leaf, drawing: Drawing) -> Tensor:
+        if self.first:
+            ids = Tokens(self.size - self.first).draw(leaf, drawing) + self.first
+            return with_ignored(ids, drawing) if self.ignorable else ids
         shape = leaf.shape(drawing.sizes)
         if drawing.style == "sweep":
             return self._sweep(shape, drawing.start)
@@ -132,8 +157,9 @@ class Tokens(Domain):
 
     def vary(self, leaf: Leaf, value: Tensor, drawing: Drawing) -> Tensor:
         """It differs at every position."""
-        moved = (value + drawing.integers(1, self.size, tuple(value.shape))) % self.size
-        return torch.where(value < 0, value, moved)
+        count = self.size - self.first
+        moved = (value - self.first + drawing.integers(1, count, tuple(value.shape))) % count + self.first
+        return torch.where(value < self.first, value, moved)
 
     def _sweep(self, shape: tuple[int, ...], start: int) -> Tensor:
         """Row r starts at id number `start + r`, counted from both ends, where special tokens live."""
@@ -174,122 +200,24 @@ class Constant(Domain):
         return leaf.example
 
 
-@dataclass(frozen=True)
-class Padding(Domain):
-    """A mask that holds `real` at the real positions of each row, and `pad` at the others."""
-
-    real: float = 1
-    pad: float = 0
-    side: Side = "right"
-
-    def draw(self, leaf: Leaf, drawing: Drawing) -> Tensor:
-        return self.encode(leaf, drawing.real_lengths(leaf.along), drawing.sizes, self.side)
-
-    def vary(self, leaf: Leaf, value: Tensor, drawing: Drawing) -> Tensor:
-        return self.draw(leaf, drawing)
-
-    def axis(self, leaf: Leaf) -> str:
-        return leaf.along
-
-    def encode(self, leaf: Leaf, lengths: Tensor, sizes: dict[str, int], side: Side) -> Tensor:
-        steps = leaf.steps(sizes)
-        if side == "left":
-            steps = sizes[leaf.along] - 1 - steps
-        real = (steps < leaf.by_row(lengths)).expand(leaf.shape(sizes))
-        return (
-            torch.full_like(real, self.pad, dtype=leaf.example.dtype)
-            .masked_fill(real, self.real)
-            .contiguous()
-        )
-
-    def is_real(self, leaf: Leaf, value: Tensor, size: int) -> Tensor:
-        """[rows, size] flags."""
-        real = (value == self.real).movedim(leaf.axes.dims(leaf.along)[-1], -1)
-        if BATCH not in leaf.axes:
-            return real.reshape(1, -1, size)[:, 0]
-        rows = value.shape[leaf.axes.names.index(BATCH)]
-        return real.reshape(rows, -1, size)[:, 0]
-
-    def is_valid(self, leaf: Leaf, value: Tensor) -> bool:
-        """Whether each row has real positions, and its padding on the one side."""
-        real = self.is_real(leaf, value, value.shape[leaf.axes.dims(leaf.along)[-1]]).long()
-        steps = real.diff() if self.side == "left" else -real.diff()
-        return bool(real.any(1).all() and (steps >= 0).all())
-
-
-@dataclass(frozen=True)
-class Lengths(Padding):
-    """The number of real positions in each row, which is padded on the right."""
-
-    counts: str = UNNAMED  # the padded axis
-
-    def vary(self, leaf: Leaf, value: Tensor, drawing: Drawing) -> Tensor:
-        return value
-
-    def axis(self, leaf: Leaf) -> str:
-        return self.counts
-
-    def draw(self, leaf: Leaf, drawing: Drawing) -> Tensor:
-        # Longest first, as packed sequences want by default.
-        lengths = drawing.real_lengths(self.counts)
-        return lengths.copy_(lengths.sort(descending=True).values)
-
-    def encode(self, leaf: Leaf, lengths: Tensor, sizes: dict[str, int], side: Side) -> Tensor:
-        return lengths.to(leaf.example.dtype)
-
-    def is_real(self, leaf: Leaf, value: Tensor, size: int) -> Tensor:
-        return torch.arange(size, device=value.device) < value[:, None]
-
-    def is_valid(self, leaf: Leaf, value: Tensor) -> bool:
-        return bool((value > 0).all())
-
-
-@dataclass(frozen=True)
-class Segments(Domain):
-    """Sorted ids that rise by one at each border: packed documents, or the graphs of a batch."""
-
-    first: int = 0
-
-    def draw(self, leaf: Leaf, drawing: Drawing) -> Tensor:
-        shape, dim = leaf.shape(drawing.sizes), leaf.axes.dims(leaf.along)[-1]
-        if leaf.axes.indexes:
-            borders = drawing.sizes[leaf.axes.indexes] - 1
-        else:
-            borders = int(drawing.integers(1, MOST_SEGMENTS))
-        # The positions with the lowest keys start a new segment, and the first position never does.
-        keys = drawing.uniform(shape).index_fill(dim, torch.tensor(0), 2.0)
-        starts = keys.argsort(dim).argsort(dim) < min(borders, shape[dim] - 1)
-        return starts.cumsum(dim) + self.first
-
-
-@dataclass(frozen=True)
-class Positions(Domain):
-    """Position ids. They start again at each border of the leaf `restarts`, if there is one."""
-
-    derived = True
-    first: int = 0
-    restarts: str | None = None
-
-    def draw(self, leaf: Leaf, drawing: Drawing) -> Tensor:
-        steps = leaf.steps(drawing.sizes).expand(leaf.shape(drawing.sizes))
-        if self.restarts:
-            dim, segments = leaf.axes.dims(leaf.along)[-1], drawing.made[self.restarts]
-            borders = segments != segments.roll(1, dim)
-            steps = steps - (steps * borders).cummax(dim).values
-        return steps + self.first
-
-
 @dataclass(frozen=True, eq=False)
-class Band(Domain):
-    """An attention mask that depends on the distance alone, as a causal mask or a window does."""
+class Rising(Domain):
+    """Times, which never fall along their axis."""
 
-    derived = True
-    diagonals: Tensor  # the value on each, from the lowest to the highest
+    free = True
+    first: int
+    steps: Tensor
 
     def draw(self, leaf: Leaf, drawing: Drawing) -> Tensor:
-        rows, columns = leaf.axes.spread(torch.arange(drawing.sizes[leaf.along]), [leaf.along])
-        reach = len(self.diagonals) // 2
-        return self.diagonals[(columns - rows).clamp(-reach, reach) + reach].expand(leaf.shape(drawing.sizes))
+        return self.first + self._climb(leaf, drawing)
+
+    def vary(self, leaf: Leaf, value: Tensor, drawing: Drawing) -> Tensor:
+        """Later everywhere, so that one input up to a cut and the other after it still rise."""
+        return value + self._climb(leaf, drawing) + 1
+
+    def _climb(self, leaf: Leaf, drawing: Drawing) -> Tensor:
+        steps = self.steps[drawing.integers(0, len(self.steps), leaf.shape(drawing.sizes))]
+        return steps.cumsum(leaf.axes.dims(leaf.along)[-1])
 
 
 def with_ignored(labels: Tensor, drawing: Drawing) -> Tensor:

@@ -4,7 +4,6 @@ A guess that the runs do not bear out is kept as a `doubt`. A law that depends o
 gives no verdict, and asks for them.
 """
 
-import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -14,15 +13,14 @@ import torch
 from torch import Tensor, nn
 
 from compnets.subjects.axes import BATCH, NODE, SOURCE, TIME, UNNAMED, XYZ, Axes, unnamed
-from compnets.subjects.conventions import COORDINATES, SPACE, conventional_axes
+from compnets.subjects.conventions import COORDINATES, DECODERS, SPACE, conventional_axes, offset_axes
 from compnets.subjects.leaves import Tensors
 
 Run = Callable[[Tensors], Tensors | None]  # the outputs, or None if the model raises
-Place = tuple[str, int]  # a leaf, and one of its dimensions
+Dimension = tuple[str, int]  # a leaf, and one of its dimensions
 
 MOST_SUBSETS = 300  # of equally long dimensions that are tried; all subsets of eight of them
 AGREEMENT = 1e-4  # outputs closer than this share are the same up to rounding
-_DECODER_NAME = re.compile(r"dec|tgt|target|trg|label")
 _GRID_NAMES = {2: ("height", "width"), 3: ("depth", "height", "width")}
 
 
@@ -37,9 +35,9 @@ class Inference:
 class _Group:
     """Dimensions that are resized together."""
 
-    places: list[Place]
+    places: list[Dimension]
     name: str = UNNAMED
-    output_places: list[Place] = field(default_factory=list)
+    output_places: list[Dimension] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -55,6 +53,7 @@ class _Mixing:
 def infer_axes(example: Tensors, declared: Mapping[str, Axes], run: Run, module: nn.Module) -> Inference:
     """`run` should use moved weights, so that a branch that starts at zero shows what it mixes."""
     settled = dict(declared) or conventional_axes(example)
+    settled |= offset_axes(example)
     is_graph = any(axes.indexes for axes in settled.values())
     if is_graph or len(settled) == len(example):
         return Inference({name: settled.get(name, unnamed(value.ndim)) for name, value in example.items()})
@@ -193,7 +192,7 @@ class _Guess:
 
     def _name_several(self, groups: list[_Group]) -> None:
         leaves = [{leaf for leaf, _ in group.places} for group in groups]
-        decoders = [any(_DECODER_NAME.search(leaf) for leaf in each) for each in leaves]
+        decoders = [any(DECODERS.search(leaf) for leaf in each) for each in leaves]
         if len(groups) == 2 and decoders.count(True) == 1:
             for group, is_decoder in zip(groups, decoders, strict=True):
                 group.name = TIME if is_decoder else SOURCE
@@ -247,7 +246,7 @@ class _Guess:
         return all(_agree(swapped[name], value) for name, value in expected.items())
 
 
-def _selected(values: Tensors, places: list[Place], index: Tensor) -> Tensors:
+def _selected(values: Tensors, places: list[Dimension], index: Tensor) -> Tensors:
     values = dict(values)
     for leaf, dim in places:
         values[leaf] = values[leaf].index_select(dim, index.to(values[leaf].device))

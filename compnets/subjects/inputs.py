@@ -1,4 +1,4 @@
-"""`tokens` and `features`: shorthands for a model that takes one [batch, time, ...] tensor."""
+"""`tokens` and `features`: short ways to make the example of a model that takes one [batch, time, ...]."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -11,11 +11,11 @@ from compnets.subjects.axes import BATCH, TIME, UNNAMED, Axes
 from compnets.subjects.domains import Leaf, Real, Style, Tokens
 from compnets.subjects.signature import Signature
 
-LENGTH_LIMIT = 65_536
+LENGTH_LIMIT = 2**17
 VOCAB_LIMIT = 2**24
 FEATURE_LIMIT = 2**20
 
-INPUT, MASK = "x", "mask"  # the names of a shorthand's leaves
+INPUT = "x"  # the name of the one input
 
 
 @dataclass(frozen=True)
@@ -49,15 +49,22 @@ class Inputs:
         x, other = self._signature(1).draw({BATCH: batch, TIME: length}, seed, style, start=seed)
         return x[INPUT], other[INPUT]
 
-    def _signature(self, length: int, dtype: torch.dtype = torch.float32) -> Signature:
+    def _signature(
+        self, length: int, dtype: torch.dtype = torch.float32, within: tuple[float, float] | None = None
+    ) -> Signature:
         """That of an example with two rows of this length."""
         if self.kind == "tokens":
             leaf = Leaf(
-                INPUT, Axes((BATCH, TIME)), torch.zeros(2, length, dtype=torch.long), Tokens(self.size)
+                INPUT,
+                Axes((BATCH, TIME)),
+                torch.zeros(2, length, dtype=torch.long),
+                Tokens(min(int(within[1]) + 1, self.size), first=int(within[0]))
+                if within
+                else Tokens(self.size),
             )
         else:
             example = torch.zeros((), dtype=dtype).expand(2, length, self.size)
-            leaf = Leaf(INPUT, Axes((BATCH, TIME, UNNAMED)), example, Real())
+            leaf = Leaf(INPUT, Axes((BATCH, TIME, UNNAMED)), example, Real(within=within))
         return Signature({INPUT: leaf})
 
 

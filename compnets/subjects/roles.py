@@ -1,81 +1,80 @@
-"""Telling from an example what each input is: features, token ids, a mask, an edge list, positions."""
+"""What each input is: data, a padding mask, lengths, positions, segments, or a fixed value.
 
-import re
-from bisect import bisect_left
+A role narrows what a law claims, since a mask's padding is not compared and positions are not varied. So a
+role comes from the user or from a convention in `conventions.py`, and the result prints each convention that
+was used. Any other input is data. One that merely looks like a mask is data too, with a `Doubt`: if a verdict
+turns on that, the user is asked.
+"""
+
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import torch
 from torch import Tensor
 
 from compnets._support.errors import CompnetsError, unknown
-from compnets.subjects.axes import BATCH, GRAPH, SOURCE, TIME, UNNAMED, XYZ, Axes
-from compnets.subjects.domains import (
-    IGNORED_LABEL,
-    Band,
-    Choice,
-    Constant,
-    Domain,
-    Leaf,
-    Lengths,
-    Padding,
-    Positions,
-    Real,
-    Segments,
-    Side,
-    Tokens,
-)
+from compnets.subjects import conventions as named
+from compnets.subjects.axes import BATCH, GRAPH, SOURCE, TIME, UNNAMED, XYZ, Axes, names_under
+from compnets.subjects.domains import Constant, Domain, Leaf
 from compnets.subjects.graphs import Edges, Indices, edge_axis, ends_of, is_undirected
 from compnets.subjects.leaves import Tensors
-from compnets.subjects.signature import DOCUMENTS_NAME, Signature
+from compnets.subjects.signature import Doubt, Signature
+from compnets.subjects.structure import Band, Form, Lengths, Padding, Positions, Segments, Side, as_rows
+from compnets.subjects.values import Range, Tries, ValueReader
 
-Accepts = Callable[[Tensors], bool]  # whether the model runs, and gives outputs of the example's shapes
+Value = TypeVar("Value")
 
-LARGEST_TABLE = 2**21  # an id that is accepted beyond every real vocabulary looks nothing up
+ROLES = ("data", "keep", "pad", "lengths", "positions", "segments", "fixed")
+# A law may also say that an input is a mask, whose sense the example shows, or tells segments in some form.
+MASK = "mask"
+SEGMENT_FORMS: dict[str, Form] = {
+    "segments": "ids",
+    "restarts": "positions",
+    "starts": "starts",
+    "ends": "ends",
+    "offsets": "offsets",
+}
 MASKING_LOGIT = -1e4  # the mildest value that people add to a score to mask it
-SURELY_POSITIVE = 8  # so many normal draws are all positive only once in 256 times
-
-_MASK_NAME = re.compile(r"mask|pad|keep|valid")
-_LENGTHS_NAME = re.compile(r"(^|[_.])(lens?|lengths?|seqlens?)$")
-_POSITIONS_NAME = re.compile(r"(^|[_.])pos")
-_LABELS_NAME = re.compile(r"label|target|^y$")
-_TIMESTEP_NAME = re.compile(r"(^|[_.])(t|times?|(time_?)?steps?)$")
-_OFFSETS_NAME = re.compile(r"(^|[_.])(ptr|offsets|cu_seq)")
-_SEGMENTS_NAME = re.compile(rf"{DOCUMENTS_NAME.pattern}|seg")
 
 
 @dataclass(frozen=True)
 class Hints:
-    """What a law says of the inputs, which outweighs every guess."""
+    """What a law says of the inputs, which outweighs every convention."""
 
-    mask: str | None = None
-    segments: str | None = None
-    axis: str | None = None  # it runs along this axis, which is then searched as far as time is
+    roles: tuple[tuple[str, str], ...] = ()
+    axis: str = TIME  # it runs along this axis, which is then searched as far as time is
     reach: int = 0  # and so far beyond, since nothing nearer than this is compared
     space: str = XYZ  # this axis holds coordinates
 
 
-def signature_of(example: Tensors, axes: Mapping[str, Axes], accepts: Accepts, hints: Hints) -> Signature:
-    for name in filter(None, (hints.mask, hints.segments)):
-        if name not in example:
-            raise unknown("input", name, example)
-    leaves = {name: Leaf(name, axes[name], value, Constant()) for name, value in example.items()}
-    draft = Signature(leaves)
-    reader = _Reader(draft, accepts, hints)
+def signature_of(
+    example: Tensors,
+    axes: Mapping[str, Axes],
+    roles: Mapping[str, str],
+    ranges: Mapping[str, Range],
+    tries: Tries,
+    space: str,
+) -> Signature:
+    draft = Signature({name: Leaf(name, axes[name], value, Constant()) for name, value in example.items()})
+    values = ValueReader(example, _by_leaf(ranges, example, "ranges"), tries, space)
+    reader = _RoleReader(draft, _by_leaf(roles, example, "roles"), values.domain)
+    leaves = {name: replace(leaf, domain=reader.domain(leaf)) for name, leaf in draft.leaves.items()}
     return Signature(
-        {name: replace(leaf, domain=reader.domain(leaf)) for name, leaf in leaves.items()}, hints.space
+        leaves,
+        space,
+        conventions=tuple(reader.conventions),
+        doubts=tuple(reader.doubts),
+        undrawn=tuple(values.undrawn),
     )
 
 
-def table_size(accepts_id: Callable[[int], bool], known: int) -> int | None:
-    """The first id above `known` that the model refuses, if it refuses any."""
-    low = known + 1
-    while low < LARGEST_TABLE:
-        high = 4 * low
-        if not accepts_id(high):
-            return low + bisect_left(range(low, high), True, key=lambda token: not accepts_id(token))
-        low = high + 1
-    return None
+def require_roles(roles: object) -> None:
+    if not isinstance(roles, Mapping):
+        raise CompnetsError('roles is a dictionary from inputs to their roles: {"mask": "keep"}')
+    for name, role in roles.items():
+        if role not in ROLES:
+            raise unknown(f"role of {name}:", str(role), ROLES)
 
 
 def require_consistent(example: Tensors, axes: Mapping[str, Axes]) -> None:
@@ -98,33 +97,122 @@ def require_consistent(example: Tensors, axes: Mapping[str, Axes]) -> None:
                 )
 
 
-class _Reader:
-    def __init__(self, draft: Signature, accepts: Accepts, hints: Hints) -> None:
-        self._draft, self._accepts, self._hints = draft, accepts, hints
+def _by_leaf(declared: Mapping[str, Value], example: Tensors, what: str) -> dict[str, Value]:
+    kind = f"input in {what}:"
+    return {name: value for key, value in declared.items() for name in names_under(key, list(example), kind)}
+
+
+class _RoleReader:
+    def __init__(self, draft: Signature, roles: dict[str, str], as_data: Callable[[Leaf], Domain]) -> None:
+        self._draft, self._roles, self._as_data = draft, roles, as_data
         self._leaves = list(draft.leaves.values())
+        self.conventions: list[str] = []
+        self.doubts: list[Doubt] = []
 
     def domain(self, leaf: Leaf) -> Domain:
-        if leaf.axes.indexes:
+        role = self._roles.get(leaf.name)
+        if leaf.axes.indexes and role != "fixed":
             return Segments() if self._is_batch_vector(leaf) else self._indices(leaf)
-        if self._is_segments(leaf):
-            return Segments(int(leaf.example.min()))
-        if found := self._lengths(leaf) or self._mask(leaf):
-            return found
-        if leaf.name == self._hints.mask:
-            raise CompnetsError(
-                f"{leaf.name} is no padding mask: it must mark one run of real positions at the start or "
-                "the end of each row, or hold their number"
-            )
-        if leaf.example.is_floating_point() or leaf.example.is_complex():
-            return _real(leaf, is_coordinates=self._hints.space in leaf.axes)
-        return self._integers(leaf)
+        if role:
+            return self._declared(leaf, role)
+        if domain := self._conventional(leaf):
+            self.conventions.append(f"{leaf.name} {_described(domain)}")
+            return domain
+        padding = _padding(leaf) if named.LOOKS_LIKE_A_MASK.search(leaf.name) else None
+        if padding:
+            self.doubts.append(Doubt(leaf.name, "data", padding.role))
+        return self._as_data(leaf)
+
+    def _declared(self, leaf: Leaf, role: str) -> Domain:
+        found: Domain | None
+        if role in ("data", "fixed"):
+            return Constant() if role == "fixed" else self._as_data(leaf)
+        if role in SEGMENT_FORMS:
+            found = self._segments(leaf, SEGMENT_FORMS[role])
+            wanted = "hold a whole number or a flag for each position of a named axis, or offsets into one"
+        elif role == "positions":
+            found = self._positions(leaf) if _is_along_an_axis(leaf) else None
+            wanted = "hold a whole number for each position of a named axis"
+        elif role == "lengths":
+            found, wanted = self._lengths(leaf), "hold the number of real positions in each row"
+        else:
+            found = self._lengths(leaf) if role == MASK else None
+            found = found or self._padding(leaf, None if role == MASK else role)
+            wanted = "mark the real positions of each row with one of two values, or hold their number"
+        if found is None:
+            raise CompnetsError(f"{leaf.name} does not fit the role {role}: it must {wanted}")
+        return found
+
+    def _conventional(self, leaf: Leaf) -> Domain | None:
+        name, value = named.last_name(leaf.name), leaf.example
+        if named.SEGMENT_IDS.fullmatch(name) and _steps_are(leaf, (0, 1)):
+            return self._segments(leaf, "ids")
+        if named.OFFSETS.fullmatch(name):
+            return self._segments(leaf, "offsets") or Constant()
+        if named.POSITIONS.fullmatch(name) and _counts_up(leaf):
+            return self._positions(leaf)
+        if named.LENGTHS.fullmatch(name):
+            return self._lengths(leaf)
+        if not _is_two_valued(value):
+            return None
+        if len(leaf.axes.dims(leaf.along)) == 2 and leaf.along != UNNAMED:
+            is_mask = name.endswith(MASK)
+            band = _band(leaf) if is_mask or value.dtype == torch.bool else None
+            return band or (Constant() if is_mask else None)
+        if role := named.sense_of(name):
+            return self._padding(leaf, role if value.min() >= 0 else None)
+        # Nothing but the name says that flags which are false throughout have to do with padding.
+        if named.PADDING_MASKS.fullmatch(name) and (
+            value.any() or "pad" in name or value.is_floating_point()
+        ):
+            found = self._padding(leaf, None)
+            return found if found and found.side != "any" else None
+        return None
+
+    def _padding(self, leaf: Leaf, role: str | None) -> Padding | None:
+        found = _padding(leaf, role)
+        if found and role is None and not _shows_its_sense(leaf):
+            other = "pad" if found.role == "keep" else "keep"
+            self.doubts.append(Doubt(leaf.name, found.role, other))
+        return found
+
+    def _lengths(self, leaf: Leaf) -> Lengths | None:
+        if not (leaf.axes.names == (BATCH,) and _is_whole(leaf.example)):
+            return None
+        longest = int(leaf.example.max())
+        sizes = {a: n for a, n in self._draft.example_sizes.items() if a not in (BATCH, XYZ) and n >= longest}
+        if not sizes:
+            return None
+        # The tightest axis; among equals, the decoder's only for a name that says so.
+        preferred = TIME if named.DECODERS.search(leaf.name) else SOURCE
+        return Lengths(counts=min(sizes, key=lambda axis: (sizes[axis], axis != preferred)))
+
+    def _positions(self, leaf: Leaf) -> Domain:
+        """They tell segments if they start again, unless a mask says that this is only its padding."""
+        rows = as_rows(leaf, leaf.example)
+        masks = [each for each in self._leaves if named.sense_of(named.last_name(each.name))]
+        is_padded = any(each.example.unique().numel() > 1 for each in masks)
+        if bool((rows.diff() < 0).any()) and not is_padded:
+            return Segments(int(rows.min()), "positions")
+        return Positions(int(rows.min()))
+
+    def _segments(self, leaf: Leaf, form: Form) -> Segments | None:
+        value, sizes = leaf.example, self._draft.example_sizes
+        if form != "offsets":
+            is_usable = leaf.along != UNNAMED and (form in ("starts", "ends") or _is_whole(value))
+            return Segments(int(value.min()), form) if is_usable else None
+        if not (value.ndim == 1 and len(value) > 1 and _is_whole(value) and value[0] == 0):
+            return None
+        total, rows = int(value[-1]), sizes.get(BATCH, 1)
+        axes = [axis for axis, size in sizes.items() if axis != BATCH and rows * size == total]
+        return Segments(form=form, counts=axes[0]) if axes and bool((value.diff() > 0).all()) else None
 
     def _is_batch_vector(self, leaf: Leaf) -> bool:
         target = leaf.axes.indexes
         has_entries = any(target in other.axes for other in self._leaves)
-        if not target or (has_entries and target != GRAPH and leaf.name != self._hints.segments):
+        if not target or (has_entries and target != GRAPH and self._roles.get(leaf.name) != "segments"):
             return False
-        is_sorted = _rises_by_one(leaf) and int(leaf.example.min()) == 0
+        is_sorted = _steps_are(leaf, (0, 1)) and int(leaf.example.min()) == 0
         if target == GRAPH and not is_sorted:
             raise CompnetsError(f"{leaf.name} must be sorted, with no empty graph, to be a batch vector")
         shares_axis = sum(other.axes == leaf.axes for other in self._leaves) > 1
@@ -133,7 +221,11 @@ class _Reader:
     def _indices(self, leaf: Leaf) -> Indices:
         target = leaf.axes.indexes
         vectors = [each for each in self._leaves if each.axes.names == (target,)]
-        vectors = [each for each in vectors if self._is_batch_vector(each) or self._is_segments(each)]
+        vectors = [
+            each
+            for each in vectors
+            if self._is_batch_vector(each) or self._roles.get(each.name) == "segments"
+        ]
         groups = vectors[0].name if vectors else None
         if not edge_axis(leaf):
             return Indices(groups)
@@ -142,96 +234,42 @@ class _Reader:
         loops = any(len(set(edge)) < len(ends) for edge in ends.T.tolist())
         return Edges(groups, tuple(each.name for each in together), len(ends), loops, is_undirected(ends))
 
-    def _is_segments(self, leaf: Leaf) -> bool:
-        if leaf.name == self._hints.segments:
-            if leaf.along == UNNAMED or leaf.example.is_floating_point():
-                raise CompnetsError(f"{leaf.name} must hold a whole number for each position of a named axis")
-            return True
-        return bool(_SEGMENTS_NAME.search(leaf.name)) and _rises_by_one(leaf)
 
-    def _lengths(self, leaf: Leaf) -> Lengths | None:
-        named = leaf.name == self._hints.mask or _LENGTHS_NAME.search(leaf.name)
-        if not (named and leaf.axes.names == (BATCH,) and _is_whole(leaf.example)):
-            return None
-        longest = int(leaf.example.max())
-        sizes = {a: n for a, n in self._draft.example_sizes.items() if a not in (BATCH, XYZ) and n >= longest}
-        if not sizes:
-            return None
-        # The tightest axis; among equals, the decoder's only for a name that says so.
-        preferred = TIME if re.search("tgt|target|dec", leaf.name) else SOURCE
-        return Lengths(counts=min(sizes, key=lambda axis: (sizes[axis], axis != preferred)))
-
-    def _mask(self, leaf: Leaf) -> Domain | None:
-        value = leaf.example
-        named = leaf.name == self._hints.mask or _MASK_NAME.search(leaf.name)
-        if not (named or value.dtype == torch.bool) or not _is_two_valued(value):
-            return None
-        if len(leaf.axes.dims(leaf.along)) == 2 and leaf.along != UNNAMED:
-            return _band(leaf) or (Constant() if named else None)
-        if len(set(leaf.axes.named) - {BATCH}) == 1 and (padding := _padding(leaf)):
-            return padding
-        # A mask of some other kind may have rules that we cannot see.
-        return Constant() if named else None
-
-    def _integers(self, leaf: Leaf) -> Domain:
-        value = leaf.example
-        if _OFFSETS_NAME.search(leaf.name) or not value.numel():
-            return Constant()
-        if value.dtype == torch.bool:
-            return Choice(torch.tensor([False, True]))
-        if _POSITIONS_NAME.search(leaf.name) and leaf.along != UNNAMED and _counts_up(leaf):
-            segments = [e.name for e in self._leaves if e.axes == leaf.axes and self._is_segments(e)]
-            restarts = bool((value.diff(dim=leaf.axes.dims(leaf.along)[-1]) < 0).any())
-            return Positions(int(value.min()), segments[0] if segments and restarts else None)
-        ignorable = bool((value == IGNORED_LABEL).any())
-        if not ignorable and _LABELS_NAME.search(leaf.name) and value.dtype == torch.long:
-            ignorable = self._accepts_value(leaf, IGNORED_LABEL) and not self._accepts_value(leaf, -1)
-        seen = value[value != IGNORED_LABEL]
-        size = None
-        if len(seen) and seen.min() >= 0:
-            size = table_size(lambda token: self._accepts_value(leaf, token), int(seen.max()))
-        if size and size > 1:
-            return Tokens(size, ignorable)
-        if not (leaf.axes.named and len(seen)):
-            return Constant()
-        return Choice(self._with_neighbours(leaf, seen), ignorable)
-
-    def _with_neighbours(self, leaf: Leaf, seen: Tensor) -> Tensor:
-        """One value would make all rows alike, and hide a fault that mixes them."""
-        top = int(seen.max())
-        extra = [top // 2] if top > 1 and int(seen.min()) == top else []
-        if _TIMESTEP_NAME.search(leaf.name):
-            extra += [0, 1]
-        accepted = [value for value in extra if self._accepts_value(leaf, value)]
-        return torch.cat([seen, seen.new_tensor(accepted)])
-
-    def _accepts_value(self, leaf: Leaf, token: int) -> bool:
-        limits = torch.iinfo(leaf.example.dtype)
-        filled = torch.full_like(leaf.example, token) if limits.min <= token <= limits.max else None
-        return filled is not None and self._accepts(self._draft.example | {leaf.name: filled})
-
-
-def offsets_of(signature: Signature) -> list[str]:
-    """Offsets such as `ptr` tie the other inputs' sizes in ways that no axis states."""
-    return [leaf.name for leaf, _ in signature.of_kind(Constant) if _OFFSETS_NAME.search(leaf.name)]
+def _described(domain: Domain) -> str:
+    match domain:
+        case Lengths():
+            return "holds the rows' lengths"
+        case Padding():
+            return f"is a padding mask, with {domain.real:g} at real positions"
+        case Segments():
+            return "tells the segments"
+        case Positions():
+            return "counts the positions"
+        case Band():
+            return "keeps its band at every size"
+    return "is kept as it is"
 
 
 def _is_whole(value: Tensor) -> bool:
     return not (value.is_floating_point() or value.is_complex() or value.dtype == torch.bool)
 
 
-def _rises_by_one(leaf: Leaf) -> bool:
-    if leaf.along == UNNAMED or not (_is_whole(leaf.example) and leaf.example.numel()):
+def _is_along_an_axis(leaf: Leaf) -> bool:
+    return leaf.along != UNNAMED and _is_whole(leaf.example) and bool(leaf.example.numel())
+
+
+def _steps_are(leaf: Leaf, allowed: tuple[int, ...]) -> bool:
+    if not _is_along_an_axis(leaf):
         return False
-    steps = leaf.example.diff(dim=leaf.axes.dims(leaf.along)[-1])
-    return bool(((steps == 0) | (steps == 1)).all())
+    return bool(torch.isin(as_rows(leaf, leaf.example).long().diff(), torch.tensor(allowed)).all())
 
 
 def _counts_up(leaf: Leaf) -> bool:
-    """Position ids rise, or stay at padding, or start again. Part-of-speech tags do as they please."""
-    dim = leaf.axes.dims(leaf.along)[-1]
-    rows = leaf.example.long().movedim(dim, -1)
-    return bool(((rows.diff() >= 0) | (rows[..., 1:] <= rows.min() + 1)).all())
+    """By one, or else they stay at padding or start again. Irregular times are data."""
+    if not _is_along_an_axis(leaf):
+        return False
+    rows = as_rows(leaf, leaf.example).long()
+    return bool(((rows.diff() == 1) | (rows.diff() == 0) | (rows[:, 1:] <= rows.min() + 1)).all())
 
 
 def _is_two_valued(value: Tensor) -> bool:
@@ -242,23 +280,37 @@ def _is_two_valued(value: Tensor) -> bool:
     return others in ([], [1.0]) or (len(others) == 1 and others[0] <= MASKING_LOGIT)
 
 
-def _padding(leaf: Leaf) -> Padding | None:
-    value = leaf.example.double()
-    size = value.shape[leaf.axes.dims(leaf.along)[-1]]
-    rows = value.movedim(leaf.axes.dims(leaf.along)[-1], -1).reshape(-1, size)
-    full = rows[(rows == rows[:, :1]).all(1)]
-    if value.min() < 0 or (leaf.example.is_floating_point() and not value.any()):  # added to scores
-        real, pad = 0.0, float(value.min()) or torch.finfo(leaf.example.dtype).min
-    else:
-        # A row without a border is all real. Failing that, the name tells.
-        real = float(full[0, 0]) if len(full) else float("pad" not in leaf.name)
-        pad = 1 - real
-    steps = (rows == real).long().diff()
-    sides: dict[Side, Tensor] = {"right": steps <= 0, "left": steps >= 0}
-    fitting = [side for side, in_order in sides.items() if in_order.all()]
-    if not (fitting and (rows == real).any(1).all()):
+def _full_rows(leaf: Leaf) -> Tensor:
+    rows = as_rows(leaf, leaf.example.double())
+    return rows[(rows == rows[:, :1]).all(1)]
+
+
+def _shows_its_sense(leaf: Leaf) -> bool:
+    """A row without a border is all real, and what is added to scores is zero at real positions."""
+    return bool(len(_full_rows(leaf)) or leaf.example.min() < 0)
+
+
+def _padding(leaf: Leaf, role: str | None = None) -> Padding | None:
+    value = leaf.example.double() if not leaf.example.is_complex() else leaf.example
+    has_one_axis = len(set(leaf.axes.named) - {BATCH}) == len(leaf.axes.dims(leaf.along)) == 1
+    if not (has_one_axis and _is_two_valued(value)):
         return None
-    return Padding(real, pad, fitting[0])
+    rows, full = as_rows(leaf, value), _full_rows(leaf)
+    if value.min() < 0 or (leaf.example.is_floating_point() and not value.any() and role != "pad"):
+        real, pad = 0.0, float(value.min()) or torch.finfo(leaf.example.dtype).min  # it is added to scores
+    else:
+        real = float(full[0, 0]) if len(full) else float("pad" not in leaf.name)
+        real = real if role is None else float(role == "keep")
+        pad = 1 - real
+    if not (rows == real).any(1).all():
+        return None
+    steps = (rows == real).long().diff()
+    sides: dict[Side, bool] = {
+        "right": bool((steps <= 0).all()),
+        "left": bool((steps >= 0).all()),
+        "any": True,
+    }
+    return Padding(real, pad, next(side for side, fits in sides.items() if fits))
 
 
 def _band(leaf: Leaf) -> Band | None:
@@ -268,21 +320,3 @@ def _band(leaf: Leaf) -> Band | None:
     if any(len(values) > 1 for values in diagonals):
         return None
     return Band(torch.cat(diagonals))
-
-
-def _real(leaf: Leaf, *, is_coordinates: bool) -> Domain:
-    value = leaf.example
-    if value.is_complex() or not value.numel():
-        return Real()
-    if not value.isfinite().all():
-        return Constant()
-    seen = value.double().flatten()
-    distinct = seen.unique().tolist()
-    if distinct == [0.0, 1.0] and len(seen) >= SURELY_POSITIVE:  # an adjacency matrix, or one-hot codes
-        return Choice(value.flatten())
-    if len(distinct) == 1:
-        is_setting = not leaf.axes.named and len(seen) == 1  # such as a temperature
-        return Constant() if is_setting else Real()
-    if distinct[0] >= 0 and len(seen) >= SURELY_POSITIVE and not is_coordinates:
-        return Real(ceiling=distinct[-1])
-    return Real(float(seen.mean()), float(seen.std()))

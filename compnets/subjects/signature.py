@@ -1,6 +1,5 @@
 """A model's inputs as named leaves: drawing them at any size, and cutting them along an axis."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,14 +9,23 @@ import torch
 from torch import Tensor
 
 from compnets.subjects.axes import BATCH, XYZ, Axes
-from compnets.subjects.domains import Constant, Domain, Drawing, Leaf, Lengths, Padding, Segments, Style
+from compnets.subjects.conventions import OFFSETS, last_name
+from compnets.subjects.domains import Constant, Domain, Drawing, Leaf, Style
 from compnets.subjects.graphs import Edges, Indices, edge_axis, ends_of
 from compnets.subjects.leaves import Tensors
-
-DOCUMENTS_NAME = re.compile(r"seq_idx|seq_id|sequence_id|doc")
+from compnets.subjects.structure import Lengths, Padding, Segments
 
 Sizes = dict[str, int]
 Kind = TypeVar("Kind", bound=Domain)
+
+
+@dataclass(frozen=True)
+class Doubt:
+    """An input that was given one role, and may well have another."""
+
+    name: str
+    taken: str
+    other: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +33,9 @@ class Signature:
     leaves: Mapping[str, Leaf]
     space: str = XYZ  # the axis of coordinates
     given: tuple[Tensors, ...] = ()  # the user's examples, if no input may be made up
+    conventions: tuple[str, ...] = ()  # a sentence for each role that was not declared
+    doubts: tuple[Doubt, ...] = ()
+    undrawn: tuple[str, ...] = ()  # a sentence for each set of values that a search never draws
 
     @cached_property
     def axes(self) -> dict[str, Axes]:
@@ -41,7 +52,19 @@ class Signature:
     @cached_property
     def locked(self) -> set[str]:
         """The axes that are never resized."""
-        return {XYZ, self.space, *(axis for leaf, _ in self.of_kind(Constant) for axis in leaf.axes.named)}
+        fixed = {axis for leaf, _ in self.of_kind(Constant) for axis in leaf.axes.named}
+        if self.offsets and self.example_sizes.get(BATCH) == 1:  # kernels that take them take one long row
+            fixed.add(BATCH)
+        return {XYZ, self.space, *fixed}
+
+    @cached_property
+    def offsets(self) -> list[tuple[Leaf, Segments]]:
+        return [(leaf, each) for leaf, each in self.of_kind(Segments) if each.form == "offsets"]
+
+    @cached_property
+    def loose_offsets(self) -> list[str]:
+        """Offsets that fit no axis. They tie the other inputs' sizes in ways that we cannot follow."""
+        return [leaf.name for leaf, _ in self.of_kind(Constant) if OFFSETS.fullmatch(last_name(leaf.name))]
 
     @cached_property
     def edge_axes(self) -> dict[str, str]:
@@ -57,12 +80,9 @@ class Signature:
         return [(leaf, leaf.domain) for leaf in self.leaves.values() if isinstance(leaf.domain, kind)]
 
     def segment_leaves(self) -> list[str]:
-        """Batch vectors and packed documents' ids, but not the halves of a sentence pair."""
-        return [
-            leaf.name
-            for leaf, _ in self.of_kind(Segments)
-            if leaf.axes.indexes or DOCUMENTS_NAME.search(leaf.name)
-        ]
+        """Batch vectors and packed documents, but not what may be the halves of a sentence pair."""
+        found = sorted(self.of_kind(Segments), key=lambda pair: pair[1].form != "ids")
+        return [leaf.name for leaf, _ in found if last_name(leaf.name) != "segment_ids"]
 
     def with_leaf(self, leaf: Leaf) -> "Signature":
         return replace(self, leaves={**self.leaves, leaf.name: leaf})
@@ -93,6 +113,7 @@ class Signature:
         for axis, vector in self.group_axes.items():  # no graph is empty
             wanted[axis] = min(wanted[axis], wanted[vector.along])
         drawing = Drawing(wanted, torch.Generator().manual_seed(seed), style, start, padded)
+        drawing.segment_counts = {vector.along: wanted[axis] for axis, vector in self.group_axes.items()}
         for leaf in self._in_drawing_order:
             drawing.made[leaf.name] = leaf.domain.draw(leaf, drawing).to(leaf.example.dtype).contiguous()
         x = {name: drawing.made[name] for name in self.leaves}
@@ -149,8 +170,8 @@ class Signature:
         """With masks that call every position real."""
         sizes, rows = self.sizes(values), self.sizes(values).get(BATCH, 1)
         for leaf, mask in self.of_kind(Padding):
-            full = torch.full((rows,), sizes[mask.axis(leaf)])
-            values = values | {leaf.name: mask.encode(leaf, full, sizes, "right")}
+            full = torch.ones(rows, sizes[mask.axis(leaf)], dtype=torch.bool)
+            values = values | {leaf.name: mask.encode(leaf, full, sizes)}
         return values
 
     def spread_rows(self, axes: Axes, values: Tensor, axis: str) -> list[Tensor]:
@@ -173,16 +194,28 @@ class Signature:
             if lengths.counts == axis:
                 real = lengths.is_real(leaf, values[leaf.name], size)
                 taken[leaf.name] = real[:, index.to(real.device)].sum(1).to(values[leaf.name].dtype)
+        for leaf, segments in self.offsets:
+            if axis in (segments.counts, BATCH):
+                ids = segments.ids(leaf, values[leaf.name], self.sizes(values)[segments.counts])
+                kept = ids[index] if axis == BATCH else ids[:, index]
+                taken[leaf.name] = segments.encode(leaf, kept, {}).to(values[leaf.name].device)
         return self._without_empty_graphs(self._follow(taken, axis, index, size))
 
     def span(self, values: Tensors, axis: str, start: int, stop: int) -> Tensors:
         return self.take(values, axis, torch.arange(start, stop))
 
     def rederive(self, values: Tensors) -> Tensors:
-        """With position ids and attention masks made anew, after positions were deleted."""
+        """With position ids, offsets and attention masks made anew, after positions were deleted."""
         drawing = Drawing(self.sizes(values), torch.Generator(), made=dict(values))
         derived = [leaf for leaf in self.leaves.values() if leaf.domain.derived]
-        return values | {f.name: f.domain.draw(f, drawing).to(values[f.name]).contiguous() for f in derived}
+        made = {leaf.name: leaf.domain.draw(leaf, drawing) for leaf in derived}
+        ids: Tensors = {}
+        for leaf, segments in sorted(self.of_kind(Segments), key=lambda pair: pair[1].form != "ids"):
+            axis = segments.axis(leaf)
+            ids.setdefault(axis, segments.ids(leaf, values[leaf.name], drawing.sizes[axis]))
+            if segments.form != "ids":
+                made[leaf.name] = segments.encode(leaf, ids[axis], drawing.sizes)
+        return values | {name: value.to(values[name]).contiguous() for name, value in made.items()}
 
     def ends(self, values: Tensors, axis: str) -> Tensor:
         """[width, edges] of the edge list along an axis."""

@@ -12,7 +12,9 @@ from compnets._support.references import caller_globals, reference_to
 from compnets.subjects.axes import split_pattern
 from compnets.subjects.examples import is_collection
 from compnets.subjects.inputs import LENGTH_LIMIT, VOCAB_LIMIT, Inputs
-from compnets.subjects.leaves import split_call
+from compnets.subjects.leaves import read_call
+from compnets.subjects.roles import require_roles
+from compnets.subjects.values import require_ranges
 
 LONGEST = "*"  # among the limits: that of whichever axes are sequences
 
@@ -36,12 +38,16 @@ class Subject:
     Args:
         model: A module, a factory without arguments that makes one, or a plain function.
         inputs: `tokens(...)` or `features(...)`, in the place of `example` and `axes`.
-        example: A dictionary of keyword arguments, a tuple of positional ones, or one tensor. Other inputs
-            are drawn in its likeness. For inputs with rules of their own, give a list of examples or a
+        example: A dictionary of keyword arguments, a tuple of positional ones, one tensor, or a data
+            loader's batch. Other inputs are drawn in its likeness. For inputs with rules of their own, give a list of examples or a
             Hypothesis strategy: then none is made up.
-        axes: The axes of each argument, and of outputs under `return`, `return.KEY` or `return.0`. If any
-            output is named, only the named ones are compared. What is left out is inferred.
+        axes: The axes of each argument, and of outputs under `return`, `return.KEY` or `return.0`. What is
+            left out is inferred.
         limits: The largest size to try along an axis.
+        roles: What an input is: "data", "keep" (a mask that is true at real positions), "pad" (true at
+            padding), "lengths", "positions", "segments" or "fixed". Without a role or a conventional name,
+            an input is data.
+        ranges: The lowest and highest value that an input may take.
         call: `call(module, ...)` replaces `module(...)`.
         output: `output(returned)` picks what to check.
         time_map: `time_map(j)` is the last input position that output position `j` may read.
@@ -61,6 +67,8 @@ class Subject:
     example: Any = field(default=None, repr=False)
     axes: Mapping[Any, str] | None = None
     limits: Mapping[str, int] = field(default_factory=dict)
+    roles: Mapping[str, str] = field(default_factory=dict)
+    ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     call: Callable[..., Any] | None = None
     output: Callable[[Any], Any] | None = None
     time_map: Callable[[int], int] | None = None
@@ -85,6 +93,8 @@ class Subject:
             self._require_shorthand()
         else:
             self._require_example()
+        require_roles(self.roles)
+        require_ranges(self.ranges)
         for axis, limit in self.limits.items():
             require_count(f"the limit of {axis}", limit, 1, LENGTH_LIMIT)
         reasons = self.expected_failures.values() if isinstance(self.expected_failures, Mapping) else [None]
@@ -113,7 +123,7 @@ class Subject:
         if isinstance(self.example, list) and not self.example:
             raise CompnetsError("the list of examples is empty")
         if not is_collection(self.example):
-            split_call(self.example)
+            read_call(self.example, ())
         if not isinstance(self.axes, Mapping | None):
             raise CompnetsError('axes is a dictionary from arguments to their axes: {"x": "batch time _"}')
         for key, pattern in (self.axes or {}).items():

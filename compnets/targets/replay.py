@@ -54,6 +54,8 @@ def replay(
         channels=saved.channels or subject.channels,
         limits=saved.limits or subject.limits,
         pad=subject.pad if saved.pad is None else saved.pad,
+        roles={**saved.roles, **subject.roles},
+        ranges={**saved.ranges, **subject.ranges},
         expected_failures={},
     )
     events = isolated(partial(_result, path, saved, subject, law), subject, [law], [law.name], saved.search)

@@ -91,6 +91,8 @@ class Gate:
         return replace(
             subject,
             channels=list(settings.channels) or subject.channels,
+            roles={**subject.roles, **settings.roles},
+            ranges={**subject.ranges, **settings.ranges},
             pad=subject.pad if settings.pad is None else settings.pad,
             expected_failures={**subject.expected_failures, **settings.expected_failures},
         )

@@ -22,6 +22,8 @@ class Settings:
     target: str
     laws: Sequence[str] = ()
     expected_failures: Mapping[str, str] = field(default_factory=dict)
+    roles: Mapping[str, str] = field(default_factory=dict)
+    ranges: Mapping[str, Any] = field(default_factory=dict)
     channels: Sequence[str] = ()
     branches: Sequence[str] = ()
     tokens: int | None = None
@@ -91,6 +93,8 @@ _TABLE = ('a table of reasons, as in { causal = "it is an encoder" }', lambda va
 _KEYS = {
     "laws": _NAMES,
     "expected-failures": _TABLE,
+    "roles": ('a table, as in { mask = "keep" }', lambda value: isinstance(value, dict)),
+    "ranges": ("a table, as in { x = [-10, 10] }", lambda value: isinstance(value, dict)),
     "channels": _NAMES,
     "branches": _NAMES,
     "tokens": _COUNT,

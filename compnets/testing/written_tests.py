@@ -38,7 +38,7 @@ def test_$law():
     torch.manual_seed(0)
 $build
     saved = load_file(Path(__file__).parent / $data)
-    x, other, cut = saved.pop("x"), saved.pop("other"), $cut
+    x, other, cut = saved.pop("x/x"), saved.pop("other/x"), $cut
     model.load_state_dict({name.removeprefix("weights/"): saved[name] for name in saved}, strict=False)
     model.train($training)
 
@@ -100,7 +100,7 @@ def _plain_fields(path: Path, saved: Saved, found: Counterexample) -> dict[str, 
         return None
     if any(tensor.dtype == torch.complex128 for tensor in saved.evidence.tensors.values()):
         return None  # plain safetensors has no such type
-    if saved.weights or found.warm_up or not saved.inputs:
+    if saved.weights or found.warm_up or found.half or not saved.inputs or saved.law_options:
         return None
     place = Path(os.path.relpath(file, path.resolve().parent)).as_posix()
     return {

@@ -3,7 +3,7 @@
 import re
 from collections import Counter, defaultdict
 
-from compnets.engine.proof.trusted.concrete.stops import ROUTED
+from compnets.engine.proof.trusted.stops import ROUTED
 
 CONFIRMED = 1e-4  # of the logits' size; plain float32 rounding stays ten times below it
 OUTCOMES = ("passed", "falsified", "inconclusive", "error")

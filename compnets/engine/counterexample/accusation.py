@@ -36,17 +36,20 @@ def accusation(
         "equation": clause.statement,
         "length": length,
         "batch": batch,
-        "sizes": {} if profile.subject.inputs else profile.signature.sizes(case.x),
+        "sizes": profile.signature.sizes(case.x),
         "cut": case.cut if clause.scope.cut else None,
         "inputs": show_calls(profile.signature, calls),
         "mode": trial.mode,
         "weights": trial.weights.kind,
         "precision": judgement.precision or profile.sandbox.precision,
         "warm_up": trial.warm_up,
+        "half": trial.half,
         "error": None,
         "noise": None,
     }
     remarks = [judgement.message, clause.remarks.detail(case) if clause.remarks.detail else ""]
+    if gates := trial.weights.gates:
+        remarks.append(f"it shows once {', '.join(gates)} is no longer zero")
     if comparison and judgement.output:
         fields |= _gap(comparison, judgement.output, judgement)
         pair = comparison.pairs[judgement.output]
@@ -61,7 +64,7 @@ def accusation(
     if culprit:
         fields |= _where(profile, culprit)
     found = Counterexample(**(fields | dict(judgement.fields)))
-    message = "; ".join(filter(None, (*remarks, clause.remarks.hint)))
+    message = "; ".join(filter(None, (*remarks, clause.remarks.hint, clause.remarks.advice(trial))))
     return Verdict("inconclusive" if clause.remarks.doubtful else "falsified", message, found, witness)
 
 

@@ -6,6 +6,7 @@ tie that made it fail.
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -19,9 +20,9 @@ from compnets.engine.probe.profile import Profile
 from compnets.engine.sandbox.weights import Weights
 from compnets.engine.search.plan import Plan
 from compnets.engine.search.shapes import SMALL_BATCH, Shapes
-from compnets.subjects.domains import Leaf, Padding, Real, Tokens
+from compnets.subjects.domains import Leaf, Real, Tokens
 from compnets.subjects.graphs import Edges, edge_axis
-from compnets.subjects.roles import offsets_of
+from compnets.subjects.structure import Padding
 
 # In estimated seconds, as the search is. Size matters more than plain values, so it gets more.
 LEAST_ALLOWANCE, TRIALS_ALLOWED = 0.5, 8
@@ -38,12 +39,17 @@ class Shrinker:
 
     def __call__(self, trial: Trial, judgement: Judgement) -> tuple[Trial, Judgement]:
         shapes, self._steps = self._shapes, [trial]
+        shapes.extend(shapes.measure(trial.case)[1])
         allowance = max(LEAST_ALLOWANCE, TRIALS_ALLOWED * shapes.seconds(*shapes.measure(trial.case)))
         self._budget = SIZE_SHARE * allowance
         self._shrink_size()
         self._budget = FRESH_SHARE * allowance
+        setting: dict[str, Any] = {"half": trial.half, "gates": trial.weights.gates}
         fresh = self._plan.smaller_than(*shapes.measure(self._case), trial.mode)
-        if any(self._accept(replace(shapes.trial(draw), warm_up=trial.warm_up)) for draw in fresh):
+        if any(
+            self._accept(replace(shapes.trial(replace(draw, **setting)), warm_up=trial.warm_up))
+            for draw in fresh
+        ):
             self._budget += FRESH_SHARE * allowance
             self._shrink_size()
         self._budget = VALUES_SHARE * allowance
@@ -81,17 +87,18 @@ class Shrinker:
         batch, length = shapes.measure(case)
         if batch < self._clause.scope.least_batch or case.cut not in shapes.cuts_of_example(length):
             return False
-        masks_hold = (
-            m.is_valid(leaf, x[leaf.name])
-            for leaf, m in signature.of_kind(Padding)
-            for x in (case.x, case.other)
-        )
+        masks_hold = self._masks_hold(case) or not self._masks_hold(self._steps[0].case)
         if shapes.is_given:
-            return all(masks_hold)
+            return masks_hold
         counts = (shapes.axis, shapes.batch_axis, *signature.edge_axes)
         others = [(axis, size) for axis, size in signature.sizes(case.x).items() if axis not in counts]
         fits = batch in shapes.batches and all(size in self._profile.sizes[axis] for axis, size in others)
-        return fits and all(masks_hold)
+        return fits and masks_hold
+
+    def _masks_hold(self, case: Case) -> bool:
+        """A case that a proof suggested may be padded on another side than the example is."""
+        masks = self._signature.of_kind(Padding)
+        return all(mask.is_valid(leaf, x[leaf.name]) for leaf, mask in masks for x in (case.x, case.other))
 
     # Size
 
@@ -102,7 +109,7 @@ class Shrinker:
     def _smaller(self) -> Iterator[Case]:
         shapes, signature = self._shapes, self._signature
         sizes = signature.sizes(self._case.x)
-        if shapes.batch_axis and not offsets_of(signature):
+        if shapes.batch_axis and not signature.loose_offsets:
             yield from self._deletions(shapes.batch_axis, 0, sizes[shapes.batch_axis])
         if shapes.is_given:  # a row of an example is an example, but a part of a row may break its rules
             return
@@ -165,6 +172,8 @@ class Shrinker:
             self._accept_case(replace(self._case, cut=1))
         if self._steps[-1].warm_up:
             self._accept(replace(self._steps[-1], warm_up=0))
+        if self._steps[-1].half:
+            self._accept(replace(self._steps[-1], half=""))
         if self._steps[-1].weights.strength:
             self._accept(replace(self._steps[-1], weights=Weights()))
         if self._steps[-1].mode != self._clause.scope.modes[0]:
@@ -172,8 +181,8 @@ class Shrinker:
 
     def _simplify_values(self) -> None:
         for leaf in self._signature.leaves.values():
-            is_signed = isinstance(leaf.domain, Real) and leaf.domain.ceiling is None
-            if is_signed or isinstance(leaf.domain, Tokens):
+            is_signed = isinstance(leaf.domain, Real) and leaf.domain.within is None
+            if is_signed or (isinstance(leaf.domain, Tokens) and not leaf.domain.first):
                 self._simplify(leaf)
             else:
                 self._try_values(leaf.name, other=self._case.x[leaf.name])
@@ -203,9 +212,13 @@ class Shrinker:
     def _try_values(self, name: str, x: Tensor | None = None, other: Tensor | None = None) -> bool:
         case = self._case
         x, other = case.x[name] if x is None else x, case.other[name] if other is None else other
-        if torch.equal(x, case.x[name]) and torch.equal(other, case.other[name]):
+        if _same(x, case.x[name]) and _same(other, case.other[name]):
             return True
         return self._accept_case(replace(case, x=case.x | {name: x}, other=case.other | {name: other}))
+
+
+def _same(first: Tensor, second: Tensor) -> bool:
+    return bool(((first == second) | (first.isnan() & second.isnan())).all())
 
 
 def _spans(start: int, stop: int) -> Iterator[tuple[int, int]]:

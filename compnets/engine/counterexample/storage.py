@@ -13,9 +13,9 @@ from compnets._support.tensor_files import read_tensors
 from compnets._support.tensors import serialise
 from compnets.engine.results.verdict import Witness
 from compnets.engine.sandbox.options import Options
-from compnets.subjects.inputs import Inputs
+from compnets.subjects.inputs import INPUT, Inputs
 
-SHORTHAND_FORMAT, EXAMPLE_FORMAT = 1, 2  # a subject with an example has leaves by name, and no `inputs`
+FORMAT = 3
 NAME_PARTS = 60, 40  # letters of the subject and of the law that a file's name keeps
 _ADVICE = ". Give the .safetensors file that `compnets check` named"
 
@@ -34,6 +34,8 @@ class Saved:
     pad: int | None
     weights: str | None
     limits: dict[str, int]
+    roles: dict[str, str]
+    ranges: dict[str, Any]
 
 
 def save(saved: Saved) -> Path:
@@ -42,7 +44,7 @@ def save(saved: Saved) -> Path:
         "search": {"seed": saved.search.seed, "effort": saved.search.effort},
         "evidence": saved.evidence.details,
     }
-    text = json.dumps({"format": SHORTHAND_FORMAT if saved.inputs else EXAMPLE_FORMAT, **header})
+    text = json.dumps({"format": FORMAT, **header})
     content = serialise(saved.evidence.tensors, {"compnets": text})
     # Named by content: the same failure is stored once, and no failure replaces another.
     title = f"{Path(saved.subject).name[-NAME_PARTS[0] :]}-{saved.law[: NAME_PARTS[1]]}"
@@ -55,7 +57,9 @@ def save(saved: Saved) -> Path:
 def read(path: Path) -> Saved:
     if path.is_dir():
         raise CompnetsError(f"{path} is a folder, not a counterexample")
-    header, tensors = read_tensors(path, "counterexample", EXAMPLE_FORMAT, _ADVICE)
+    header, tensors = read_tensors(path, "counterexample", FORMAT, _ADVICE)
+    # Version 1 has one input, without its name.
+    tensors = {f"{key}/{INPUT}" if key in ("x", "other") else key: value for key, value in tensors.items()}
     try:
         return Saved(
             str(header["subject"]),
@@ -70,6 +74,8 @@ def read(path: Path) -> Saved:
             header.get("pad"),
             header.get("weights"),
             dict(header.get("limits", {})),
+            dict(header.get("roles", {})),
+            dict(header.get("ranges", {})),
         )
     except (KeyError, TypeError, ValueError) as error:
         raise CompnetsError(f"{path} is damaged or is not a counterexample{_ADVICE}") from error

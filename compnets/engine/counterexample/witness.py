@@ -11,11 +11,12 @@ from compnets.engine.judge.cases import Case, Trial
 from compnets.engine.judge.clause import Clause
 from compnets.engine.probe.profile import Profile
 from compnets.engine.results.verdict import Witness
-from compnets.engine.sandbox.sandbox import MODES, Sandbox
+from compnets.engine.sandbox.sandbox import HALVES, MODES, Sandbox
 from compnets.engine.sandbox.weights import Weights
 from compnets.subjects.axes import UNNAMED
 from compnets.subjects.domains import Leaf, Tokens
 from compnets.subjects.leaves import Tensors
+from compnets.subjects.structure import Segments
 
 WEIGHTS = "weights/"
 LARGEST_COPY = 64 * 2**20  # bytes; initial weights beyond this are identified by a digest
@@ -23,8 +24,8 @@ LARGEST_COPY = 64 * 2**20  # bytes; initial weights beyond this are identified b
 
 def witness_of(profile: Profile, clause: Clause, trial: Trial) -> Witness:
     case, values = trial.case, profile.sandbox.values(trial.weights)
-    tensors = {_key(profile, "x", name): value for name, value in case.x.items()}
-    tensors |= {_key(profile, "other", name): value for name, value in case.other.items()}
+    tensors = {f"x/{name}": value for name, value in case.x.items()}
+    tensors |= {f"other/{name}": value for name, value in case.other.items()}
     details = {
         "part": clause.name,
         "cut": case.cut,
@@ -32,6 +33,8 @@ def witness_of(profile: Profile, clause: Clause, trial: Trial) -> Witness:
         "seed": case.seed,
         "warm_up": trial.warm_up,
         "strength": trial.weights.strength,
+        "half": trial.half,
+        "gates": list(trial.weights.gates),
     }
     if not clause.scope.strengths:  # the model's own weights are what is on trial, whatever they are by then
         return Witness(tensors, details)
@@ -47,25 +50,28 @@ def saved_trial(profile: Profile, clause: Clause, witness: Witness) -> tuple[Tri
     has_other = any(key.startswith("other") for key in witness.tensors)
     other = _saved_input(profile, witness, "other") if has_other else x
     mode = details.get("mode", "eval")
-    if mode not in MODES or any(x[name].shape != other[name].shape for name in x):
+    half = details.get("half", "")
+    if (
+        mode not in MODES
+        or half not in ("", *HALVES)
+        or any(x[name].shape != other[name].shape for name in x)
+    ):
         raise CompnetsError("the saved case is damaged: its two inputs or its mode make no sense")
     weights, notes = _saved_weights(profile.sandbox, witness) if clause.scope.strengths else (Weights(), ())
     case = Case(x, other, int(details.get("cut", 1)), int(details.get("seed", 0)))
-    return Trial(case, mode, weights, int(details.get("warm_up", 0))), notes
-
-
-def _key(profile: Profile, side: str, name: str) -> str:
-    return side if profile.subject.inputs else f"{side}/{name}"
+    return Trial(case, mode, weights, int(details.get("warm_up", 0)), half), notes
 
 
 def _saved_input(profile: Profile, witness: Witness, side: str) -> Tensors:
-    values = {}
+    values: Tensors = {}
     for name, leaf in profile.signature.leaves.items():
-        value = witness.tensors.get(_key(profile, side, name))
+        value = witness.tensors.get(f"{side}/{name}")
+        if value is None and profile.mask and name == profile.mask.leaf.name:  # the law pads it anew
+            value = profile.mask.without_padding(next(iter(values.values())))
         if value is None or not _fits(leaf, value):
-            inputs = profile.subject.inputs
-            takes = f"{inputs.size} {inputs.kind}" if inputs else f"{name} as {str(leaf.axes)!r}"
-            raise CompnetsError(f"the saved input does not fit a model that takes {takes}")
+            raise CompnetsError(
+                f"the saved input does not fit a model that takes {name} as {str(leaf.axes)!r}"
+            )
         values[name] = value
     return values
 
@@ -75,6 +81,8 @@ def _fits(leaf: Leaf, value: Tensor) -> bool:
         return False
     if isinstance(leaf.domain, Tokens) and bool((value >= leaf.domain.size).any()):
         return False
+    if isinstance(leaf.domain, Segments) and leaf.domain.form == "offsets":
+        return True
     return all(value.shape[dim] == leaf.example.shape[dim] for dim in leaf.axes.dims(UNNAMED))
 
 
@@ -91,7 +99,8 @@ def _saved_weights(sandbox: Sandbox, witness: Witness) -> tuple[Weights, tuple[s
     elif stored and (missing := [name for name in sandbox.initial if name not in usable]):
         notes.append(f"not in the file, so left at their initial values: {', '.join(missing)}")
     strength = float(witness.details["strength"]) if usable else 0.0
-    return Weights(strength, saved=tuple(usable.items())), tuple(notes)
+    gates = tuple(map(str, witness.details.get("gates", ())))
+    return Weights(strength, saved=tuple(usable.items()), gates=gates), tuple(notes)
 
 
 def _digest(values: Mapping[str, Tensor]) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
-from compnets.engine.sandbox.sandbox import Mode
+from compnets.engine.sandbox.sandbox import Half, Mode
 from compnets.engine.sandbox.weights import Weights
 from compnets.subjects.axes import Axes
 from compnets.subjects.leaves import Tensors
@@ -30,6 +30,7 @@ class Trial:
     mode: Mode
     weights: Weights
     warm_up: int = 0  # the length of an earlier call whose traces stay in the model
+    half: Half = ""
 
 
 class Model(Protocol):

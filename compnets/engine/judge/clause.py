@@ -14,9 +14,9 @@ from typing import Literal
 
 from torch import nn
 
+from compnets.engine.judge.access import Access
 from compnets.engine.judge.cases import Case, Model, Sides, Trial
 from compnets.engine.judge.judgement import Judgement
-from compnets.engine.judge.reads import Reads
 from compnets.engine.results.verdict import Verdict
 from compnets.engine.sandbox.sandbox import MODES, Mode
 from compnets.subjects.leaves import Tensors
@@ -68,6 +68,7 @@ class Remarks:
     """What a counterexample says, beside its case."""
 
     hint: str = ""
+    advice: Callable[[Trial], str] = lambda trial: ""  # a hint that takes work to find
     detail: Callable[[Case], str] | None = None  # what else a reader needs to repeat a case
     owner: Callable[[tuple[int, ...]], str] | None = None  # names a position that has no meaning as an index
     explain: Callable[[Trial, Judgement], Judgement] | None = None  # adds a place or a message, once
@@ -125,8 +126,9 @@ class Equation(Clause):
 @dataclass(frozen=True)
 class Pattern(Equation):
     _: KW_ONLY
-    reads: Reads
-    beyond_reads: str = ""  # what `sides` say besides, by comparing inputs of different sizes
+    access: Access
+    # With a sentence here, `sides` also compare inputs of different sizes, and this is what that says.
+    across_sizes: str = ""
 
 
 @dataclass(frozen=True)

@@ -86,6 +86,7 @@ class Comparison:
     coarsest_eps: float = 0.0
     used_quantile: bool = False  # it drew something other than a dropout mask
     drew_in_backward: bool = False
+    has_missing: bool = False  # the inputs hold NaN, so NaN in an output is no fault
 
     @property
     def same_shape(self) -> bool:
@@ -102,7 +103,7 @@ class Comparison:
     @cached_property
     def finite(self) -> bool:
         sides = [side for pair in self.pairs.values() for side in (pair.left, pair.right)]
-        outputs = [value for call in self.calls for value in call.outputs.values()]
+        outputs = [value for call in self.calls for value in call.outputs.values() if not self.has_missing]
         return all(map(is_finite, {id(tensor): tensor for tensor in (*sides, *outputs)}.values()))
 
     @property

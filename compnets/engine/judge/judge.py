@@ -185,7 +185,8 @@ class Judge:
 
     def _weigh_both_sides(self, trial: Trial, arithmetic: Arithmetic, own: Comparison) -> Judgement | None:
         """None if the gap is rounding."""
-        eps = max(self._eps, own.coarsest_eps, TF32_EPS if self._sandbox.device.type == "cuda" else 0.0)
+        half = torch.finfo(torch.bfloat16).eps if trial.half else 0.0
+        eps = max(self._eps, half, own.coarsest_eps, TF32_EPS if self._sandbox.device.type == "cuda" else 0.0)
         gross = max(eps**0.5, self._clause.tolerance.floor)
         # A gross gap is tried in the model's own precision first: a back end may be wrong in that alone.
         coarse = replace(arithmetic, jitter=max(eps, COARSE_JITTER))

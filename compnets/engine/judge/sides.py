@@ -28,7 +28,7 @@ class Recorded:
     ) -> None:
         self._sandbox, self._clause, self._seed, self._watcher = profile.sandbox, clause, seed, watcher
         self.signature = profile.signature
-        self.outputs: Mapping[str, Axes] = profile.outputs
+        self.outputs: Mapping[str, Axes] = profile.outputs | profile.train_outputs
         self.elements: dict[str, str] = {}
         self.calls: list[Call] = []
         self.streams: list[object] = []
@@ -47,7 +47,11 @@ def load_trial(profile: Profile, clause: Equation, trial: Trial, arithmetic: Ari
     sandbox, case = profile.sandbox, clause.scope.prepared(trial.case)
     precision = torch.float64 if arithmetic.wide else None
     jitter = arithmetic.jitter, arithmetic.jitter_seed
-    sandbox.load(Setting(trial.weights, trial.mode, precision, *jitter, trial.warm_up, clause.scope.history))
+    sandbox.load(
+        Setting(
+            trial.weights, trial.mode, precision, *jitter, trial.warm_up, clause.scope.history, trial.half
+        )
+    )
     return replace(case, x=sandbox.prepare(case.x), other=sandbox.prepare(case.other))
 
 
@@ -78,6 +82,11 @@ def compare(
         raise Inapplicable("the law never ran the model")
     if left.keys() != right.keys():
         raise CompnetsError(f"one side has the outputs {', '.join(left)}, and the other {', '.join(right)}")
+    has_missing = any(
+        x.is_floating_point() and bool(x.isnan().any()) for x in (*case.x.values(), *case.other.values())
+    )
+    if has_missing:
+        left, right = _where_both_are_numbers(left, right)
     frozen = rewriter.frozen if rewriter else set()
     return Comparison(
         {name: _pair(profile, clause, name, left, right, model.calls[0].outputs) for name in left},
@@ -87,8 +96,20 @@ def compare(
         noise_aligned=all(stream == model.streams[0] for stream in model.streams),
         coarsest_eps=rewriter.coarsest_eps if rewriter else 0.0,
         used_quantile=bool(frozen - DROPOUTS),
+        has_missing=has_missing,
         drew_in_backward=bool(rewriter and rewriter.drew_in_backward),
     )
+
+
+def _where_both_are_numbers(left: Tensors, right: Tensors) -> tuple[Tensors, Tensors]:
+    """A missing input makes NaN wherever it is read, and also wherever it is multiplied by a mask's zero."""
+    gaps = {n: y.isnan() | right[n].isnan() for n, y in left.items() if y.shape == right[n].shape}
+    if gaps and all(flags.all() for flags in gaps.values()):
+        raise Inapplicable("every output is missing")
+    left, right = (
+        {n: y.masked_fill(gaps[n], 0) if n in gaps else y for n, y in side.items()} for side in (left, right)
+    )
+    return left, right
 
 
 def _pair(

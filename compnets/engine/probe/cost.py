@@ -1,11 +1,14 @@
 """What a trial costs, estimated from counts and never from a clock, so that a seed fixes the search."""
 
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
 from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
 
-from compnets.engine.sandbox.dispatch import Interceptor, operator_name, results_of
+from compnets.engine.sandbox.dispatch import operator_name, results_of
+from compnets.engine.sandbox.index_guard import IndexGuard
 
 # Seconds that a trial of two forwards spends on each thing, roughly, on one core.
 PER_TRIAL = 1e-3
@@ -20,7 +23,7 @@ PER_PAIR = 1e-8  # of positions; fused attention hides them from the count
 _MATRIX_PRODUCTS = {"mm", "addmm", "bmm", "baddbmm"}
 
 
-class Census(Interceptor):
+class Census(IndexGuard):
     """Counts a forward's work, and collects the size of every dimension that it computes with."""
 
     def __init__(self) -> None:
@@ -28,13 +31,18 @@ class Census(Interceptor):
         self.operations = 0
         self.seconds = 0.0  # of arithmetic, without the cost of calling the operators
         self.sizes: set[int] = set()
+        self.bytes: list[int] = []  # of each result that is no view
+        self.added: Counter[str] = Counter()  # elements that padding and joining add, by operator
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **(kwargs or {}))
+        result = super().__torch_dispatch__(func, types, args, kwargs)
         self.operations += 1
         for index, tensor in enumerate(results_of(result)):
             self.sizes.update(tensor.shape)
+            if operator_name(func) == "cat" or "pad" in operator_name(func):
+                self.added[operator_name(func)] += tensor.numel() - tree_leaves(args)[0].numel()
             if not func.is_view:
+                self.bytes.append(tensor.numel() * tensor.element_size())
                 products = 0 if index else _products_an_element(operator_name(func), args, tensor)
                 self.seconds += tensor.numel() * (PER_ELEMENT + PER_PRODUCT * products)
         return result

@@ -13,7 +13,12 @@ Refusal = Callable[[int], Exception | None]  # what the model raises at a size, 
 
 LARGEST_STEP = 64  # between accepted sizes that is looked for, beside the example's own size
 SPECIAL_ROWS = 2  # position tables often keep a row or two for padding and special tokens
-_LIMIT_NAME = re.compile(r"len|pos|block|ctx|context|seq|window|limit|max|time|step|chunk|^_?[TLN]$")
+LIMIT_NAME = re.compile(
+    r"max_\w*(len|length|positions?|position_embeddings)|n_positions|n_ctx|context_len(gth)?"
+)
+CHUNK_NAME = re.compile(r"\w*(chunk|block|window|segment|seq)\w*", re.IGNORECASE)
+LENGTH_NAME = re.compile(f"{LIMIT_NAME.pattern}|{CHUNK_NAME.pattern}", re.IGNORECASE)
+_MAYBE_A_LIMIT = re.compile(r"len|pos|block|ctx|context|seq|window|limit|max|time|step|chunk|^_?[TLN]$")
 
 
 @dataclass(frozen=True)
@@ -55,6 +60,15 @@ def require_declared_limit(sizes: range, refusal: Refusal, declared: set[int]) -
         )
 
 
+def named_lengths(module: nn.Module, names: re.Pattern[str] = LENGTH_NAME) -> set[int]:
+    """The settings, of the modules and of their configurations, that are named like a limit or a chunk."""
+    holders = [
+        each for part in module.modules() for each in (part, *map(vars(part).get, ("config", "cfg", "args")))
+    ]
+    settings = [each for holder in holders for each in getattr(holder, "__dict__", {}).items()]
+    return {value for name, value in settings if type(value) is int and names.fullmatch(name)}
+
+
 def declared_sizes(module: nn.Module) -> set[int]:
     """Numbers that could be a length limit or a block size: table rows, own tensors and named settings."""
     sizes: set[int] = set()
@@ -68,7 +82,7 @@ def declared_sizes(module: nn.Module) -> set[int]:
             for name, value in own.items():
                 if isinstance(value, Tensor):
                     sizes.update(value.shape)
-                elif type(value) is int and _LIMIT_NAME.search(name):
+                elif type(value) is int and _MAYBE_A_LIMIT.search(name):
                     sizes.add(value)
     return sizes
 

@@ -1,29 +1,49 @@
 """Settling which outputs are compared, and their axes: as the user names them, or as they are observed."""
 
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
+from typing import Any
 
-from compnets.engine.probe.reading import Reading
+from compnets.engine.probe.reading import Reading, attempt
 from compnets.engine.probe.resizing import Resizer
-from compnets.engine.sandbox.sandbox import Sandbox, Setting
+from compnets.engine.sandbox.sandbox import ModelRaised, Sandbox, Setting
 from compnets.subjects.axes import BATCH, RETURN, UNNAMED, XYZ, Axes, declared_axes, is_output
 from compnets.subjects.leaves import Tensors, tensors_in
-from compnets.subjects.outputs import MERGED, confirmed_axes, observed_axes
+from compnets.subjects.outputs import MERGED, Observation, confirmed_axes, observed_axes
 
 
 class OutputAxes:
     def __init__(self, sandbox: Sandbox, resizer: Resizer, reading: Reading) -> None:
         self._sandbox, self._resizer, self._signature = sandbox, resizer, reading.signature
+        self._made_up = reading.made_up
         self._calls = resizer.observations()
         self.doubts: dict[str, str] = {}  # by axis
         patterns = {
             str(key): text for key, text in (sandbox.subject.axes or {}).items() if is_output(str(key))
         }
-        if patterns:
-            declared = declared_axes(patterns, self._returned, "output")
-            self.axes = {name: self._confirmed(name, axes) for name, axes in declared.items()}
-        else:
-            self.axes = {name: self._observed(name) for name in self._calls[0].shapes}
+        declared = declared_axes(patterns, self._returned, "output") if patterns else {}
+        self.axes = {
+            name: self._confirmed(name, declared[name]) if name in declared else self._observed(name)
+            for name in self._calls[0].shapes
+        }
+        self.in_training = self._training_only()
+        sometimes = {name for call in self._calls for name in call.shapes} - self.axes.keys()
+        self.left_out = [f"{name}, which the model returns at some sizes only" for name in sorted(sometimes)]
+
+    def _training_only(self) -> dict[str, Axes]:
+        """Such as an auxiliary head's. Two more sizes for each axis show their axes."""
+        resizer, base = self._resizer, self._calls[0]
+        names = [name for name in resizer.in_training if name not in self.axes]
+        calls = [replace(base, shapes={name: tuple(y.shape) for name, y in resizer.in_training.items()})]
+        for axis, sizes in resizer.sizes.items() if names else ():
+            for size in [each for each in sizes if each != base.sizes[axis]][:3][1:]:
+                values = resizer.sample({axis: size})
+                if not isinstance(
+                    found := attempt(self._sandbox, values, Setting(mode="train")), ModelRaised
+                ):
+                    shapes = {name: tuple(y.shape) for name, y in found.items()}
+                    calls.append(Observation(axis, self._signature.sizes(values), shapes))
+        return {name: observed_axes(name, calls) for name in names}
 
     def as_written(self) -> dict[str, Axes]:
         """As a user would name them."""
@@ -35,10 +55,14 @@ class OutputAxes:
 
     @cached_property
     def _returned(self) -> Tensors:
+        return tensors_in(self.returned, RETURN)
+
+    @cached_property
+    def returned(self) -> Any:
         sandbox = self._sandbox
         sandbox.load(Setting())
         values = sandbox.prepare(self._resizer.sample({}))
-        return tensors_in(sandbox.run(partial(sandbox.caller.returned, sandbox.module), values), RETURN)
+        return sandbox.returned(values)
 
     def _confirmed(self, name: str, declared: Axes) -> Axes:
         if self._returned[name].is_complex():  # it is compared as two real numbers
@@ -70,13 +94,13 @@ class OutputAxes:
             if 0 in fitting:
                 self.doubts[self._signature.group_axes[axis].along] = f"{name} may have a fixed axis {axis}"
             return axes
-        place, is_shorthand = places[0], self._sandbox.subject.inputs is not None
+        place, is_made_up = places[0], self._made_up
         has_features = len(shape) > place + 1 or axis == BATCH
         is_space = axis in (XYZ, self._signature.space)
-        if not is_space and place in free and has_features and (is_shorthand or fitting == [place]):
+        if not is_space and place in free and has_features and (is_made_up or fitting == [place]):
             strided = axes.strided | {axis} if shape[place] != size else axes.strided
             return Axes((*axes.names[:place], axis, *axes.names[place + 1 :]), strided=strided)
-        if not is_shorthand and (fitting or (not is_space and len(free) > 1)):
+        if not is_made_up and (fitting or (not is_space and len(free) > 1)):
             self.doubts[axis] = (
                 f"{axis} is never resized, so running the model cannot tell whether {name} has it"
             )

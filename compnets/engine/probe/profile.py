@@ -2,60 +2,137 @@
 
 import copy
 import difflib
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
+
+from torch import nn
 
 from compnets._support.errors import CompnetsError, unknown
+from compnets._support.tensors import all_finite
+from compnets.engine.probe.masks import mask_arguments, unpassed
 from compnets.engine.probe.output_axes import OutputAxes
-from compnets.engine.probe.reading import read_signature
+from compnets.engine.probe.reading import attempt, read_signature
 from compnets.engine.probe.resizing import Resizer
-from compnets.engine.sandbox.sandbox import Sandbox
-from compnets.subjects.axes import BATCH, NODE, TIME, UNNAMED, XYZ, Axes, axes_argument
-from compnets.subjects.leaves import Tensors
+from compnets.engine.sandbox.sandbox import ModelRaised, Sandbox
+from compnets.subjects.axes import BATCH, NODE, RETURN, TIME, UNNAMED, XYZ, Axes, axes_argument
+from compnets.subjects.domains import Leaf
+from compnets.subjects.leaves import Tensors, numbers_in
 from compnets.subjects.outputs import MERGED
-from compnets.subjects.roles import Hints, offsets_of
+from compnets.subjects.roles import Hints
+from compnets.subjects.signature import Doubt, Signature
+from compnets.subjects.structure import Padding, Segments
 from compnets.subjects.subject import LONGEST
 
-NEVER_VARIED = (
-    "is an object with tensors inside, and was never varied. Give those tensors as the example, and build it "
-    "from them in Subject(..., call=...)"
-)
+MASK_PROBE = (3, 5)  # batch and length: unequal, so that a mask of pairs of positions is refused
+NAMES_SHOWN = 6
 
 
 class Profile:
+    """It is made once, and each law gets a copy to add to."""
+
     def __init__(self, sandbox: Sandbox, hints: Hints) -> None:
         self.sandbox, self.subject, self.options = sandbox, sandbox.subject, sandbox.options
-        self.not_checked = [
-            f"other values of {name}, and its gradient: it is sparse" for name in sandbox.sparse
-        ]
-        self.searched: dict[str, object] = {}  # what a law adds to the account of its search
-        sandbox.caller.selected = None
+        self.hints, caller = hints, sandbox.caller
+        caller.selected, caller.mask = None, None
         self.reading = read_signature(sandbox, hints)
-        self.signature = self.reading.signature
+        self.signature, self.mask = self.reading.signature, caller.mask
         for axis in self.subject.limits.keys() - {LONGEST}:
             if axis not in self.signature.example_sizes:
                 raise unknown("axis among the limits:", axis, self.signature.example_sizes)
         self.resizer = Resizer(sandbox, self.signature, hints)
         self.sizes = self.resizer.sizes
         self._output_axes = OutputAxes(sandbox, self.resizer, self.reading)
-        self.outputs = self._output_axes.axes
-        self.notes = self.resizer.notes
-        if self.reading.inferred:
-            self.notes.insert(0, f"inferred {self.axes_line}")
-        self.notes += [f"{name} {NEVER_VARIED}" for name in sandbox.caller.form.sealed]
+        self.outputs, self.train_outputs = self._output_axes.axes, self._output_axes.in_training
+        self._mask_doubt = self._find_optional_mask()
+        self.notes = [f"inferred {self.axes_line}"] * self.reading.inferred + self.resizer.notes
+        self.notes += [f"by convention, {sentence}" for sentence in self.signature.conventions]
+        self.not_checked = list(self._left_out())
+        self.searched: dict[str, object] = {}  # what a law adds to the account of its search
+        self.doubts = list(self.signature.doubts)
+        self.passed: set[str] = {self.mask.leaf.name} if self.mask and self.mask.required else set()
+        self.shared: dict[object, Any] = {}  # what is found later, once for all laws
 
     def for_one_law(self) -> Self:
         """A copy that a law may add to, with the sandbox set to match."""
-        own = copy.copy(self)
-        own.notes, own.not_checked, own.searched = list(self.notes), list(self.not_checked), {}
-        own.outputs = dict(self.outputs)
-        self.sandbox.caller.selected, self.sandbox.earlier_input = list(self.outputs), self._earlier_input
+        own, caller = copy.copy(self), self.sandbox.caller
+        for name in ("notes", "not_checked", "searched", "doubts", "passed", "outputs"):
+            setattr(own, name, copy.copy(getattr(self, name)))
+        caller.selected, caller.mask = [*self.outputs, *self.train_outputs], self.mask
+        self.sandbox.earlier_input = self._earlier_input
         return own
+
+    def with_mask(self) -> Self | None:
+        """For calls with the mask that the forward takes and the example lacks, if there is one."""
+        if self.mask is None:
+            return None
+        own, leaf = copy.copy(self), self.mask.leaf
+        own.signature = self.signature.with_leaf(_like(leaf, self.signature))
+        if leaf.name not in self.passed and self._mask_doubt:
+            self.doubts.append(self._mask_doubt)
+        self.passed.add(leaf.name)
+        return own
+
+    def never_passed(self) -> list[str]:
+        """The sentence about optional arguments, if there are any."""
+        optional = [each.name for each in unpassed(self.sandbox) if each.default is None]
+        names = [name for name in optional if name not in self.passed]
+        more = f" and {len(names) - NAMES_SHOWN} more" if len(names) > NAMES_SHOWN else ""
+        return [f"optional arguments that were never passed: {', '.join(names[:NAMES_SHOWN])}{more}"] * bool(
+            names
+        )
+
+    def unseen_paths(self) -> list[str]:
+        """torch's own layers have a fused kernel, which they skip while anything watches their calls."""
+        is_fused = any(isinstance(part, nn.MultiheadAttention) for part in self.sandbox.module.modules())
+        return ["torch's fused attention layers read what their Python forms read"] * is_fused
+
+    @property
+    def adapters(self) -> tuple[object, ...]:
+        """The user's functions that run in a forward."""
+        return self.subject.call, self.subject.masked, self.subject.output
+
+    def _find_optional_mask(self) -> Doubt | None:
+        signature, sandbox = self.signature, self.sandbox
+        has_structure = signature.of_kind(Padding) or signature.of_kind(Segments) or signature.given
+        if self.mask or has_structure or not {BATCH, TIME} <= self.sizes.keys():
+            return None
+        sizes = {
+            axis: self.resizer.nearest(axis, size)
+            for axis, size in zip((BATCH, TIME), MASK_PROBE, strict=True)
+        }
+        for mask, doubt in mask_arguments(sandbox, {**self.subject.roles, **dict(self.hints.roles)}):
+            sandbox.caller.mask = mask
+            values = signature.with_leaf(_like(mask.leaf, signature)).draw(self.resizer.base | sizes, seed=0)[
+                0
+            ]
+            outputs = attempt(sandbox, values)
+            # Under the wrong sense every position is masked, which most models answer with NaN.
+            if not isinstance(outputs, ModelRaised) and (all_finite(outputs) or not doubt):
+                self.mask = mask
+                return doubt
+        sandbox.caller.mask = None
+        return None
+
+    def _left_out(self) -> Iterator[str]:
+        sandbox = self.sandbox
+        yield from (f"other values of {name}, and its gradient: it is sparse" for name in sandbox.sparse)
+        yield from (f"other values of the tensors inside {name}" for name in sandbox.caller.form.sealed)
+        for name in sandbox.caller.state:
+            yield f"{name.rstrip('.')}, which the forward takes back as its state; streaming judges that"
+        yield from (f"{name}, which is no tensor" for name in numbers_in(self._output_axes.returned, RETURN))
+        yield from (*self._output_axes.left_out, *self.resizer.not_checked, *self.signature.undrawn)
 
     def leave_out(self, sentence: str) -> None:
         """Tell the result of something that was not checked."""
         if sentence not in self.not_checked:
             self.not_checked.append(sentence)
+
+    def leave_out_outputs_without(self, axis: str) -> None:
+        if names := [name for name, axes in (self.outputs | self.train_outputs).items() if axis not in axes]:
+            more = f" and {len(names) - NAMES_SHOWN} more" if len(names) > NAMES_SHOWN else ""
+            self.leave_out(f"outputs without the axis {axis}: {', '.join(names[:NAMES_SHOWN])}{more}")
 
     @property
     def axes_line(self) -> str:
@@ -84,7 +161,7 @@ class Profile:
 
     def assume_output_axis(self, axis: str, least_ndim: int) -> None:
         """With `tokens` or `features`, dimension 1 of an output may count positions and yet never grow."""
-        if self.subject.inputs and not self.outputs_with(axis):
+        if self.reading.made_up and not self.outputs_with(axis):
             for name, axes in self.outputs.items():
                 if len(axes.names) >= least_ndim and axes.names[:2] == (BATCH, UNNAMED):
                     self.outputs[name] = Axes((BATCH, axis, *axes.names[2:]), strided=frozenset({axis}))
@@ -96,16 +173,16 @@ class Profile:
                 f"the axes are ambiguous: {doubt}. Correct this line and give it to Subject: {self.axes_line}"
             )
         self._require_input_axis(axis)
-        if offsets := offsets_of(self.signature):
+        if offsets := self.signature.loose_offsets:
             raise CompnetsError(
                 f"{offsets[0]} holds offsets, which would not follow a change of the other inputs. Leave it "
                 "out, or compute it from a batch vector or from segment ids in Subject(..., call=...)"
             )
-        for name, axes in self.outputs.items():
+        for name, axes in (self.outputs | self.train_outputs).items():
             if any(MERGED in each and axis in each.split(MERGED) for each in axes.names):
                 raise CompnetsError(
                     f"the output has the wrong shape: {name} flattens {axis} with another axis ({axes}). "
-                    "Unflatten it with Subject(..., output=...), or name only the other outputs in axes"
+                    "Unflatten it with Subject(..., output=...), or leave it out there"
                 )
 
     def require_output_axis(self, axis: str) -> list[str]:
@@ -126,7 +203,7 @@ class Profile:
         message = f"this law does not apply: no input has the axis {axis!r}."
         if close := difflib.get_close_matches(axis, known, n=1):
             message += f" Did you mean {close[0]!r}?"
-        if self.subject.inputs:
+        if self.reading.made_up:
             raise CompnetsError(f"{message} To name axes, give Subject an example and its axes")
         raise CompnetsError(
             f"{message} Name it in this line, and give that to Subject: {axes_argument(self.signature.axes)}"
@@ -137,3 +214,8 @@ class Profile:
         if self.main_axis:
             sizes[self.main_axis] = self.resizer.nearest(self.main_axis, length)
         return self.resizer.sample(sizes, seed=1)
+
+
+def _like(mask: Leaf, signature: Signature) -> Leaf:
+    """The mask, at the sizes of the example."""
+    return replace(mask, example=mask.example.expand(mask.shape(signature.example_sizes)))

@@ -1,23 +1,29 @@
 """Reading a subject's signature: running its example, and settling the axes and the domain of each leaf."""
 
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import torch
 
-from compnets._support.errors import CompnetsError
+from compnets._support.errors import CompnetsError, unknown
 from compnets._support.tensors import all_finite
-from compnets.engine.probe.masks import masked_call, needs_mask
+from compnets.engine.probe.masks import mask_arguments, unpassed
+from compnets.engine.sandbox.calling import MaskArgument
 from compnets.engine.sandbox.index_guard import IndexGuard
 from compnets.engine.sandbox.sandbox import Inapplicable, ModelRaised, Sandbox, Setting
 from compnets.engine.sandbox.weights import Weights
-from compnets.subjects.axes import Axes, declared_axes, is_output
-from compnets.subjects.domains import Lengths
+from compnets.subjects.axes import RETURN, Axes, declared_axes, is_output
+from compnets.subjects.conventions import LENGTHS, last_name
 from compnets.subjects.examples import is_collection
 from compnets.subjects.inference import infer_axes
 from compnets.subjects.inputs import INPUT, Inputs
-from compnets.subjects.leaves import Tensors
-from compnets.subjects.roles import Hints, offsets_of, require_consistent, signature_of, table_size
+from compnets.subjects.leaves import CACHES, Tensors, parts_of, tensors_in
+from compnets.subjects.roles import Hints, require_consistent, signature_of
 from compnets.subjects.signature import Signature
+from compnets.subjects.values import Range, Tries, table_size
 
 DEFAULT_LENGTH = 520  # two whole chunks of 256 and the start of a third
 AWAKE = Weights(0.3, keep_signs=True)  # no branch is at zero, and no weight has left its domain
@@ -29,6 +35,7 @@ class Reading:
     inferred: bool = False
     doubt: str | None = None  # why the inferred axes may be wrong
     unordered: bool = False  # the axis that was called time is treated as a set
+    made_up: bool = False  # we made the example, so its sizes say nothing of what the model takes
 
 
 def attempt(sandbox: Sandbox, values: Tensors, setting: Setting | None = None) -> Tensors | ModelRaised:
@@ -43,15 +50,24 @@ def attempt(sandbox: Sandbox, values: Tensors, setting: Setting | None = None) -
 
 
 def read_signature(sandbox: Sandbox, hints: Hints) -> Reading:
+    roles = {**sandbox.subject.roles, **dict(hints.roles)}
+    for name, role in sandbox.subject.roles.items():  # a law's word for a role does not undo the user's
+        if roles[name] == "mask" and role in ("keep", "pad", "lengths"):
+            roles[name] = role
+    if any(isinstance(part, torch.nn.RNNBase) for part in sandbox.module.modules()):  # packing wants that
+        names = [*sandbox.caller.dtypes, *(each.name for each in unpassed(sandbox))]
+        sandbox.caller.stay_on_cpu = [
+            n for n in names if LENGTHS.fullmatch(last_name(n)) or roles.get(n) == "lengths"
+        ]
     if inputs := sandbox.subject.inputs:
-        return Reading(_shorthand(sandbox, inputs))
+        return Reading(_made_up(sandbox, inputs, roles), made_up=True)
     examples = sandbox.caller.examples
     example = examples[0]
     declared = _declared_inputs(sandbox, example)
     require_consistent(example, declared)
-    outputs = attempt(sandbox, example)
-    if isinstance(outputs, ModelRaised):
-        raise CompnetsError(f"the model rejects its example: {outputs}")
+    if isinstance(refusal := attempt(sandbox, example), ModelRaised):
+        raise CompnetsError(f"the model rejects its example: {refusal}")
+    _set_state_apart(sandbox, example)
 
     def run_awake(values: Tensors) -> Tensors | None:
         moved = attempt(sandbox, values, Setting(AWAKE))
@@ -59,18 +75,15 @@ def read_signature(sandbox: Sandbox, hints: Hints) -> Reading:
             moved = attempt(sandbox, values)
         return None if isinstance(moved, ModelRaised) else moved
 
-    def accepts(values: Tensors) -> bool:
-        found = attempt(sandbox, values)
-        return not isinstance(found, ModelRaised) and _shapes(found) == _shapes(outputs)
-
     inference = infer_axes(example, declared, run_awake, sandbox.module)
     for each in examples:
         require_consistent(each, inference.axes)
-    signature = signature_of(example, inference.axes, accepts, hints)
-    if is_collection(sandbox.subject.example) or offsets_of(signature):
-        signature = replace(signature, given=tuple(examples))
-    if any(isinstance(part, torch.nn.RNNBase) for part in sandbox.module.modules()):  # packing wants that
-        sandbox.caller.stay_on_cpu = [leaf.name for leaf, _ in signature.of_kind(Lengths)]
+    absent = {each.name for each in unpassed(sandbox)}
+    roles = {_by_name(sandbox, name): role for name, role in roles.items() if name not in absent}
+    ranges = {_by_name(sandbox, name): ends for name, ends in sandbox.subject.ranges.items()}
+    signature = signature_of(example, inference.axes, roles, ranges, _tries(sandbox, example), hints.space)
+    if is_collection(sandbox.subject.example) or signature.loose_offsets:
+        signature = replace(signature, given=tuple(examples), undrawn=("inputs unlike the examples",))
     return Reading(signature, len(declared) < len(example), inference.doubt, inference.unordered)
 
 
@@ -78,37 +91,108 @@ def top_length(inputs: Inputs) -> int:
     return inputs.max_len or max(DEFAULT_LENGTH, 3 * inputs.shortest)
 
 
-def _declared_inputs(sandbox: Sandbox, example: Tensors) -> dict[str, Axes]:
+def _tries(sandbox: Sandbox, example: Tensors) -> Tries:
+    usual = attempt(sandbox, example)
+    assert not isinstance(usual, ModelRaised)
+
+    def accepts(values: Tensors, *, finite: bool) -> bool:
+        found = attempt(sandbox, values)
+        if isinstance(found, ModelRaised) or _shapes(found) != _shapes(usual):
+            return False
+        return not finite or all_finite(found) or not all_finite(values)
+
+    return Tries(partial(accepts, finite=False), partial(accepts, finite=True))
+
+
+def _by_name(sandbox: Sandbox, key: object) -> str:
+    """An argument may be given by its place, as in "0" or "0.mask"."""
+    head, dot, rest = str(key).partition(".")
     positional = dict(enumerate(sandbox.caller.form.positional))
-    patterns = {}
-    for key, pattern in (sandbox.subject.axes or {}).items():
-        head, dot, rest = str(key).partition(".")
-        name = positional.get(int(head), head) if head.isdecimal() else head
-        if not is_output(name):
-            patterns[name + dot + rest] = pattern
+    return (positional.get(int(head), head) if head.isdecimal() else head) + dot + rest
+
+
+def _declared_inputs(sandbox: Sandbox, example: Tensors) -> dict[str, Axes]:
+    named = {_by_name(sandbox, key): pattern for key, pattern in (sandbox.subject.axes or {}).items()}
+    patterns = {name: pattern for name, pattern in named.items() if not is_output(name)}
     if len(example) == len(patterns) == 1 and sandbox.caller.form.bare:  # no other argument can be meant
         patterns = dict(zip(example, patterns.values(), strict=True))
     return declared_axes(patterns, example, "input")
 
 
-def _shorthand(sandbox: Sandbox, inputs: Inputs) -> Signature:
-    """That of the shortest input that the model takes."""
-    if needs_mask(sandbox):
-        sandbox.caller.masked, sandbox.caller.needs_mask = masked_call(sandbox), True
+def _set_state_apart(sandbox: Sandbox, example: Tensors) -> None:
+    """What the forward takes back as its cache is state, and no output that is lined up with the input."""
+    caller, module = sandbox.caller, sandbox.module
+    taken = [each.name for each in unpassed(sandbox) if each.name in CACHES]
+    taken += [name for name in caller.form.keywords if name in CACHES and name not in example]
+    if not taken or sandbox.subject.output or sandbox.is_weightless:
+        return
+
+    def takes_back(values: Tensors) -> list[str]:
+        returned = caller.returned(module, dict(values))
+        parts, _ = parts_of(returned) or ({}, None)
+        if by_name := [key for key in parts if key in CACHES and len(parts) > 1]:
+            return by_name
+        if len(parts) < 2 or sandbox.subject.call or isinstance(returned, torch.Tensor):
+            return []
+        (_, first), *_, (key, last) = parts.items()
+
+        def with_cache(*args: Any, **kwargs: Any) -> Any:
+            return module(*args, **kwargs | {taken[0]: last})
+
+        pairs = zip(
+            *(tensors_in(each, "").values() for each in (first, caller.returned(with_cache, values))),
+            strict=False,
+        )
+        return [key] * any(not torch.equal(*pair) for pair in pairs)
+
+    sandbox.load(Setting())
+    with suppress(ModelRaised, Inapplicable):
+        caller.state = tuple(f"{RETURN}.{key}." for key in sandbox.run(takes_back, sandbox.prepare(example)))
+
+
+def _made_up(sandbox: Sandbox, inputs: Inputs, roles: Mapping[str, str]) -> Signature:
+    """The example that `tokens` or `features` stands for: the shortest that the model takes."""
+    known = [each.name for each in unpassed(sandbox)]
+    if strangers := [name for name in roles if name not in known and not sandbox.subject.masked]:
+        raise unknown("input in roles:", strangers[0], known)
+    required = [each for each in mask_arguments(sandbox, roles) if each[0].required]
     lengths = range(inputs.shortest, top_length(inputs) + 1, inputs.multiple_of or 1)
     refusals = []
     for length in lengths[:1] if inputs.min_len else lengths:
-        signature = inputs._signature(length, sandbox.dtype)
-        # Token 0 is in every table, so a refusal of it is one of the length.
-        probe = signature.example if inputs.kind == "tokens" else signature.draw({}, seed=0)[0]
-        outputs = attempt(sandbox, probe)
-        if isinstance(outputs, ModelRaised) and inputs.kind == "tokens":  # unless 0 is its padding
-            outputs = attempt(sandbox, signature.draw({}, seed=0)[0])
-        if not isinstance(outputs, ModelRaised):
-            _require_vocabulary(sandbox, inputs, signature)
-            return signature
+        signature = inputs._signature(length, sandbox.dtype, _own_range(sandbox))
+        # Token 0 is in every table, so a refusal of it is one of the length, unless 0 is its padding.
+        for probe in [signature.example] * (inputs.kind == "tokens") + [signature.draw({}, seed=0)[0]]:
+            outputs = _with_a_mask_that_works(sandbox, [mask for mask, _ in required], probe)
+            if not isinstance(outputs, ModelRaised):
+                _require_vocabulary(sandbox, inputs, signature)
+                _set_state_apart(sandbox, probe)
+                return replace(
+                    signature, doubts=tuple(d for m, d in required if d and m is sandbox.caller.mask)
+                )
         refusals.append(outputs)
-    raise refusals[0]
+    raise refusals[0]  # type: ignore[misc]
+
+
+def _with_a_mask_that_works(
+    sandbox: Sandbox, masks: list[MaskArgument], values: Tensors
+) -> Tensors | ModelRaised:
+    """Under the wrong sense every position is masked, which most models answer with NaN."""
+    tried = []
+    for mask in masks or [None]:
+        sandbox.caller.mask = mask
+        tried.append((mask, attempt(sandbox, values)))
+        if not isinstance(outputs := tried[-1][1], ModelRaised) and all_finite(outputs):
+            return outputs
+    sandbox.caller.mask, outputs = min(tried, key=lambda each: isinstance(each[1], ModelRaised))
+    return outputs
+
+
+def _own_range(sandbox: Sandbox) -> Range | None:
+    """There is one input, so any name means it."""
+    ranges = list(sandbox.subject.ranges.values())
+    if len(ranges) > 1:
+        raise CompnetsError("tokens and features make one input, so ranges may have only one entry")
+    return ranges[0] if ranges else None
 
 
 def _require_vocabulary(sandbox: Sandbox, inputs: Inputs, signature: Signature) -> None:

@@ -10,16 +10,23 @@ from dataclasses import replace
 from itertools import islice, permutations, product
 from typing import Any
 
-from compnets.engine.proof.proof import Attempt, Failure
+from compnets.engine.probe.gates import gates_of
+from compnets.engine.probe.profile import Profile
+from compnets.engine.proof.bounded import Attempt, Failure
+from compnets.engine.proof.trusted.symbolic.graph import HALF_MASK
+from compnets.engine.proof.unbounded import Refutation
+from compnets.engine.search.plan import plan_for
 from compnets.engine.search.planting import GAP, Planting, Run
 from compnets.engine.search.shapes import Draw, Shapes
 
 BUDGET, LEAST_CASES = 2.5, 24  # estimated seconds for tokens, and cases that run whatever they cost
+LEAST_AT_A_REFUTATION, PAST_A_REFUTATION = 4, 7  # cases whatever they cost, and positions
+WITH_GATES_OPEN = 4  # cases in each mode
 ROWS = 16  # runs that one case tries
 LONGEST_RUN = 8
 PAIRED = 12  # tokens of which every pair is tried
 MOST_TOKENS = 64
-ROLLS = (1, -1, 2, 3, 5)
+MOST_SECONDS = 120.0  # estimated, for one case that the solver has suggested
 MOST_THRESHOLDS = 6
 # Each step moves attention scores by a power of ten or more.
 STRENGTHS = (3.0, 10.0, 30.0, 100.0, 1e3, 1e4, 1e6)
@@ -40,6 +47,69 @@ def aimed_draws(attempt: Attempt, shapes: Shapes) -> Iterator[Draw]:
         yield from _Aim(attempt.doubt, shapes).singled_out()
 
 
+def is_runnable(refutation: Refutation, shapes: Shapes) -> bool:
+    seconds = [
+        shapes.seconds(each.get(str(shapes.batch_axis), 1), each.get(str(shapes.axis), 1))
+        for each in refutation.sizes
+    ]
+    return (
+        refutation.fits
+        and not shapes.is_weightless
+        and max(seconds) <= MOST_SECONDS * max(shapes.options.effort, 1)
+    )
+
+
+def at_refutation(refutation: Refutation, shapes: Shapes) -> Iterator[Draw]:
+    """At the solver's sizes, and a little past them, where a leak has more to carry."""
+    left = BUDGET * shapes.options.effort
+    for count, draw in enumerate(_near(refutation, shapes)):
+        left -= shapes.seconds(draw.batch, draw.length)
+        if left < 0 and count >= LEAST_AT_A_REFUTATION:
+            return
+        yield draw
+
+
+def _near(refutation: Refutation, shapes: Shapes) -> Iterator[Draw]:
+    scope, rng = shapes.scope, random.Random(shapes.options.seed)
+    sizes = {axis: max(run[axis] for run in refutation.sizes) for axis in refutation.sizes[0]}
+    shorter = min(run.get(str(shapes.axis), 1) for run in refutation.sizes)
+    batch, length = (
+        max(sizes.get(str(shapes.batch_axis), 1), scope.least_batch),
+        sizes.get(str(shapes.axis), 1),
+    )
+    has_masks = (
+        sizes == refutation.sizes[0] and batch == sizes.get(str(shapes.batch_axis), 1) and not scope.prepare
+    )
+    given = refutation.structure() if has_masks else {}
+    for rows, longer in ((0, 0), (1, 0), (0, 1), (1, PAST_A_REFUTATION)):
+        cuts = scope.cuts(length + longer, range(shapes.accepted[0], length + longer + 1))
+        wanted = (refutation.target + 1, length // 2, length + longer - 1, refutation.target, shorter, 1, 2)
+        for cut, strength in product(
+            dict.fromkeys(each for each in wanted if each in cuts), scope.strengths[:1] or [0.0]
+        ):
+            draw = Draw(
+                batch + rows,
+                length + longer,
+                cut,
+                refutation.mode,
+                strength,
+                2 * rng.randrange(2**30) + 1,
+                half=refutation.half,
+                sizes=sizes,
+            )
+            if given and not rows + longer:
+                yield replace(draw, planting=Planting(given=given))
+            yield draw
+
+
+def with_gates_open(profile: Profile, shapes: Shapes) -> Iterator[Draw]:
+    """Both provers take a gate to have any value, so a proof may fail for what is behind a closed one."""
+    gates = gates_of(profile) if shapes.scope.strengths and not shapes.is_weightless else ()
+    for mode in shapes.scope.modes if gates else ():
+        for draw in islice(plan_for(shapes).varied(mode, shapes.scope.strengths[0]), WITH_GATES_OPEN):
+            yield replace(draw, gates=gates)
+
+
 class _Aim:
     def __init__(self, failure: Failure, shapes: Shapes) -> None:
         scope, options = shapes.scope, shapes.options
@@ -49,7 +119,11 @@ class _Aim:
         self._mentioned = failure.leads.mentioned if failure.trace.stop else []
         sizes = [each for each in self._mentioned if isinstance(each, float) or each >= LARGE_NUMBER]
         self._thresholds = [*self._leads.thresholds, *sizes]
-        self._furthest = GENTLE if any(mask < STRONGEST_MASK for mask in self._leads.masks) else math.inf
+        self._furthest = (
+            GENTLE
+            if any(mask < STRONGEST_MASK or mask == HALF_MASK for mask in self._leads.masks)
+            else math.inf
+        )
         draw = replace(failure.draw, strength=scope.strengths[0] if scope.strengths else 0.0)
         if failure.path and scope.cut == "anywhere" and failure.path.cut in shapes.cuts(draw.length):
             draw = replace(draw, cut=failure.path.cut)
@@ -58,8 +132,11 @@ class _Aim:
     def draws(self) -> Iterator[Draw]:
         for mode in self._scope.modes:
             yield replace(self._base, mode=mode)
-        if self._shapes.has_undrawn_data:
-            yield from (self._another(planting=Planting(rolled=steps)) for steps in ROLLS)
+        if self._leads.tests_for_nan:
+            yield from (
+                self._another(planting=Planting(start=start, level=math.nan))
+                for start in (self._base.cut, 0, max(self._base.cut - 1, 0))
+            )
         yield from self._pushed()
         yield from self._affordable(self._planted(self._groups()), LEAST_CASES)
         yield from self._affordable(self._climbing(), 0)

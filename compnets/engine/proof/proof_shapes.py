@@ -1,17 +1,20 @@
 """The shapes at which a proof is tried: those where faults hide, as many as a budget of counts allows."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from torch import nn
 
 from compnets.engine.judge.clause import Pattern
 from compnets.engine.probe.cost import PER_OPERATION
+from compnets.engine.probe.limits import CHUNK_NAME, LIMIT_NAME, named_lengths
 from compnets.engine.probe.profile import Profile
 from compnets.engine.probe.reading import DEFAULT_LENGTH
+from compnets.engine.proof.survey import USUAL_BATCH, USUAL_SIZE
 from compnets.engine.search.shapes import Draw, Shapes
 from compnets.subjects.axes import TIME
+from compnets.subjects.signature import Sizes
 from compnets.subjects.subject import LONGEST
 
 FIRST_SHAPE = (3, 9)  # batch and length; long enough that a failure there tells the search where to look
@@ -29,11 +32,6 @@ DEEP = (
 )
 LOOP_BUDGET, LARGE_LOOP_BUDGET = 0.5, 15.0  # for what a Python loop over positions adds to one shape
 
-_LIMIT_NAME = re.compile(
-    r"max_\w*(len|length|positions?|position_embeddings)|n_positions|n_ctx|context_len(gth)?"
-)
-_CHUNK_NAME = re.compile(r"\w*(chunk|block|window|segment|seq)\w*", re.IGNORECASE)
-
 
 class ProofShapes:
     def __init__(self, profile: Profile, clause: Pattern, shapes: Shapes) -> None:
@@ -43,6 +41,22 @@ class ProofShapes:
         """The others are chosen once its trace has shown what one costs."""
         shapes = self._shapes
         return self._of_example(shapes.examples[-1]) if shapes.is_given else self._draw(*FIRST_SHAPE)
+
+    def in_regions(self, regions: Sequence[Sizes]) -> list[Draw]:
+        """The first shape, and one in each region in which the clause says something."""
+        shapes, draws = self._shapes, {_key(self.first()): self.first()}
+        for sizes in regions:
+            batch, length = sizes.get(str(shapes.batch_axis), 1), sizes.get(str(shapes.axis), 1)
+            cuts = shapes.scope.cuts(length, range(1, length + 1))
+            if (
+                cuts
+                and shapes.scope.least_batch <= batch
+                and length <= 2 * LONGEST_PROVED
+                and (batch, length) != (USUAL_BATCH, USUAL_SIZE)
+            ):
+                draw = replace(self._of(batch, length, cuts), sizes=sizes)
+                draws.setdefault(_key(draw), draw)
+        return list(draws.values())
 
     def others(self, operations: int, mentioned: list[int | float]) -> list[Draw]:
         """From small to large. `mentioned` are numbers in the model's code, which may be lengths."""
@@ -68,7 +82,7 @@ class ProofShapes:
     def beyond_the_search(self, mentioned: list[int | float]) -> list[Draw]:
         """A search stops at a default length. A proof goes on to the limit that the model names or, if it
         names none, past the longest chunk that it may have."""
-        shapes, subject, reads = self._shapes, self._profile.subject, self._clause.reads
+        shapes, subject = self._shapes, self._profile.subject
         stated = {TIME, LONGEST} & subject.limits.keys() or (subject.inputs and subject.inputs.max_len)
         top, step = shapes.accepted[-1], shapes.accepted.step
         at_default = top + step > DEFAULT_LENGTH
@@ -77,8 +91,7 @@ class ProofShapes:
             or shapes.is_given
             or shapes.axis != TIME
             or not at_default
-            or not reads
-            or reads.last_reads
+            or getattr(self._clause.access, "aligned", None)
         ):
             return []
         module = self._profile.sandbox.module
@@ -138,7 +151,7 @@ def _limits(module: nn.Module) -> Iterator[int]:
     for path, part in module.named_modules():
         if isinstance(part, nn.Embedding) and re.search(r"pos|wpe", path.rpartition(".")[2]):
             yield part.num_embeddings
-    yield from _settings(module, _LIMIT_NAME)
+    yield from named_lengths(module, LIMIT_NAME)
 
 
 def _chunk_ends(module: nn.Module, mentioned: list[int | float], top: int, step: int) -> list[int]:
@@ -146,15 +159,6 @@ def _chunk_ends(module: nn.Module, mentioned: list[int | float], top: int, step:
     widths = {size for parameter in module.parameters() for size in parameter.shape}
     unexplained = [each for each in mentioned if isinstance(each, int) and each not in widths]
     chunks = [
-        each for each in (*_settings(module, _CHUNK_NAME), *unexplained) if top <= each <= LONGEST_PROVED
+        each for each in (*named_lengths(module, CHUNK_NAME), *unexplained) if top <= each <= LONGEST_PROVED
     ]
     return [max(chunks), max(chunks) + PAST_A_CHUNK * step] if chunks else []
-
-
-def _settings(module: nn.Module, names: re.Pattern[str]) -> Iterator[int]:
-    for part in module.modules():
-        own = vars(part)
-        for holder in (part, own.get("config"), own.get("cfg"), own.get("args")):
-            for name, value in getattr(holder, "__dict__", {}).items():
-                if type(value) is int and names.fullmatch(name):
-                    yield value

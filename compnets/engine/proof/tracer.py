@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from compnets.engine.probe.profile import Profile
+from compnets.engine.proof.survey import history_of
 from compnets.engine.proof.trusted import concrete
-from compnets.engine.proof.trusted.concrete import History, Place, Stop, Trace
+from compnets.engine.proof.trusted.concrete import Place, Stop, Trace
 from compnets.engine.sandbox.sandbox import Mode, Setting, TimedOut
 from compnets.subjects.leaves import Tensors
 
@@ -17,16 +18,13 @@ class Labelled:
     """The inputs of one call, and a label for each element of those whose influence is followed."""
 
     values: Tensors
-    labels: dict[str, Tensor]
+    labels: dict[str, list[Tensor]]  # an entry for a pair of positions has two
 
 
 class Tracer:
     def __init__(self, profile: Profile) -> None:
         self._profile, self._sandbox = profile, profile.sandbox
-        self._history, sandbox = History(), profile.sandbox
-        if any(type(part).train is not nn.Module.train for part in sandbox.module.modules()):
-            sandbox.load(Setting())
-            sandbox.run(lambda _: self._history.switch_modes(sandbox.module), {})
+        self._history = history_of(profile)
 
     def structure(self, inputs: Labelled) -> list[str]:
         """The inputs that keep their values in a proof: masks, positions, segments and edges."""
@@ -45,19 +43,18 @@ class Tracer:
     ) -> Trace:
         """With `switched`, eval mode runs with gradients and train mode without."""
         sandbox, known, labels = self._sandbox, self.structure(inputs), inputs.labels
-        subject = sandbox.subject
 
         def traced(values: Tensors) -> Trace:
             torch.set_grad_enabled(torch.is_grad_enabled() != switched)  # the sandbox puts it back
             return concrete.trace(
                 lambda: sandbox.call(values),
                 sandbox.module,
-                labelled=[(values[name], each) for name, each in labels.items()],
+                labelled=[(values[name], each) for name, own in labels.items() for each in own],
                 arbitrary=[x for name, x in values.items() if name not in labels and name not in known],
                 known=[values[name] for name in known],
                 dry=dry,
                 history=self._history,
-                adapters=(subject.call, subject.masked, subject.output),
+                adapters=self._profile.adapters,
                 suspect=suspect,
             )
 

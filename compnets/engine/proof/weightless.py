@@ -1,27 +1,30 @@
 """A model whose weights are on the meta device. It can be proved, and it cannot be searched."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from compnets._support.errors import CompnetsError
 from compnets._support.randomness import seed_everything, seeded
 from compnets.engine.probe.cost import Census
 from compnets.engine.proof.trusted import concrete
-from compnets.engine.proof.trusted.concrete.stops import PAST_THE_TABLE, RAISED
+from compnets.engine.proof.trusted.stops import PAST_THE_TABLE, RAISED
 from compnets.engine.sandbox.calling import Caller
 from compnets.engine.sandbox.options import Options
 from compnets.engine.sandbox.sandbox import ModelRaised, Sandbox, Setting, Watcher
+from compnets.engine.sandbox.snapshot import Snapshot
 from compnets.engine.sandbox.watchdog import Watchdog
+from compnets.subjects.axes import RETURN
 from compnets.subjects.display import show_shapes
 from compnets.subjects.leaves import Tensors
-from compnets.subjects.subject import Subject
+from compnets.subjects.subject import Subject, adapters_of
 
 NEEDS_WEIGHTS = "no proof covers this, and without weights nothing can be searched"
-NOT_SEARCHED = "without weights no case was run, so other shapes are unchecked, and so is NaN in the output"
+NOT_SEARCHED = "NaN in the output, and whatever else was not proved: without weights no case was run"
 
 
 class Unfollowed(CompnetsError):
@@ -33,30 +36,41 @@ def is_weightless(model: Any) -> bool:
 
 
 class Weightless(Sandbox):
-    """Its forward gives zeros of the right shapes, which is all that a profile needs. A trace leaves the
-    module as it was, so there is nothing to reset."""
+    """Its forward gives zeros of the right shapes, which is all that a profile needs."""
+
+    is_weightless = True
 
     def __init__(self, subject: Subject, module: nn.Module, options: Options) -> None:
         self.subject, self.module, self.caller = subject, module, Caller(subject, module, options.seed)
         self.options, self.watchdog, self.setting = options, Watchdog(options.timeout), Setting()
+        self.sparse, self.trainable, self.movable = [], {}, {}
+        self.pristine = Snapshot(module, adapters_of(subject))
         self.large, self.device = True, torch.device("cpu")
         self.dtype = next((p.dtype for p in module.parameters() if p.is_floating_point()), self.caller.dtype)
 
     def load(self, setting: Setting, overrides: Mapping[str, Tensor] | None = None) -> None:
-        self.setting = Setting(mode=setting.mode)
-        self.module.train(setting.mode == "train")
+        self.setting = Setting(mode=setting.mode, half=setting.half)
 
     def reset(self, seed: int) -> None:
+        self.pristine.restore()
+        self.module.train(self.setting.mode == "train")
         seed_everything(seed)
 
     def left_traces(self) -> bool:
         return False
 
+    def returned(self, values: Tensors) -> Any:
+        """Under names from which `tensors_in` makes the outputs' own."""
+        outputs = self.forward(values)
+        return outputs.get(RETURN, {name.removeprefix(f"{RETURN}."): y for name, y in outputs.items()})
+
     def forward(self, values: Tensors, seed: int = 0, watcher: Watcher | None = None) -> Tensors:
+        def call(inputs: Tensors) -> Tensors:
+            with watcher if isinstance(watcher, TorchFunctionMode) else nullcontext():
+                return self.call(inputs)
+
         def traced(inputs: Tensors) -> concrete.Trace:
-            return concrete.trace(
-                lambda: self.call(inputs), self.module, labelled=[], known=[*inputs.values()]
-            )
+            return concrete.trace(lambda: call(inputs), self.module, labelled=[], known=[*inputs.values()])
 
         trace = self.run(traced, values, seed)
         if trace.stop and trace.stop.reason.startswith((RAISED, PAST_THE_TABLE)):
@@ -71,12 +85,10 @@ class Weightless(Sandbox):
 @contextmanager
 def open_weightless(subject: Subject, options: Options) -> Iterator[Sandbox]:
     assert isinstance(subject.model, nn.Module)
-    modes = {part: part.training for part in subject.model.modules()}
-    try:
-        with seeded(options.seed), torch.inference_mode(False):
-            sandbox = Weightless(subject, subject.model, options)
+    with seeded(options.seed), torch.inference_mode(False):
+        sandbox = Weightless(subject, subject.model, options)
+        try:
             with sandbox.watchdog.watching():
                 yield sandbox
-    finally:
-        for part, training in modes.items():
-            part.training = training
+        finally:
+            sandbox.pristine.restore()

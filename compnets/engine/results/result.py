@@ -11,7 +11,7 @@ from compnets._support.errors import CheckFailure
 from compnets._support.outcome import Outcome, worst
 from compnets.engine.results.text import render_result
 
-RESULTS_FORMAT = 1
+RESULTS_FORMAT = 2
 
 Evidence = Literal["proved", "bounded", "searched", "counterexample"]
 
@@ -56,22 +56,28 @@ class Counterexample:
     source: str | None = None
     line: int | None = None
     picture: dict[str, Any] | None = None
+    half: str = ""
 
 
 @dataclass(frozen=True)
 class Proof:
-    """At each of `shapes` and in each of `modes`, the law holds for every input and every weight.
+    """In each of `modes`, the law holds for every input and every weight.
+
+    With `every_size`, that is at every size and mask. Without, it is at each of `shapes`.
 
     >>> import compnets, torch
     >>> subject = compnets.Subject(torch.nn.Linear(4, 4), compnets.features(4, max_len=8))
     >>> proof = compnets.check(subject, "causal", effort=0.1).results[0].proof
-    >>> {"batch": 1, "time": 8} in proof.shapes, proof.modes
+    >>> proof.every_size, proof.modes
     (True, ['eval', 'train'])
     """
 
     shapes: list[dict[str, int]]
     assumes: list[str]
     modes: list[str]
+    every_size: bool = False
+    device: str | None = None  # that it ran on, if that was recorded
+    halves: list[str] = field(default_factory=list)  # settings in half precision in which it holds too
 
     def __getitem__(self, key: str) -> Any:
         """As in the JSON."""
@@ -102,6 +108,7 @@ class Result:
     evidence: Evidence | None = None
     proof: Proof | None = None
     not_checked: tuple[str, ...] = ()  # a sentence for each thing that was left out
+    variant: str = ""  # which form of the law it is, such as the side of the padding
 
     @property
     def _standing(self) -> Outcome:

@@ -5,10 +5,13 @@ from pathlib import Path
 from typing import Any
 
 _INPUTS, _NAMES = 10, 12  # the most that are listed
+_HALVES = {"bfloat16": "cast to bfloat16", "autocast": "under autocast to bfloat16"}
 
 
 def render_result(result: Mapping[str, Any]) -> str:
     heading = f"{result['outcome'].upper()}  {result['law']}  {result['subject']}"
+    if result.get("variant"):
+        heading += f"  ({result['variant']})"
     return "\n".join([heading, *(f"  {label:<9} {text}" for label, text in result_rows(result))])
 
 
@@ -60,7 +63,8 @@ def _counterexample(found: Mapping[str, Any]) -> list[tuple[str, str]]:
     if faults := [f"{path} ({fault})" for path, fault in found["channels"].items()]:
         rows.append(("channels", ", ".join(faults[:_NAMES]) + (", ..." if len(faults) > _NAMES else "")))
         rows.append(("measured", f"{found['error']:.2g}, beside rounding noise of {found['noise']:.2g}"))
-    rows.append(("setting", f"{found['mode']} mode, {found['weights']} weights, {found['precision']}"))
+    precision = _HALVES.get(found["half"], found["precision"])
+    rows.append(("setting", f"{found['mode']} mode, {found['weights']} weights, {precision}"))
     if found["warm_up"]:
         rows.append(("", f"in the model's second call, after one of length {found['warm_up']}"))
     if found["position"] is not None:
@@ -88,13 +92,18 @@ def _where(found: Mapping[str, Any]) -> list[tuple[str, str]]:
 
 
 def _proved(proof: Mapping[str, Any]) -> list[tuple[str, str]]:
-    shapes = sorted(proof["shapes"], key=lambda sizes: list(sizes.values())[::-1])
-    listed = ", ".join("x".join(map(str, sizes.values())) for sizes in shapes)
-    return [
-        ("proved", f"for every input and every weight, in {' and '.join(proof['modes'])} mode"),
-        ("", f"at {' x '.join(shapes[0])} = {listed}"),
-        *(("assumes", assumption) for assumption in proof["assumes"]),
-    ]
+    setting = f"in {' and '.join(proof['modes'])} mode" + (
+        f", on {proof['device']}" if proof["device"] else ""
+    )
+    if proof["every_size"]:
+        rows = [("proved", f"for every input, weight, size and mask, {setting}")]
+        rows += [("", f"also {' and '.join(proof['halves'])}")] * bool(proof["halves"])
+    else:
+        shapes = sorted(proof["shapes"], key=lambda sizes: list(sizes.values())[::-1])
+        listed = ", ".join("x".join(map(str, sizes.values())) for sizes in shapes)
+        rows = [("bounded", f"proved for every input and weight, {setting}, but only")]
+        rows.append(("", f"at {' x '.join(shapes[0])} = {listed}"))
+    return rows + [("assumes", assumption) for assumption in proof["assumes"]]
 
 
 def _searched(searched: Mapping[str, Any], seed: int) -> list[tuple[str, str]]:

@@ -31,10 +31,11 @@ class Verdict:
     notes: tuple[str, ...] = ()
     proof: Proof | None = None
     not_checked: tuple[str, ...] = ()
+    variant: str = ""
 
     @property
     def evidence(self) -> Evidence | None:
         if self.proof and self.outcome == "passed":
-            return "proved"
+            return "proved" if self.proof.every_size else "bounded"
         kinds: dict[Outcome, Evidence] = {"passed": "searched", "falsified": "counterexample"}
         return kinds.get(self.outcome)

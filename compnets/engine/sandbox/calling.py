@@ -1,57 +1,69 @@
 """Calling a model with leaves by name, through its subject's adapters, and getting leaves back."""
 
 from collections.abc import Callable, Collection
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_leaves
 
 from compnets._support.errors import CompnetsError
 from compnets.subjects.axes import RETURN
+from compnets.subjects.domains import Leaf
 from compnets.subjects.examples import read_examples
-from compnets.subjects.inputs import INPUT, MASK
+from compnets.subjects.inputs import INPUT
 from compnets.subjects.leaves import Tensors, read_call, tensors_in
-from compnets.subjects.modules import forward_of, positional_names
+from compnets.subjects.modules import forward_of
+from compnets.subjects.structure import Padding
 from compnets.subjects.subject import Subject
 
-Masked = Callable[[Any, Tensor, Tensor], Any]
-
 LAZY_LENGTH = 16  # times the shortest: an input on which lazy layers can learn their sizes
+
+
+@dataclass(frozen=True)
+class MaskArgument:
+    """A mask, or lengths, that the model takes and that its example lacks."""
+
+    leaf: Leaf
+    padding: Padding
+    required: bool = False  # so even an input without padding comes with one
+    adapter: Callable[[Any, Tensor, Tensor], Any] | None = None  # without one, it is a keyword argument
+
+    def without_padding(self, x: Tensor) -> Tensor:
+        """For a [batch, time, ...] input. Written so that a proof can follow it at any size."""
+        rows, length, dtype = x.shape[0], x.shape[1], self.leaf.example.dtype
+        if self.leaf.example.ndim == 1:
+            return torch.full((rows,), length, dtype=dtype)
+        return torch.full((rows, length), self.padding.real, dtype=dtype, device=x.device)
 
 
 class Caller:
     def __init__(self, subject: Subject, module: nn.Module, seed: int) -> None:
         self._subject = subject
-        self.examples: list[Tensors] = []
-        if subject.inputs:
-            self.form, _ = read_call(torch.zeros(()), [INPUT])
-        else:
-            names = (
-                positional_names(subject.call)[1:] if subject.call else positional_names(forward_of(module))
-            )
-            self.form, self.examples = read_examples(subject.example, names, seed)
-        example = self.examples[0] if self.examples else {}
-        self.dtypes = {name: value.dtype for name, value in example.items()}
+        self.function = subject.call or forward_of(module)  # whose parameters name the inputs
+        self.form, self.examples = read_call(torch.zeros(()), [INPUT])[0], list[Tensors]()
+        self.device = torch.device("cpu")
+        if subject.example is not None:
+            self.form, given = read_examples(subject.example, self.function, int(bool(subject.call)), seed)
+            self.device = next(iter(given[0].values())).device
+            self.examples = [{name: x.detach().cpu() for name, x in each.items()} for each in given]
+        self.dtypes = {name: x.dtype for each in self.examples[:1] for name, x in each.items()}
         real = (dtype for dtype in self.dtypes.values() if dtype.is_floating_point)
         self.dtype = next(real, torch.get_default_dtype())
-        given = (leaf.device for leaf in tree_leaves(subject.example) if isinstance(leaf, Tensor))
-        self.device = next(given, torch.device("cpu"))
         # The profile sets these, once it has seen the model run.
-        self.masked: Masked | None = None  # how a shorthand's mask reaches the model
-        self.needs_mask = False
+        self.mask: MaskArgument | None = None
         self.selected: Collection[str] | None = None  # the outputs to compare
+        self.state: tuple[str, ...] = ()  # parts of the output that the forward takes back as its cache
         self.stay_on_cpu: Collection[str] = ()
 
     def returned(self, module: Any, values: Tensors) -> Any:
         """What the model, or a stand-in for it, returns."""
-        if self.masked and (MASK in values or self.needs_mask):
-            x = values[INPUT]
-            mask = (
-                values[MASK] if MASK in values else torch.ones(x.shape[:2], dtype=torch.bool, device=x.device)
-            )
-            return self.adapted(self.masked(module, x, mask))
         args, kwargs = self.form.arguments(values)
+        if self.mask and (self.mask.leaf.name in values or self.mask.required):
+            name = self.mask.leaf.name
+            kwargs[name] = values[name] if name in values else self.mask.without_padding(values[INPUT])
+            if self.mask.adapter:
+                return self.adapted(self.mask.adapter(module, values[INPUT], kwargs[name]))
         call = self._subject.call
         return self.adapted(call(module, *args, **kwargs) if call else module(*args, **kwargs))
 
@@ -60,6 +72,8 @@ class Caller:
 
     def outputs(self, returned: Any) -> Tensors:
         found = tensors_in(returned, RETURN)
+        if self.state:
+            found = {name: y for name, y in found.items() if not f"{name}.".startswith(self.state)}
         if self.selected is not None:
             if len(found) == len(self.selected) == 1:  # a stand-in may wrap its one tensor otherwise
                 found = dict(zip(self.selected, found.values(), strict=True))

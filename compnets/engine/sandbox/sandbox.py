@@ -7,8 +7,9 @@ lambdas, hooks and adapters that close over the original would go on using the o
 import copy
 import re
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Literal, TypeVar
 
 import torch
@@ -24,7 +25,7 @@ from compnets.engine.sandbox.options import Options
 from compnets.engine.sandbox.rewriter import FLOAT32_EPS, Rewriter, is_real_or_complex, widened
 from compnets.engine.sandbox.snapshot import Snapshot
 from compnets.engine.sandbox.watchdog import Overdue, Watchdog
-from compnets.engine.sandbox.weights import Weights, jittered, unit
+from compnets.engine.sandbox.weights import OPEN, Weights, jittered, unit
 from compnets.subjects.display import show_shapes
 from compnets.subjects.leaves import Tensors
 from compnets.subjects.modules import build
@@ -32,6 +33,9 @@ from compnets.subjects.subject import Subject, adapters_of
 
 Mode = Literal["eval", "train"]
 MODES: tuple[Mode, ...] = ("eval", "train")
+# People train and serve in half precision in two ways: the model is cast, or it runs under autocast.
+Half = Literal["", "bfloat16", "autocast"]
+HALVES: tuple[Half, ...] = ("bfloat16", "autocast")
 Returned = TypeVar("Returned")
 Watcher = AbstractContextManager[Any]
 
@@ -61,6 +65,7 @@ class Setting:
     jitter_seed: int = 0
     warm_up: int = 0  # the length of an earlier call whose traces stay in the model
     history: Callable[[], None] | None = None  # runs once the weights are in place, and its traces stay
+    half: Half = ""
 
     def same_as(self, other: "Setting") -> bool:
         rest = replace(self, weights=Weights()) == replace(other, weights=Weights())
@@ -68,10 +73,13 @@ class Setting:
 
 
 class Sandbox:
+    is_weightless = False
+
     def __init__(self, subject: Subject, module: nn.Module, caller: Caller, options: Options) -> None:
         self.subject, self.module, self.caller = subject, module, caller
         self.options, self.watchdog = options, Watchdog(options.timeout)
-        self.pristine = Snapshot(module, adapters_of(subject))
+        self._reached = [*adapters_of(subject), *(subject.example,) * bool(caller.form.sealed)]
+        self.pristine = Snapshot(module, self._reached)
         learned = {name: p for name, p in module.named_parameters() if p.requires_grad}
         self.trainable = {name: p for name, p in learned.items() if p.layout == torch.strided}
         self.sparse = [name for name in learned if name not in self.trainable]  # these are never moved
@@ -109,7 +117,7 @@ class Sandbox:
         if overrides is None and self._is_loaded and setting.same_as(self.setting):
             return
         values = {**self.pristine.data, **self.values(setting.weights), **(overrides or {})}
-        if setting.precision or setting.jitter:
+        if setting.precision or setting.jitter or setting.half == "bfloat16":
             generator = torch.Generator().manual_seed(setting.jitter_seed)
             values = {name: _rounded(value, setting, generator) for name, value in values.items()}
         self._is_loaded, self.setting = False, setting
@@ -121,6 +129,8 @@ class Sandbox:
             self._start_from_here()
             if not self._has_own_train:  # a `train` of the model's own may compute from the weights
                 self._start_by_mode[setting.mode] = self._start
+        if setting.weights.gates:
+            self._open(setting.weights.gates)
         self._untouched = True
         if setting.warm_up and self.earlier_input:
             watcher = Rewriter(setting.precision) if setting.precision else None
@@ -144,8 +154,19 @@ class Sandbox:
         self._untouched = False
         seed_everything(seed)
 
+    def _open(self, gates: tuple[str, ...]) -> None:
+        for gate in gates:
+            path, _, name = gate.rpartition(".")
+            with suppress(AttributeError):  # a saved case may name one that is gone
+                part = self.module.get_submodule(path)
+                if isinstance(zero := getattr(part, name), Tensor):
+                    zero.data = torch.full_like(zero, OPEN)
+                elif isinstance(zero, float):
+                    setattr(part, name, OPEN)
+        self._start_from_here()
+
     def _start_from_here(self) -> None:
-        self._start = start = Snapshot(self.module, adapters_of(self.subject))
+        self._start = start = Snapshot(self.module, self._reached)
         self._resets = {n: data.clone() for n, data in start.data.items() if self._is_reset(start.tensors[n])}
 
     def _start_from(self, start: Snapshot, values: Mapping[str, Tensor]) -> None:
@@ -180,7 +201,7 @@ class Sandbox:
         if not is_real_or_complex(x.dtype):
             return x if name in self.caller.stay_on_cpu else x.to(self.device)
         own = self.caller.dtypes.get(name, self.dtype)
-        x = x.to(self.device, own).to(widened(own, self.setting.precision))
+        x = x.to(self.device, _halved(own, self.setting)).to(widened(own, self.setting.precision))
         if not self.setting.jitter:
             return x
         # One seed for all inputs: values that two inputs share stay shared.
@@ -194,6 +215,10 @@ class Sandbox:
     def forward(self, values: Tensors, seed: int = 0, watcher: Watcher | None = None) -> Tensors:
         """The outputs, from the loaded state and with seeded randomness, whatever ran before."""
         return self.run(self.call, values, seed, watcher)
+
+    def returned(self, values: Tensors) -> Any:
+        """Like `forward`, in the form in which the model returns it."""
+        return self.run(partial(self.caller.returned, self.module), values)
 
     def run(
         self,
@@ -210,10 +235,16 @@ class Sandbox:
         with (
             _default_dtype(self.setting.precision),
             torch.set_grad_enabled(mode == "train"),
+            self.autocast(),
             self.guarded(values),
             watcher or nullcontext(),
         ):
             return function(arguments)
+
+    def autocast(self) -> Watcher:
+        if self.setting.half != "autocast":
+            return nullcontext()
+        return torch.autocast(self.device.type, torch.bfloat16, cache_enabled=False)
 
     @contextmanager
     def guarded(self, values: Tensors) -> Iterator[None]:
@@ -315,7 +346,12 @@ def _default_dtype(dtype: torch.dtype | None) -> Iterator[None]:
         torch.set_default_dtype(before)
 
 
+def _halved(dtype: torch.dtype, setting: Setting) -> torch.dtype:
+    return torch.bfloat16 if setting.half == "bfloat16" and dtype.is_floating_point else dtype
+
+
 def _rounded(value: Tensor, setting: Setting, generator: torch.Generator) -> Tensor:
+    value = value.to(_halved(value.dtype, setting))
     wide = value.to(widened(value.dtype, setting.precision))
     if not (setting.jitter and is_real_or_complex(value.dtype) and value.layout == torch.strided):
         return wide

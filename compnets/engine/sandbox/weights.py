@@ -9,6 +9,7 @@ from functools import cache
 import torch
 from torch import Tensor
 
+OPEN = 0.5  # not 1, at which a gate that blends two branches shuts the other
 _POOL = 65_537  # a prime, so that the rows of a tensor tiled from the pool all differ
 _POOLS = 8  # so many times that are drawn, so that tensors start at different places
 _VARIANCE = "running_var"  # of a norm layer, which must stay positive
@@ -22,6 +23,7 @@ class Weights:
     seed: int = 0
     keep_signs: bool = False
     saved: tuple[tuple[str, Tensor], ...] = ()
+    gates: tuple[str, ...] = ()  # paths of zeros that are set to `OPEN`
 
     @property
     def kind(self) -> str:

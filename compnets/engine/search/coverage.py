@@ -17,6 +17,7 @@ from compnets.engine.sandbox.sandbox import Inapplicable, Mode, Sandbox, Setting
 from compnets.engine.search.shapes import Shapes
 from compnets.subjects.display import show_input
 from compnets.subjects.domains import Tokens
+from compnets.subjects.leaves import Tensors
 
 CONSTANT = "the output does not depend on the input, so nothing was tested"
 REASONS = {
@@ -125,13 +126,19 @@ def responds(sandbox: Sandbox, trial: Trial, names: Collection[str] = ()) -> boo
     sandbox.load(Setting(trial.weights, trial.mode))
     case = trial.case
     try:
-        first, second = (sandbox.forward(sandbox.prepare(x), case.seed) for x in (case.x, case.other))
+        first, second = (
+            sandbox.forward(sandbox.prepare(_present(x)), case.seed) for x in (case.x, case.other)
+        )
     except (CompnetsError, Inapplicable):
         return False
     shared = [name for name in first if name in second]
     compared = [name for name in shared if name in names] or shared
     pairs = [Pair(first[name].detach(), second[name].detach()) for name in compared]
     return all_finite(first) and all_finite(second) and any(map(_differs, pairs))
+
+
+def _present(values: Tensors) -> Tensors:
+    return {name: x.nan_to_num(0.0) if x.is_floating_point() else x for name, x in values.items()}
 
 
 def _differs(pair: Pair) -> bool:

@@ -32,6 +32,10 @@ TOKENS_SHARE, EQUAL_AXES_SHARE, BATCHES_SHARE, CUTS_SHARE, RANDOM_SHARE = 0.15, 
 RESHAPED_COST = 1.5  # forwards of different shapes round differently, so those trials run again in float64
 SHARING = 6  # listed cases in a row that use one perturbation, which costs as much as a small forward
 PROVED_BUDGET, PROVED_CORE = 1.0, 0.5  # beside a proof, for the lists and for the core
+BESIDE_A_PROOF, PROVED_CASE = (
+    (3, 7),
+    0.05,
+)  # a shape, and the most for a further case, beside one for every size
 LEAST_RANDOM = 4
 SEEDS = 2**31
 
@@ -48,8 +52,21 @@ class Plan:
         self.core = list(self._core_draws())
         usual = min(max(2 * sum(map(self._seconds, self.core)), LEAST_BUDGET), MOST_BUDGET)
         if proved:
-            self.core, usual = list(self._beside_a_proof(self.core)), PROVED_BUDGET
+            self.core, usual = list(self._beside_a_bounded_proof(self.core)), PROVED_BUDGET
         self._budget = options.effort * scope.effort * usual
+
+    def beside_a_proof(self) -> Iterator[Draw]:
+        """In each mode a padded case at the model's own weights. A cheap model also gets its longest input,
+        and moved weights, as a check on the prover."""
+        modes, longest = self.scope.modes, self._shapes.lengths[-1]
+        for mode in modes:
+            draw = self._draw(*BESIDE_A_PROOF, mode, strength=0.0)
+            yield replace(draw, seed=draw.seed | 1)
+        optional = [
+            self._draw(*SKEWED_SHAPES[0], modes[-1], style="skewed"),
+            self._draw(1, longest, modes[0], strength=0.0),
+        ]
+        yield from (draw for draw in optional if self._seconds(draw) <= PROVED_CASE)
 
     def beyond_the_core(self, work_per_trial: float) -> Iterator[Draw]:
         # A model whose rounding takes much work to explain gets fewer of the optional cases.
@@ -99,7 +116,7 @@ class Plan:
             yield self._draw(1, longest, mode, cut=longest - self._rng.randint(1, 5))
             yield self._draw(1, longest, mode, cut=self._rng.randint(longest // 8, longest // 3))
 
-    def _beside_a_proof(self, core: list[Draw]) -> Iterator[Draw]:
+    def _beside_a_bounded_proof(self, core: list[Draw]) -> Iterator[Draw]:
         """A proof does not see NaN or a constant output, so some cases stay: in each mode the smallest at
         initial and at moved weights, and the longest once. The others stay while they are cheap."""
         left, longest = PROVED_CORE, max(draw.length for draw in core)
@@ -191,7 +208,9 @@ class Plan:
             top = draw(st.sampled_from(octaves))
             length = shapes.nearest(draw(st.integers(top // 2, top)))
             batch = draw(st.integers(1, SMALL_BATCH))
-            while batch > 1 and shapes.seconds(batch, length) > budget / LEAST_RANDOM:
+            while batch > 1 and (
+                shapes.seconds(batch, length) > budget / LEAST_RANDOM or not shapes.fits(batch, length)
+            ):
                 batch //= 2
             seed = draw(st.integers(0, SEEDS)) ^ salt
             return Draw(
@@ -221,6 +240,8 @@ class Plan:
     ) -> Draw:
         """The nearest to these wishes that the model and the clause allow."""
         length = self._shapes.nearest(length)
+        while batch > 1 and not self._shapes.fits(batch, length):
+            batch //= 2
         cuts = self._shapes.cuts(length)
         cut = self._rng.choice(cuts) if cut is None else cuts[min(bisect_left(cuts, cut), len(cuts) - 1)]
         if strength is None:

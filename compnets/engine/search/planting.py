@@ -1,10 +1,10 @@
 """Writing chosen tokens or sizes into a drawn case."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from torch import Tensor
 
-from compnets.engine.judge.reads import undrawn_data
 from compnets.subjects.axes import BATCH
 from compnets.subjects.domains import Leaf, Real, Tokens
 from compnets.subjects.leaves import Tensors
@@ -23,7 +23,7 @@ class Planting:
     alike: bool = False  # `x` is one token throughout, so its largest activation is far below `other`'s
     gain: float = 1.0  # of all features
     level: float | None = None  # of the first row's features at `start`
-    rolled: int = 0  # in `other`, what a search never draws is moved along by so many positions
+    given: Mapping[str, Tensor] = field(default_factory=dict)  # masks and segments that a solver chose
 
     def into(self, signature: Signature, x: Tensors, other: Tensors) -> tuple[Tensors, Tensors]:
         x, other = ({name: value.clone() for name, value in each.items()} for each in (x, other))
@@ -33,17 +33,15 @@ class Planting:
             rows = _by_row(leaf, (other if self.in_other else x)[leaf.name])
             for row, run in zip(rows[:: self.spread], self.runs, strict=False):
                 for place, token in zip(range(self.start, len(row)), run, strict=False):
-                    if 0 <= token < tokens.size:
+                    if tokens.first <= token < tokens.size:
                         row[place] = token
         for leaf, real in signature.of_kind(Real):
-            if real.ceiling is None:
+            if real.within is None:
                 x[leaf.name] *= self.gain
                 other[leaf.name] *= self.gain
                 if self.level is not None:
                     _by_row(leaf, x[leaf.name])[:1, self.start : self.start + 1] = self.level
-        for leaf in undrawn_data(signature):
-            other[leaf.name] = other[leaf.name].roll(self.rolled, leaf.axes.dims(leaf.along))
-        return x, other
+        return x | dict(self.given), other | dict(self.given)
 
 
 def _by_row(leaf: Leaf, value: Tensor) -> Tensor:

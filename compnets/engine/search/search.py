@@ -18,7 +18,8 @@ from compnets.engine.search.coverage import Coverage
 from compnets.engine.search.memory import Memory
 from compnets.engine.search.plan import plan_for
 from compnets.engine.search.shapes import Draw, Shapes
-from compnets.subjects.domains import Padding, Real
+from compnets.subjects.domains import Real
+from compnets.subjects.structure import Padding
 
 # A stateful model gets so many cases as a second call too, then one in so many.
 WARM_FIRST, WARM_EVERY = 40, 6
@@ -48,6 +49,14 @@ class Search:
             or self._planned(self.plan.beyond_the_core(self.judge.work_per_trial))
             or self._remembered()
         )
+
+    def violation_despite_a_proof(self, aimed: Iterable[Draw]) -> Violation | None:
+        """A proof sees neither NaN nor a constant output, so a few cases run. More do only if those fall short."""
+        self._tries_second_calls = False
+        found = self._planned(self.plan.beside_a_proof()) or self._aim(aimed) or self._remembered()
+        if found or not self.coverage.shortfall(self._clause.scope.modes):
+            return found
+        return self._planned(self.plan.core)
 
     def verdict(self) -> Verdict:
         """Once no violation was found."""

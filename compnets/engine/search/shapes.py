@@ -6,17 +6,18 @@ small size from the seed, so that only one is long at a time.
 
 import random
 from bisect import bisect_left
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
 
 from compnets.engine.judge.cases import Case, Trial
 from compnets.engine.judge.clause import Scope
-from compnets.engine.judge.reads import undrawn_data
-from compnets.engine.probe.cost import Census, Cost, fit_cost
+from compnets.engine.probe.cost import Cost, fit_cost
 from compnets.engine.probe.limits import count_accepted, declared_sizes
 from compnets.engine.probe.profile import Profile
-from compnets.engine.sandbox.sandbox import Inapplicable, Mode, ModelRaised, Setting
+from compnets.engine.probe.resizing import LONG, SHORT
+from compnets.engine.sandbox.sandbox import Half, Mode, ModelRaised
 from compnets.engine.sandbox.weights import Weights
 from compnets.engine.search.planting import Planting
 from compnets.subjects.domains import Real, Style, Tokens
@@ -26,7 +27,6 @@ LARGEST_BATCH, SMALL_BATCH = 256, 8  # a crash up to the small one is a fault, a
 MOST_POSITIONS, MOST_NUMBERS = 4096, 2**20  # in the largest batch of the shortest inputs
 SIDE_SIZE = 12  # further axes reach this, or their size in the example
 MOST_EDGES_A_NODE = 3
-SHORT, LONG = 11, 67  # lengths whose work is counted; primes, so that no inner size equals them
 
 
 @dataclass(frozen=True)
@@ -45,13 +45,16 @@ class Draw:
     example: int | None = None  # which of the user's own examples it is
     usual: bool = False  # further axes keep the example's size, and nothing is padded
     planting: Planting | None = None  # of a case that a failed proof aimed
+    half: Half = ""
+    gates: tuple[str, ...] = ()  # that are opened
+    sizes: Mapping[str, int] | None = None  # of the further axes, if not from the seed
 
 
 class Shapes:
     def __init__(self, profile: Profile, scope: Scope) -> None:
         self._profile, self.scope, self._signature = profile, scope, profile.signature
         self.options = profile.options
-        self.is_given = bool(self._signature.given)
+        self.is_given, self.is_weightless = bool(self._signature.given), profile.sandbox.is_weightless
         self.batch_axis = scope.batch_axis or profile.batch_axis
         self.axis = scope.axis or profile.main_axis
         if self.axis == self.batch_axis:
@@ -63,7 +66,7 @@ class Shapes:
 
     def extend(self, longest: int) -> None:
         """To a length that the model takes, beyond those that a search tries by default."""
-        self.accepted = range(self.accepted.start, longest + 1, self.accepted.step)
+        self.accepted = range(self.accepted.start, max(longest, self.accepted[-1]) + 1, self.accepted.step)
         self.lengths = [length for length in self.accepted if self.cuts(length)]
 
     def cuts(self, length: int) -> range:
@@ -78,7 +81,7 @@ class Shapes:
         profile, axis = self._profile, self.batch_axis
         if axis is None:
             return range(1, 2)
-        if len(profile.sizes[axis]) == 1 and not profile.subject.inputs:
+        if len(profile.sizes[axis]) == 1 and not profile.reading.made_up:
             return profile.sizes[axis]
         if axis in self._signature.group_axes:
             return range(1, SMALL_BATCH + 1)
@@ -112,8 +115,8 @@ class Shapes:
         return sizes.get(self.batch_axis or "", 1), sizes.get(self.axis or "", 1)
 
     def names(self) -> dict[str, str | None]:
-        """What the lengths and batch sizes in a result count, where the subject names its own axes."""
-        return {} if self._profile.subject.inputs else {"axis": self.axis, "batch_axis": self.batch_axis}
+        """What the lengths and batch sizes in a result count."""
+        return {"axis": self.axis, "batch_axis": self.batch_axis}
 
     def allows(self, draw: Draw) -> bool:
         """Whether a draw lies within the clause's own conditions."""
@@ -139,8 +142,8 @@ class Shapes:
         if draw.planting:
             x, other = draw.planting.into(signature, x, other)
         weights_seed = draw.seed + 1 if draw.weights_seed is None else draw.weights_seed
-        weights = Weights(draw.strength, weights_seed) if draw.strength else Weights()
-        return Trial(Case(x, other, draw.cut, draw.seed + 2), draw.mode, weights)
+        weights = Weights(draw.strength, weights_seed, gates=draw.gates) if draw.strength else Weights()
+        return Trial(Case(x, other, draw.cut, draw.seed + 2), draw.mode, weights, half=draw.half)
 
     def was_finite(self, length: int) -> bool:
         return bool(self.axis and self._profile.resizer.was_finite({self.axis: length}))
@@ -150,6 +153,13 @@ class Shapes:
     def seconds(self, batch: int, length: int) -> float:
         """The rough cost of one trial. The graphs of a batch share its nodes, so they add nothing."""
         return self.cost.seconds(1 if self.batch_axis in self._signature.group_axes else batch, length)
+
+    def fits(self, batch: int, length: int) -> bool:
+        """In the memory that a search may take."""
+        resizer, rows = self._profile.resizer, 1 if self.batch_axis in self._signature.group_axes else batch
+        return self.axis is None or resizer.footprint(self.axis).bytes(length, rows) <= resizer.budget(
+            self.axis
+        )
 
     @property
     def cost(self) -> Cost:
@@ -173,25 +183,13 @@ class Shapes:
     def has_features(self) -> bool:
         return bool(self._signature.of_kind(Real))
 
-    @property
-    def has_undrawn_data(self) -> bool:
-        return bool(undrawn_data(self._signature))
-
     @cached_property
     def _survey(self) -> tuple[Cost, list[int], bool]:
         profile, sandbox = self._profile, self._profile.sandbox
         short = profile.resizer.nearest(self.axis, SHORT) if self.axis else 1
         long = profile.resizer.nearest(self.axis, max(LONG, short + short // 2)) if self.axis else 1
-        few, many = Census(), Census()
-        self._run(short, "eval", few)
-        self._run(long, "eval", many if long != short else None)
-        stateful = sandbox.left_traces()
-        many = many if long != short else few
-        try:
-            self._run(short, "train", None)
-            stateful |= sandbox.left_traces()
-        except (ModelRaised, Inapplicable):
-            pass  # the search reports a crash in train mode
+        (few, _), (many, stateful) = (profile.resizer.census(self.axis, size) for size in (short, long))
+        stateful |= profile.resizer.training_leaves_traces
         inner = (few.sizes & many.sizes) | declared_sizes(sandbox.module) | {self.vocabulary}
         usable = sorted(size for size in inner if 2 <= size <= max(self.accepted[-1], LARGEST_BATCH))
         rows = (
@@ -201,18 +199,15 @@ class Shapes:
         )
         return fit_cost(sandbox.module, rows, (short, few), (long, many)), usable, stateful
 
-    def _run(self, length: int, mode: Mode, census: Census | None) -> None:
-        sandbox = self._profile.sandbox
-        sandbox.load(Setting(mode=mode))
-        values = self._profile.resizer.sample({self.axis: length} if self.axis else {})
-        sandbox.forward(sandbox.prepare(values), watcher=census)
-
     def _largest_batch(self, axis: str) -> int:
         resizer = self._profile.resizer
         shortest = {self.axis: self.accepted[0]} if self.axis else {}
         sizes = {**resizer.base, **shortest, axis: 1}
         numbers = sum(prod(leaf.shape(sizes)) for leaf in self._signature.leaves.values())
         affordable = min(LARGEST_BATCH, MOST_POSITIONS // self.accepted[0], MOST_NUMBERS // max(numbers, 1))
+
+        while affordable > SMALL_BATCH and not self.fits(affordable, self.accepted[0]):
+            affordable //= 2
 
         def refusal(batch: int) -> ModelRaised | None:
             seen = resizer.observe({**shortest, axis: batch})
@@ -221,9 +216,8 @@ class Shapes:
         if affordable <= SMALL_BATCH:
             return SMALL_BATCH
         largest = max(SMALL_BATCH, count_accepted(range(1, affordable + 1), refusal))
-        note = f"the model raises on batches above {largest}"
-        if largest < affordable and note not in self._profile.notes:
-            self._profile.notes.append(note)
+        if largest < affordable:
+            self._profile.leave_out(f"batches above {largest}, on which the model raises")
         return largest
 
     def _sizes(self, draw: Draw) -> Sizes:
@@ -239,7 +233,7 @@ class Shapes:
                 sizes[axis] = (
                     draw.length if draw.length in small and rng.random() < 1 / 3 else rng.choice(small)
                 )
-        sizes |= planned
+        sizes |= {**(draw.sizes or {}), **planned}
         for axis, vector in signature.group_axes.items():  # a fixed number of graphs needs as many nodes
             if len(profile.sizes[axis]) == 1:
                 sizes[vector.along] = max(sizes[vector.along], sizes[axis])

@@ -2,7 +2,7 @@
 
 import torch
 
-from compnets.engine.judge.reads import Reads, by_position
+from compnets.engine.judge.access import ByRow
 from compnets.engine.law import (
     Case,
     Clause,
@@ -32,7 +32,8 @@ class BatchIndependent(Law):
     """
 
     name = "batch-independent"
-    _provable = True
+    _provable = _tries_optional_mask = True
+    _usual_modes = ("eval",)
 
     def __init__(self, axis: str = BATCH, *, modes: Modes = None) -> None:
         super().__init__(modes=modes)
@@ -43,11 +44,12 @@ class BatchIndependent(Law):
             self.name,
             "f(x)[0::2] = f(x[0::2]) and f(x)[1::2] = f(x[1::2])",
             self._sides,
-            reads=Reads(by_position(self._axis)),
-            beyond_reads="the size of the batch, and a row's place in it, change no output (not proved)",
+            access=ByRow(self._axis),
+            across_sizes="the size of the batch, and a row's place in it, change no output",
             outputs=tuple(profile.require_output_axis(self._axis)),
-            scope=Scope(batch_axis=self._axis, modes=("eval",), least_batch=2),
+            scope=Scope(batch_axis=self._axis, modes=self._modes, least_batch=2),
         )
+        profile.leave_out_outputs_without(self._axis)
         return [clause]
 
     def _sides(self, model: Model, case: Case) -> tuple[Tensors, Tensors]:

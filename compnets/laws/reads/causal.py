@@ -1,51 +1,66 @@
 """No output reads a later input."""
 
-from compnets.engine.judge.reads import UNBOUNDED, Reads, by_position
-from compnets.engine.law import Clause, Hints, Law, Modes, Pattern, Profile, Remarks, Scope, checked_name
-from compnets.laws.reads.alignment import alignments
+from torch import Tensor
+
+from compnets._support.errors import CompnetsError, require_count
+from compnets.engine.law import Modes, Profile
+from compnets.laws.reads.alignment import Alignment, alignments
+from compnets.laws.reads.leak_shape import law_that_holds
+from compnets.laws.reads.pattern import Reads
 from compnets.subjects.axes import TIME
-
-ALIGNED = "f(x)[:, :cut] = f(x')[:, :cut] if x[:, :cut] = x'[:, :cut]"
-STRIDED = "f(x) = f(x') at the outputs due before cut, if x[:, :cut] = x'[:, :cut]"
+from compnets.subjects.inputs import LENGTH_LIMIT
 
 
-class Causal(Law):
+class Causal(Reads):
     """An output reads no later position of any input that has the axis, in either mode.
+
+    It may also read `lookahead` more positions, the rest of its own `chunk`, and the first `prefix` positions.
+    With `strict`, it may not read its own position, or its own chunk.
 
     >>> import compnets, torch
     >>> conv = torch.nn.Conv1d(2, 2, kernel_size=3, padding=1)
     >>> subject = compnets.Subject(conv, example=torch.randn(1, 2, 9), axes={"input": "batch _ time"})
-    >>> compnets.check(subject, [compnets.Causal()]).outcome
-    'falsified'
+    >>> [compnets.check(subject, compnets.Causal(lookahead=steps)).outcome for steps in (0, 1)]
+    ['falsified', 'passed']
     """
 
     name = "causal"
-    _provable = True
 
-    def __init__(self, axis: str = TIME, *, modes: Modes = None) -> None:
-        super().__init__(modes=modes)
-        self._axis = checked_name("axis", axis)
+    def __init__(
+        self,
+        axis: str = TIME,
+        *,
+        lookahead: int = 0,
+        chunk: int = 1,
+        prefix: int = 0,
+        strict: bool = False,
+        exactly: bool = False,
+        modes: Modes = None,
+    ) -> None:
+        for name, value, least in (("lookahead", lookahead, 0), ("chunk", chunk, 1), ("prefix", prefix, 0)):
+            require_count(name, value, least, LENGTH_LIMIT)
+        if not isinstance(strict, bool) or (strict and lookahead):
+            raise CompnetsError("strict is true or false, and does not go with a lookahead")
 
-    def _hints(self) -> Hints:
-        return Hints(axis=self._axis)
+        def pattern(q: Tensor, k: Tensor) -> Tensor:
+            end = (q // chunk + (not strict)) * chunk + lookahead
+            return (k < end) | (k < prefix) if prefix else k < end
 
-    def _clauses(self, profile: Profile) -> list[Clause]:
-        clauses = []
-        for alignment in alignments(profile, self._axis):
-            equation = STRIDED if alignment.last_reads else ALIGNED
-            if not profile.subject.inputs:
-                equation = f"f(x) = f(x') before cut, if x = x' before cut along {self._axis}"
-            clause = Pattern(
-                "alignment" if alignment.doubtful else self.name,
-                equation,
-                (
-                    reads := Reads(
-                        by_position(self._axis), before=UNBOUNDED, after=0, last_reads=alignment.last_reads
-                    )
-                ).sides,
-                reads=reads,
-                scope=Scope(axis=self._axis, cut="anywhere", least_length=2),
-                remarks=Remarks(hint=alignment.hint, doubtful=alignment.doubtful),
-            )
-            clauses.append(clause)
-        return clauses
+        super().__init__(pattern, axis, exactly=exactly, modes=modes)
+        self._reach = max((not strict) * chunk + lookahead, prefix, 1) - 1
+        usual = {"lookahead": lookahead, "chunk": chunk * (chunk > 1), "prefix": prefix, "strict": strict}
+        self._differences = ", ".join(f"{name}={value}" for name, value in usual.items() if value)
+
+    def _variant(self, profile: Profile) -> str:
+        return self._differences
+
+    def _statement(self) -> str:
+        if self._differences:
+            return super()._statement()
+        return f"f(x) = f(x') before cut, if x = x' before cut along {self._axis}"
+
+    def _alignments(self, profile: Profile) -> list[Alignment]:
+        return alignments(profile, self._axis)
+
+    def _advice(self, profile: Profile) -> str:
+        return law_that_holds(profile, self._axis, self._modes)

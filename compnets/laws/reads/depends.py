@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from compnets._support.errors import CompnetsError, require_count
 from compnets._support.modules import find_modules
 from compnets._support.randomness import seeded
-from compnets.engine.judge.reads import Labels, Reads
+from compnets.engine.judge.access import ByRow
 from compnets.engine.probe.profile import Profile
 from compnets.engine.proof.tracer import Labelled, Tracer
 from compnets.engine.proof.trusted.concrete import Trace
@@ -19,7 +19,7 @@ from compnets.engine.proof.weightless import Unfollowed, is_weightless, open_wei
 from compnets.engine.sandbox.options import Options
 from compnets.engine.sandbox.quiet import quiet
 from compnets.engine.sandbox.sandbox import Mode, open_sandbox
-from compnets.subjects.axes import BATCH, RETURN, is_output
+from compnets.subjects.axes import BATCH, RETURN, TIME, is_output
 from compnets.subjects.leaves import Tensors, tensors_in
 from compnets.subjects.modules import build
 from compnets.subjects.roles import Hints
@@ -79,7 +79,7 @@ def depends(
         raise CompnetsError(f'the mode is "eval" or "train", not {mode!r}')
     opened = open_weightless if is_weightless(subject.model) else open_sandbox
     with quiet(), _tapped(subject, submodule) as tapped, opened(tapped, Options()) as sandbox:
-        profile = Profile(sandbox, Hints(axis=axis))
+        profile = Profile(sandbox, Hints(axis=axis or TIME))
         axis = axis or profile.main_axis or BATCH
         profile.require_axis(axis)
         values = _inputs(profile, axis, length)
@@ -125,9 +125,11 @@ def _drawn_output(profile: Profile, axis: str) -> tuple[str, str | None]:
 
 def _pair_labelled(profile: Profile, values: Tensors, axis: str, first: int) -> Labelled:
     """A range of labels would hide the gaps in a dilated window, but each end can follow one position."""
-    positions = torch.arange(profile.signature.sizes(values)[axis])
-    marks = Labels((axis,), (positions == first + 1).long() - (positions == first).long())
-    labels = Reads(lambda *_: [marks]).input_labels(profile.signature, values)
+    positions = ByRow(axis).input_labels(profile.signature, values)
+    labels = {
+        name: [(at == first + 1).long() - (at == first).long() for at in own]
+        for name, own in positions.items()
+    }
     if not labels:
         raise CompnetsError(f"only masks and indices have the axis {axis}, so there is nothing to draw")
     return Labelled(values, labels)

@@ -1,13 +1,14 @@
 """An output reads only what is near it."""
 
 from compnets._support.errors import CompnetsError, require_count
-from compnets.engine.judge.reads import Reads, by_position
-from compnets.engine.law import Clause, Hints, Law, Modes, Pattern, Profile, Scope, checked_name
+from compnets.engine.law import Modes, Profile
+from compnets.laws.reads.alignment import Alignment, one_to_one
+from compnets.laws.reads.pattern import Reads
 from compnets.subjects.axes import TIME
 from compnets.subjects.inputs import LENGTH_LIMIT
 
 
-class Local(Law):
+class Local(Reads):
     """An output reads no position further away than `radius`, in either mode.
 
     >>> import compnets, torch
@@ -18,33 +19,20 @@ class Local(Law):
     """
 
     name = "local"
-    _provable = True
 
-    def __init__(self, radius: int, axis: str = TIME, *, modes: Modes = None) -> None:
-        super().__init__(modes=modes)
+    def __init__(self, radius: int, axis: str = TIME, *, exactly: bool = False, modes: Modes = None) -> None:
         require_count("radius", radius, 0, LENGTH_LIMIT)
-        self._radius, self._axis = radius, checked_name("axis", axis)
+        super().__init__(
+            lambda q, k: (q - k <= radius) & (k - q <= radius), axis, exactly=exactly, modes=modes
+        )
+        self._reach = radius
 
-    def _hints(self) -> Hints:
-        return Hints(axis=self._axis, reach=self._radius)
+    def _statement(self) -> str:
+        return f"f(x) = f(x') at each position within {self._reach} of which x = x' along {self._axis}"
 
-    def _clauses(self, profile: Profile) -> list[Clause]:
-        axis, radius = self._axis, self._radius
-        for name in profile.require_output_axis(axis):
-            if axis in profile.outputs[name].strided:
-                raise CompnetsError(
-                    f"local needs one output for each position, and {name} has another {axis}"
-                )
-        if axis in profile.signature.edge_axes.values():
-            raise CompnetsError(f"local does not apply to {axis}: a graph's nodes have no positions in a row")
-        equation = f"f(x) = f(x') at each position within {radius} of which x = x' along {axis}"
-        reads = Reads(by_position(axis), before=radius, after=radius)
-        return [
-            Pattern(
-                self.name,
-                equation,
-                reads.sides,
-                reads=reads,
-                scope=Scope(axis=axis, cut="anywhere", least_length=radius + 2),
+    def _alignments(self, profile: Profile) -> list[Alignment]:
+        if self._axis in profile.signature.edge_axes.values():
+            raise CompnetsError(
+                f"local does not apply to {self._axis}: a graph's nodes have no positions in a row"
             )
-        ]
+        return one_to_one(profile, self._axis, self.name)

@@ -2,6 +2,7 @@
 
 import torch
 
+from compnets.engine.judge.access import ByPosition
 from compnets.engine.law import (
     Case,
     Clause,
@@ -10,6 +11,7 @@ from compnets.engine.law import (
     Law,
     Model,
     Modes,
+    Pattern,
     Profile,
     Scope,
     Tensors,
@@ -28,6 +30,7 @@ class PrefixStable(Law):
     """
 
     name = "prefix-stable"
+    _provable = True
 
     def __init__(self, axis: str = TIME, *, modes: Modes = None) -> None:
         super().__init__(modes=modes)
@@ -37,13 +40,22 @@ class PrefixStable(Law):
         return Hints(axis=self._axis)
 
     def _clauses(self, profile: Profile) -> list[Clause]:
-        clause = Equation(
+        clause = Pattern(
             self.name,
             f"f(x) begins with f(x before cut), along {self._axis}",
             self._sides,
+            access=ByPosition(self._axis, lambda q, k: k <= q),
+            across_sizes="the length itself changes no output",
             outputs=tuple(profile.require_output_axis(self._axis)),
             scope=Scope(axis=self._axis, cut="prefix", least_length=2, padded=False, modes=self._modes),
         )
+        profile.leave_out_outputs_without(self._axis)
+        if any(self._axis in axes.strided for axes in profile.outputs.values()):  # nothing lines them up
+            return [
+                Equation(
+                    clause.name, clause.statement, clause.sides, outputs=clause.outputs, scope=clause.scope
+                )
+            ]
         return [clause]
 
     def _sides(self, model: Model, case: Case) -> tuple[Tensors, Tensors]:

@@ -20,9 +20,9 @@ from compnets.engine.law import (
 from compnets.engine.sandbox.calling import as_real
 from compnets.engine.sandbox.sandbox import ModelRaised, Setting
 from compnets.subjects.axes import RETURN
-from compnets.subjects.domains import Padding
 from compnets.subjects.leaves import tensors_in
 from compnets.subjects.modules import forward_of, parameters_of
+from compnets.subjects.structure import Padding
 
 # The names under which transformers' models take and return a cache.
 CACHES = ("cache", "past_key_values", "cache_params", "state", "mems", "past_buckets_states")

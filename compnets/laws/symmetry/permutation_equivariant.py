@@ -20,7 +20,7 @@ from compnets.engine.law import (
 from compnets.laws.symmetry.actions import Element, commuting, generator_of
 from compnets.subjects.axes import NODE, Axes
 from compnets.subjects.display import show_tensor
-from compnets.subjects.domains import Segments
+from compnets.subjects.structure import Segments
 
 
 class PermutationEquivariant(Law):

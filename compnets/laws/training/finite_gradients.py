@@ -44,9 +44,7 @@ EXPLODED = (
 class FiniteGradients:
     def __init__(self, profile: Profile) -> None:
         self._profile, self._sandbox = profile, profile.sandbox
-        self._unbounded = [
-            leaf.name for leaf, real in profile.signature.of_kind(Real) if real.ceiling is None
-        ]
+        self._unbounded = [leaf.name for leaf, real in profile.signature.of_kind(Real) if real.within is None]
 
     def prepare(self, case: Case) -> Case:
         return self._scaled(case, GAIN) if self._is_loud(case) else case

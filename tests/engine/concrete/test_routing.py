@@ -5,7 +5,7 @@ import torch
 import torch.utils.checkpoint
 from torch.nn import functional as F
 
-from compnets.engine.proof.trusted.concrete.stops import ROUTED
+from compnets.engine.proof.trusted.stops import ROUTED
 from tests.engine.concrete.sequences import B, D, T, causal, traced
 
 

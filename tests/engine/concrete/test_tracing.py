@@ -9,7 +9,7 @@ import torch.utils.checkpoint
 from torch.nn import functional as F
 
 from compnets.engine.proof.trusted.concrete import trace
-from compnets.engine.proof.trusted.concrete.stops import BOUNDED, FINITE, RETURNS
+from compnets.engine.proof.trusted.stops import BOUNDED, FINITE, RETURNS
 from tests.engine.concrete.sequences import LOWEST, B, D, T, attention, causal, future, traced
 
 

@@ -6,9 +6,9 @@ element), `memory` (shadows by storage), `interpreter` (one operator at a time),
 alone cannot justify, and `tracing` puts it all together.
 """
 
-from compnets.engine.proof.trusted.concrete.holdings import History
 from compnets.engine.proof.trusted.concrete.leads import Leads
-from compnets.engine.proof.trusted.concrete.stops import Place, Stop
-from compnets.engine.proof.trusted.concrete.tracing import Reads, Trace, stand_ins, trace
+from compnets.engine.proof.trusted.concrete.tracing import Reach, Trace, stand_ins, trace
+from compnets.engine.proof.trusted.holdings import History
+from compnets.engine.proof.trusted.stops import Place, Stop
 
-__all__ = ["History", "Leads", "Place", "Reads", "Stop", "Trace", "stand_ins", "trace"]
+__all__ = ["History", "Leads", "Place", "Reach", "Stop", "Trace", "stand_ins", "trace"]

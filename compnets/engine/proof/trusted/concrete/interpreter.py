@@ -5,7 +5,6 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
-from types import CodeType
 from typing import Any, NoReturn
 
 import torch
@@ -15,15 +14,15 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from compnets.engine.proof.trusted.concrete import kernels, nested
 from compnets.engine.proof.trusted.concrete.call import Call, by_name, name_of, tensors_in, written_arguments
-from compnets.engine.proof.trusted.concrete.holdings import Holdings, is_plain
 from compnets.engine.proof.trusted.concrete.leads import Leads, Trail
 from compnets.engine.proof.trusted.concrete.memory import Memory, Record, fills_storage
-from compnets.engine.proof.trusted.concrete.refusals import is_random, may_be_caught, refuse
+from compnets.engine.proof.trusted.concrete.refusals import is_random, may_raise, refuse
 from compnets.engine.proof.trusted.concrete.repeats import Repeats
 from compnets.engine.proof.trusted.concrete.routing import Routing
 from compnets.engine.proof.trusted.concrete.rules import rule_for, sources
 from compnets.engine.proof.trusted.concrete.shadow import UNINITIALISED, UNKNOWN, Shadow
-from compnets.engine.proof.trusted.concrete.stops import (
+from compnets.engine.proof.trusted.holdings import Holdings, is_plain
+from compnets.engine.proof.trusted.stops import (
     FINITE,
     RANDOM,
     RETURNS,
@@ -38,6 +37,7 @@ aten = torch.ops.aten
 # Enough for a check that raises in each of some layers, or for four independent branches.
 MOST_PATHS = 16
 
+_SHADOWS = {"constant": None, "arbitrary": UNKNOWN, "huge": Shadow(huge=True)}
 _ASSERTIONS = frozenset({"_assert_async", "_assert_tensor_metadata"})
 _REPLACES_MEMORY = frozenset({"resize", "resize_as", "set", "_resize_output"})
 _ALIASES = frozenset({"_unsafe_view", "unsafe_split", "unsafe_split_with_sizes"})  # views that do not say so
@@ -58,7 +58,7 @@ class Interpreter(TorchDispatchMode):
         self.trail: Trail | None = None
         self.decisions = list(script)
         self.branches: list[tuple[Shadow, Stop]] = []  # each condition, and where it was asked
-        self.catchers: set[CodeType] = set()  # the user's functions that go on after an error
+        self.is_inside_a_try: Callable[[], bool] = lambda: False
         self.operations = 0
         self.busy = False  # the prover's own code is running
         self._thread, self._draws = threading.get_ident(), 0
@@ -88,7 +88,7 @@ class Interpreter(TorchDispatchMode):
         if not is_plain(tensor):
             raise Unsupported("a sparse, nested, quantised or wrapped tensor has no shadow")
         if tensor not in self.memory:
-            shadow = self.holdings.shadow_of(tensor)
+            shadow = _SHADOWS[self.holdings.kind_of(tensor)]
             self.memory.declare(tensor, shadow).history = id(tensor.untyped_storage())
         return self.memory[tensor]
 
@@ -145,7 +145,7 @@ class Interpreter(TorchDispatchMode):
         if exact and name not in sources.EMPTY and not is_random(call):
             return self._run_on_constants(func(*args, **kwargs), written, history)
         call.shadows = {id(tensor): self.memory.read(tensor) for tensor in tensors}
-        if self.catchers and may_be_caught(call, self.catchers):
+        if self.is_inside_a_try() and may_raise(call):
             raise Unsupported("whether it raises depends on values, and the model catches errors round it")
         if name in _ASSERTIONS:
             self.assumptions.add(RETURNS)

@@ -17,7 +17,7 @@ from compnets.engine.proof.trusted.concrete.call import Call, out_arguments, ten
 from compnets.engine.proof.trusted.concrete.rules import rule_for
 from compnets.engine.proof.trusted.concrete.rules.indexing import is_mask
 from compnets.engine.proof.trusted.concrete.shadow import with_rank
-from compnets.engine.proof.trusted.concrete.stops import PAST_THE_TABLE, Unsupported
+from compnets.engine.proof.trusted.stops import PAST_THE_TABLE, Unsupported
 
 # Their shapes follow from their arguments, but torch's meta kernels do not take every type that they do.
 _STATIC = frozenset({"histc", "_grouped_mm"})

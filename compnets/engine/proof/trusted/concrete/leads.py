@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from compnets.engine.proof.trusted.concrete.call import Call
-from compnets.engine.proof.trusted.concrete.shadow import ACTIVATION_BOUND, Shadow
-from compnets.engine.proof.trusted.concrete.stops import Place, here
+from compnets.engine.proof.trusted.concrete.shadow import Shadow
+from compnets.engine.proof.trusted.stops import ACTIVATION_BOUND, Place, here
 
 _COMPARISONS = frozenset({"eq", "ne", "lt", "le", "gt", "ge", "isin", "bucketize", "searchsorted"})
 _LIMITS = frozenset({"clamp", "clamp_min", "clamp_max", "maximum", "minimum", "hardtanh", "threshold"})
@@ -35,12 +35,17 @@ class Leads:
     thresholds: list[float] = field(default_factory=list)  # numbers that activations were compared with
     masks: list[float] = field(default_factory=list)  # finite values that masks gave to scores
     mentioned: list[int | float] = field(default_factory=list)  # numbers in the code, buffers and settings
+    tests_for_nan: bool = False
 
     def notice(self, call: Call, *, values_are_real: bool) -> None:
         if call.name in _SOFTMAXES and (scores := call[_SOFTMAXES[call.name]]) is not None:
             self._notice_mask(call.of(scores))
-        if call.name in ("isinf", "isnan") and call.of(call.first).labelled:
+        is_nan_test = call.name in ("isnan", "nan_to_num", "nansum") or (
+            call.name in ("eq", "ne") and call["other"] is call.first
+        )
+        if (is_nan_test or call.name == "isinf") and call.of(call.first).labelled:
             extend(self.thresholds, [math.inf])
+            self.tests_for_nan |= is_nan_test
         if call.name not in _COMPARISONS | _LIMITS | _SHIFTS | _LOOKUPS:
             return
         dependent = [tensor for tensor in call.operands if call.of(tensor).labelled]
@@ -66,8 +71,14 @@ class Leads:
                 )
         else:
             numbers += [value for tensor in fixed for value in few_values(tensor)]
-            extend(self.thresholds, [float(number) for number in numbers if number])
+            extend(
+                self.thresholds, [float(number) for number in numbers if number or call.name in ("eq", "ne")]
+            )
             extend(self.tokens, _as_ids(numbers))
+
+    def mention(self, values: Iterable[Any]) -> None:
+        listed = (few_values(each) if isinstance(each, Tensor) else [each] for each in values)
+        extend(self.mentioned, [number for each in listed for number in each])
 
     def _notice_mask(self, shadow: Shadow) -> None:
         if shadow.bounded:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, UntypedStorage
 
 from compnets.engine.proof.trusted.concrete.shadow import Field, Shadow, compact, constant, settled
-from compnets.engine.proof.trusted.concrete.stops import Unsupported
+from compnets.engine.proof.trusted.stops import Unsupported
 
 # A storage that is written in part gets a shadow for each element, at 24 bytes each: 1.6 GB for this many.
 _MOST_ELEMENTS = 2**26

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from compnets.engine.proof.trusted.concrete.call import Call
 from compnets.engine.proof.trusted.concrete.shadow import Shadow, union, with_rank
-from compnets.engine.proof.trusted.concrete.stops import Unsupported
+from compnets.engine.proof.trusted.stops import Unsupported
 
 OPERATORS = frozenset({"_nested_tensor_from_mask", "_nested_tensor_from_mask_left_aligned"})
 

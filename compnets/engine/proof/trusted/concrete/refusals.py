@@ -1,11 +1,5 @@
 """Calls that no shadow can describe. Each ends the proof before its kernel runs."""
 
-import dis
-import sys
-import traceback
-from itertools import pairwise
-from types import CodeType
-
 import torch
 from torch import Tensor
 
@@ -13,7 +7,7 @@ from compnets.engine.proof.trusted.concrete.call import Call
 from compnets.engine.proof.trusted.concrete.memory import same_view, share_elements
 from compnets.engine.proof.trusted.concrete.rules import pointwise, rule_for, sources
 from compnets.engine.proof.trusted.concrete.rules.indexing import is_mask
-from compnets.engine.proof.trusted.concrete.stops import FINITE, Unsupported
+from compnets.engine.proof.trusted.stops import FINITE, Unsupported
 
 # These tell NaN from a number, or -0 from 0, so they can see what a mask's zero was multiplied by.
 _SEES_THROUGH_ZERO = frozenset(
@@ -42,26 +36,10 @@ def refuse(call: Call, written: list[Tensor]) -> None:
         raise Unsupported("it writes over its own operand, in an order that is not defined")
 
 
-def catches_errors(code: CodeType) -> bool:
-    """Whether it has an `except`, named or bare, or suppresses. A `with` or a `finally` raises again."""
-    names = (
-        [instruction.opname for instruction in dis.get_instructions(code)] if code.co_exceptiontable else []
-    )
-    is_bare = ("PUSH_EXC_INFO", "POP_TOP") in pairwise(names)
-    return is_bare or "CHECK_EXC_MATCH" in names or "suppress" in code.co_names
-
-
-def may_be_caught(call: Call, catchers: set[CodeType]) -> bool:
-    """An index out of range or a singular matrix is a branch that the trace does not take."""
+def may_raise(call: Call) -> bool:
+    """At some values and not at others, as with an index out of range or a singular matrix."""
     has_integers = any(not (t.is_floating_point() or call.of(t).known.all()) for t in call.operands)
-    if not (has_integers or rule_for(call.operator) is None or call.name in _CHECK_THEIR_RANGE):
-        return False
-    return any(
-        entry.start <= frame.f_lasti < entry.end
-        for frame, _ in traceback.walk_stack(sys._getframe())
-        if frame.f_code in catchers
-        for entry in vars(dis.Bytecode(frame.f_code))["exception_entries"]
-    )
+    return has_integers or rule_for(call.operator) is None or call.name in _CHECK_THEIR_RANGE
 
 
 def _sees_through_zero(call: Call) -> bool:

@@ -16,7 +16,7 @@ from compnets.engine.proof.trusted.concrete.call import Call, dims_of
 from compnets.engine.proof.trusted.concrete.memory import Memory, fills_storage
 from compnets.engine.proof.trusted.concrete.rules import pointwise, rule_for
 from compnets.engine.proof.trusted.concrete.shadow import LARGEST_LABEL, UNKNOWN, Shadow, constant, union
-from compnets.engine.proof.trusted.concrete.stops import ROUTED
+from compnets.engine.proof.trusted.stops import ROUTED
 
 # Beside plain sorted rows: the sorted keys, the count of each key, the ends of the groups, the way back.
 Role = Literal["rows", "keys", "counts", "ends", "inverse"]

@@ -14,9 +14,8 @@ from functools import cached_property, reduce
 import torch
 from torch import Tensor
 
-# Activations are assumed to stay below this. In float32 it vanishes beside 1e30, the least of the usual
-# stand-ins for infinity.
-ACTIVATION_BOUND = 1e20
+from compnets.engine.proof.trusted.stops import ACTIVATION_BOUND
+
 # Labels are kept in float32 and values in float64, which hold whole numbers exactly up to these.
 LARGEST_LABEL = 2**24
 LARGEST_INTEGER = 2**53 - 1

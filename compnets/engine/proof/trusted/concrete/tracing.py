@@ -9,26 +9,32 @@ from contextlib import ExitStack, contextmanager, nullcontext, redirect_stdout
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only
 
 from compnets._support.errors import USER_FAULTS, describe
-from compnets.engine.proof.trusted.concrete.escapes import Watch
-from compnets.engine.proof.trusted.concrete.holdings import History, Holdings
+from compnets.engine.proof.trusted.concrete.escapes import Escapes
 from compnets.engine.proof.trusted.concrete.interpreter import MOST_PATHS, Interpreter
 from compnets.engine.proof.trusted.concrete.leads import Leads, Trail
 from compnets.engine.proof.trusted.concrete.shadow import (
-    ACTIVATION_BOUND,
     LARGEST_LABEL,
     UNKNOWN,
     Shadow,
     union,
 )
-from compnets.engine.proof.trusted.concrete.state import State
-from compnets.engine.proof.trusted.concrete.stops import RAISED, RETURNS, Place, Stop, Stopped, Unsupported
+from compnets.engine.proof.trusted.holdings import History, Holdings
+from compnets.engine.proof.trusted.state import State
+from compnets.engine.proof.trusted.stops import (
+    ACTIVATION_BOUND,
+    RAISED,
+    RETURNS,
+    Place,
+    Stop,
+    Stopped,
+    Unsupported,
+)
 
 # Each attempt but the last has found a held tensor that is not what it was taken for.
 _MOST_ATTEMPTS = 4
@@ -39,7 +45,7 @@ _ONE_AT_A_TIME = threading.RLock()
 
 
 @dataclass(frozen=True)
-class Reads:
+class Reach:
     """Each element of an output reads only labels from `low` to `high`, which broadcast to its `shape`.
 
     An element that reads no label has a `low` of inf and a `high` of -inf. Where it is a known constant,
@@ -59,13 +65,14 @@ class Reads:
 
 @dataclass
 class Trace:
-    """`outputs` is what the forward returned, with `Reads` for its tensors. After a stop it is None."""
+    """`outputs` is what the forward returned, with `Reach` for its tensors. After a stop it is None."""
 
     outputs: Any = None
     assumes: list[str] = field(default_factory=list)
     stop: Stop | None = None
     branch: Stop | None = None  # the first branch on the input that changes what is computed
     leads: Leads = field(default_factory=Leads)
+    device_branches: set[str] = field(default_factory=set)
     operations: int = 0  # that were interpreted, on all paths
 
 
@@ -205,10 +212,11 @@ class _Tracer:
         return paths
 
     def _run(self, interpreter: Interpreter) -> _Path | None:
-        snapshot = State(self.module, self.adapters)
+        state = State(self.module, self.adapters)
         inputs = [tensor for tensor, _ in self.labelled] + [*self.arbitrary, *self.known]
         originals = [tensor.detach().clone() for tensor in inputs]
-        streams = _numpy_stream()
+        escapes = Escapes(interpreter, state)
+        interpreter.is_inside_a_try = escapes.is_inside_a_try
         returned, failure = None, None
         try:
             self._declare(interpreter)
@@ -219,8 +227,7 @@ class _Tracer:
                     sdpa_kernel(SDPBackend.MATH) if any(x.is_cuda for x in inputs) else nullcontext(),
                     self._without_saved_tensors(interpreter),
                     interpreter,
-                    snapshot.watching(),
-                    Watch(interpreter, snapshot).active(),
+                    escapes.active(),
                 ):
                     returned = self.forward()
             except Stopped:
@@ -231,10 +238,8 @@ class _Tracer:
                 failure = Stop(f"{RAISED} {describe(error)}", Place("its forward"))
             if interpreter.stop is not None:
                 raise _Ended(interpreter.stop)
-            if name := snapshot.kept_state(self.holdings):
+            if name := state.kept_state(self.holdings):
                 raise _Ended(Stop("the model keeps state between calls", Place(name)))
-            if streams != _numpy_stream():
-                raise _Ended(Stop("the model draws NumPy's random numbers", Place("numpy.random")))
             if failure is not None:
                 self.raised = failure
                 return None
@@ -247,9 +252,11 @@ class _Tracer:
         except Unsupported as error:
             raise _Ended(Stop(str(error), Place("its inputs or outputs"))) from None
         finally:
-            snapshot.restore()
+            state.restore()
             self.holdings.restore()
-            snapshot.mention(self.result.leads)
+            self.result.leads.mention(state.numbers())
+            self.result.device_branches |= state.device_branches
+            interpreter.assumptions.update(state.assumptions())
             for tensor, original in zip(inputs, originals, strict=True):
                 if not torch.equal(tensor, original) and tensor.shape == original.shape:
                     tensor.detach().copy_(original)
@@ -303,7 +310,7 @@ class _Tracer:
             trails = [(path.interpreter.trail, path.identities[index][0]) for path in paths]
             entries = (trail.entry(history) for trail, history in trails if trail is not None)
             reads.append(
-                Reads(tensor.shape, shadow.low, shadow.high, shadow.known, next(filter(None, entries), None))
+                Reach(tensor.shape, shadow.low, shadow.high, shadow.known, next(filter(None, entries), None))
             )
         remaining = iter(reads)
         self.result.outputs = tree_map_only(Tensor, lambda _: next(remaining), first.returned)
@@ -318,11 +325,6 @@ def _form(returned: Any) -> str:
     leaves, structure = tree_flatten(returned)
     plain = [leaf for leaf in leaves if isinstance(leaf, int | float | str | None)]
     return repr((structure, plain, [leaf.shape if isinstance(leaf, Tensor) else None for leaf in leaves]))
-
-
-def _numpy_stream() -> Any:
-    state: Any = np.random.get_state()
-    return state[1].tobytes(), state[2:]
 
 
 @contextmanager

@@ -10,13 +10,12 @@ from compnets.engine.proof.trusted.concrete.call import Call, Rule, dims_of
 from compnets.engine.proof.trusted.concrete.rules.products import through
 from compnets.engine.proof.trusted.concrete.rules.reductions import running
 from compnets.engine.proof.trusted.concrete.shadow import (
-    ACTIVATION_BOUND,
     Shadow,
     converted,
     union,
     with_rank,
 )
-from compnets.engine.proof.trusted.concrete.stops import BOUNDED, FINITE
+from compnets.engine.proof.trusted.stops import ACTIVATION_BOUND, BOUNDED, FINITE
 
 # A score must be this far below another to weigh exactly nothing: the other may be as low as minus the
 # bound, and in a fused kernel an activation is still to be added to both.

@@ -24,7 +24,7 @@ from compnets.engine.proof.trusted.concrete.shadow import (
     union,
     with_rank,
 )
-from compnets.engine.proof.trusted.concrete.stops import Unsupported
+from compnets.engine.proof.trusted.stops import Unsupported
 
 # For each axis of the indexed tensor: the shadow of its index, or the axis of the result that runs along it.
 Indices = Sequence[Shadow | int]

@@ -16,7 +16,6 @@ from torch import Tensor
 
 from compnets.engine.proof.trusted.concrete.call import Call, Rule, out_arguments
 from compnets.engine.proof.trusted.concrete.shadow import (
-    ACTIVATION_BOUND,
     Shadow,
     constant,
     converted,
@@ -26,7 +25,7 @@ from compnets.engine.proof.trusted.concrete.shadow import (
     with_rank,
     within_range,
 )
-from compnets.engine.proof.trusted.concrete.stops import BOUNDED, FINITE, NONZERO
+from compnets.engine.proof.trusted.stops import ACTIVATION_BOUND, BOUNDED, FINITE, NONZERO
 
 _ORDERS = frozenset({"lt", "le", "gt", "ge"})
 _LOGIC = frozenset(
@@ -183,7 +182,9 @@ def _ordered(call: Call, result: Shadow) -> Shadow:
 def _zero_absorbs(call: Call, result: Shadow, zero: Any, other: Any) -> Shadow:
     hidden = call.of(other)
     absorbed = call.of(zero).zero & ~hidden.known
-    if hidden.huge or not absorbed.any():
+    # A float that is zero throughout is a gate, which training may open. Only a mask varies.
+    is_gate = _is_float(call.output) and _is_float(zero) and bool(call.of(zero).zero.all())
+    if hidden.huge or is_gate or not absorbed.any():
         return result
     if _is_float(call.output) or _is_float(other):
         call.assume(FINITE)

@@ -10,7 +10,7 @@ from compnets.engine.proof.trusted.concrete.call import Call, Rule
 from compnets.engine.proof.trusted.concrete.rules.pointwise import with_term
 from compnets.engine.proof.trusted.concrete.rules.reductions import running
 from compnets.engine.proof.trusted.concrete.shadow import Field, Shadow, union, with_rank
-from compnets.engine.proof.trusted.concrete.stops import FINITE
+from compnets.engine.proof.trusted.stops import FINITE
 
 # Terms looked at in one step, 64 MB of them, and in one product. Past that, zeros are ignored.
 _TERMS_AT_ONCE = 2**24

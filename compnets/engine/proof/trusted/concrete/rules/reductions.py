@@ -8,7 +8,6 @@ from torch import Tensor
 
 from compnets.engine.proof.trusted.concrete.call import Call, Rule, dims_of
 from compnets.engine.proof.trusted.concrete.shadow import (
-    ACTIVATION_BOUND,
     Field,
     Shadow,
     converted,
@@ -16,7 +15,7 @@ from compnets.engine.proof.trusted.concrete.shadow import (
     union,
     with_rank,
 )
-from compnets.engine.proof.trusted.concrete.stops import BOUNDED
+from compnets.engine.proof.trusted.stops import ACTIVATION_BOUND, BOUNDED
 
 
 def _dims(call: Call) -> list[int]:

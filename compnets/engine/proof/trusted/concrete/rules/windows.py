@@ -9,7 +9,7 @@ from torch import Tensor
 
 from compnets.engine.proof.trusted.concrete.call import Call, Rule
 from compnets.engine.proof.trusted.concrete.shadow import Field, Shadow, union, with_rank
-from compnets.engine.proof.trusted.concrete.stops import FINITE
+from compnets.engine.proof.trusted.stops import FINITE
 
 _OUTSIDE = -1  # a tap that falls on padding
 

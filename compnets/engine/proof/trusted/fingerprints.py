@@ -3,6 +3,7 @@
 import array
 import collections
 import functools
+import gc
 import itertools
 import sys
 import types
@@ -56,6 +57,8 @@ class Fingerprints:
             return [self.of(item) for item in value]
         if isinstance(value, dict | types.MappingProxyType):
             return [(self.of(key), self.of(item)) for key, item in list(value.items())]
+        if isinstance(value, functools._lru_cache_wrapper):
+            return self._of_cache(value)
         if isinstance(value, functools.partial):
             return self.of(value.func), self.of(value.args), self.of(value.keywords)
         if isinstance(value, types.MethodType):
@@ -71,6 +74,25 @@ class Fingerprints:
         if isinstance(value, type):
             return [self._of_class(base) for base in value.__mro__[:-1]]
         return self._of_object(value)
+
+    def _of_cache(self, cached: Any) -> Any:
+        """A new entry is no state if it cannot change, as a mask cannot. A list that counts calls is."""
+        parts = [each for each in gc.get_referents(cached) if each is not vars(cached) and not callable(each)]
+        entries = [entry for each in parts for entry in (each.values() if type(each) is dict else [each])]
+        is_inert = lambda each: (
+            type(each) is object
+            or isinstance(each, _PLAIN)
+            or (isinstance(each, Tensor) and (each.is_inference() or not each._version))
+        )
+        changeable = [
+            leaf
+            for each in entries
+            for leaf in (each if type(each) is tuple else [each])
+            if not is_inert(leaf)
+        ]
+        return self.of(cached.__wrapped__), [
+            (self.of(each), getattr(each, "_version", 0)) for each in changeable
+        ]
 
     def _of_function(self, function: types.FunctionType) -> Any:
         if not is_users_code(

@@ -1,21 +1,23 @@
-"""Proving one clause: a trace in each mode at each shape, held against what an output may read."""
+"""Proving a pattern at listed shapes: a trace in each mode at each, held against what an output may read."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
 
+from compnets.engine.judge.access import ByName, Labels, is_real, spread
 from compnets.engine.judge.clause import Pattern
 from compnets.engine.probe.profile import Profile
 from compnets.engine.proof.proof_shapes import DRY_ABOVE, ProofShapes
 from compnets.engine.proof.tracer import Labelled, Tracer, anywhere
-from compnets.engine.proof.trusted.concrete import Leads, Trace
-from compnets.engine.proof.trusted.concrete.stops import BOUNDED, FINITE
-from compnets.engine.results.result import Proof
+from compnets.engine.proof.trusted.concrete import Leads, Reach, Trace
+from compnets.engine.proof.trusted.stops import BOUNDED, FINITE
 from compnets.engine.sandbox.sandbox import Inapplicable, ModelRaised
 from compnets.engine.search.shapes import Draw, Shapes
+from compnets.subjects.axes import BATCH, Axes
+from compnets.subjects.signature import Sizes
 
 NOTHING_FORBIDDEN = "no output that reads the input is barred from any part of it"
 
@@ -27,6 +29,7 @@ class Path:
     output: str
     allowed: tuple[float, float]
     cut: int  # at which the search changes that label and keeps the allowed ones
+    is_sharp: bool  # what it may read is one range of labels, which is all that this prover can tell apart
 
 
 @dataclass(frozen=True)
@@ -44,26 +47,39 @@ class Failure:
 @dataclass
 class Attempt:
     proved: list[Draw] = field(default_factory=list)  # in every mode of the clause
-    proof: Proof | None = None
+    sizes: list[Sizes] = field(default_factory=list)
+    assumes: list[str] = field(default_factory=list)
+    device_branches: set[str] = field(default_factory=set)
     failure: Failure | None = None
     # Where an assumption of the proof might fail: at a token that the model singles out.
     doubt: Failure | None = None
 
+    @property
+    def holds(self) -> bool:
+        return bool(self.proved) and not self.failure
+
+    @property
+    def contradicts(self) -> bool:
+        """A proof for every size. Merely stopping does not."""
+        return bool(self.failure and self.failure.path and self.failure.path.is_sharp)
+
 
 class Prover:
     def __init__(self, profile: Profile, clause: Pattern, shapes: Shapes) -> None:
-        self._profile, self._clause, self._reads, self._shapes = profile, clause, clause.reads, shapes
+        self._profile, self._clause, self._access, self._shapes = profile, clause, clause.access, shapes
         self._choice, self._tracer = ProofShapes(profile, clause, shapes), Tracer(profile)
         self._assumes: dict[str, None] = {}
-        self._sizes: list[dict[str, int]] = []
         self._structure: list[str] = []
         self._unlabelled: list[str] = []
         self._last = Trace()
         self._attempt = Attempt()
 
-    def run(self) -> Attempt:
+    def run(self, regions: Sequence[Sizes] = ()) -> Attempt:
+        """With a size in each of the model's `regions`, no other shape is needed."""
         attempt = self._attempt
-        for draw in self._draws():
+        if isinstance(self._access, ByName) and self._access.parameters:
+            return attempt
+        for draw in self._choice.in_regions(regions) if regions else self._draws():
             attempt.failure = self._prove(draw)
             if attempt.failure:
                 break
@@ -72,8 +88,7 @@ class Prover:
             attempt.failure = None
         if attempt.proved and not attempt.failure:
             attempt.failure = self._with_gradients_switched(attempt.proved[0])
-        if attempt.proved and not attempt.failure:
-            attempt.proof = Proof(self._sizes, self._assumptions(), list(self._clause.scope.modes))
+        attempt.assumes = self._assumptions()
         return attempt
 
     def explanation(self) -> str:
@@ -120,13 +135,13 @@ class Prover:
                     return None
                 return Failure(replace(draw, mode=mode), trace)
             try:
-                ranges = list(self._ranges(inputs, trace))
+                tables = list(self._tables(inputs, trace))
             except Inapplicable:
                 return None
-            for name, low, high in ranges:
-                if path := self._path(inputs, name, trace, low, high):
-                    return Failure(replace(draw, mode=mode), trace, path)
-            says_something &= any(_is_barred(inputs, trace, *each) for each in ranges)
+            if path := next(filter(None, (each.path() for each in tables)), None):
+                return Failure(replace(draw, mode=mode), trace, path)
+            says_something &= any(each.bars_something() for each in tables)
+            self._attempt.device_branches |= trace.device_branches
             self._assumes |= dict.fromkeys(trace.assumes)
             if trace.leads.tokens and {FINITE, BOUNDED} & set(trace.assumes):
                 self._attempt.doubt = self._attempt.doubt or Failure(replace(draw, mode=mode), trace)
@@ -136,8 +151,8 @@ class Prover:
             axes = self._profile.signature.axes
             along = [name for name in inputs.values if name in axes and self._clause.scope.axis in axes[name]]
             self._unlabelled = [name for name in along if name not in (*inputs.labels, *self._structure)]
-            if (sizes := self._sizes_of(inputs)) not in self._sizes:
-                self._sizes.append(sizes)
+            if (sizes := self._sizes_of(inputs)) not in self._attempt.sizes:
+                self._attempt.sizes.append(sizes)
         return None
 
     def _with_gradients_switched(self, draw: Draw) -> Failure | None:
@@ -147,8 +162,8 @@ class Prover:
         for mode in self._clause.scope.modes:
             trace = self._tracer(inputs, mode, dry=self._is_dry(draw), switched=True)
             with suppress(Inapplicable):
-                for name, low, high in () if trace.stop else self._ranges(inputs, trace):
-                    if path := self._path(inputs, name, trace, low, high):
+                for table in () if trace.stop else self._tables(inputs, trace):
+                    if path := table.path():
                         return Failure(replace(draw, mode=mode), trace, path, switched=True)
         return None
 
@@ -164,30 +179,40 @@ class Prover:
 
     def _inputs(self, draw: Draw) -> Labelled:
         values = self._clause.scope.prepared(self._shapes.trial(draw).case).x
-        return Labelled(values, self._reads.input_labels(self._profile.signature, values))
+        return Labelled(values, self._access.input_labels(self._profile.signature, values))
 
     def _sizes_of(self, inputs: Labelled) -> dict[str, int]:
         return self._profile.signature.sizes(inputs.values)
 
-    def _ranges(self, inputs: Labelled, trace: Trace) -> Iterator[tuple[str, Tensor, Tensor]]:
-        """For each output that the clause speaks of, the lowest and highest label that it may read."""
-        profile = self._profile
-        for name in self._clause.outputs or profile.outputs:
-            found, axes = trace.outputs.get(name), profile.outputs[name]
+    def _tables(self, inputs: Labelled, trace: Trace) -> Iterator["_Table"]:
+        """For each output that the clause speaks of."""
+        signature, values = self._profile.signature, inputs.values
+        count = 1 + max(
+            (int(each.max()) for own in inputs.labels.values() for each in own if each.numel()), default=0
+        )
+        count = max(
+            [
+                count,
+                *[
+                    1 + int(each.values.max())
+                    for each in self._access.labels(signature, values)
+                    if each.values.numel()
+                ],
+            ]
+        )
+        for name, axes in (self._profile.outputs | self._profile.train_outputs).items():
+            found = trace.outputs.get(name)
+            if name not in (self._clause.outputs or [name]) or (
+                found is None and name not in self._profile.outputs
+            ):
+                continue
             if found is None or len(found.shape) != len(axes.names):
                 raise Inapplicable("the outputs have another form")
-            if allowed := self._reads.allowed(profile.signature, inputs.values, name, axes, found.shape):
-                yield name, *allowed
-
-    def _path(self, inputs: Labelled, name: str, trace: Trace, low: Tensor, high: Tensor) -> Path | None:
-        found = trace.outputs[name]
-        outside, low, high, reach = torch.broadcast_tensors(~found.within(low, high), low, high, found.high)
-        index = anywhere(outside)
-        if index is None:
-            return None
-        border = int(high[index]) + 1 if reach[index] > high[index] else int(low[index])
-        lowest = min((int(labels.min()) for labels in inputs.labels.values() if labels.numel()), default=0)
-        return Path(name, (float(low[index]), float(high[index])), border - lowest)
+            if places := self._access.places(signature, values, name, axes, found.shape):
+                allowed = [
+                    self._access.may_read(signature, values, own, torch.arange(count)) for own in places
+                ]
+                yield _Table(name, axes, found, allowed, is_real(signature, values, axes, found.shape))
 
     def _assumptions(self) -> list[str]:
         assumes = list(self._assumes)
@@ -196,14 +221,42 @@ class Prover:
             assumes.append(f"these inputs have the one pattern that was drawn for each shape: {names}")
         if self._unlabelled:
             assumes.append(f"any output may read all of these inputs: {', '.join(self._unlabelled)}")
-        return assumes + list(filter(None, [self._clause.beyond_reads]))
+        return assumes
 
 
-def _is_barred(inputs: Labelled, trace: Trace, name: str, low: Tensor, high: Tensor) -> bool:
-    """Whether the proof says something: the output reads the input, and some of that is forbidden to it."""
-    present = [labels for labels in inputs.labels.values() if labels.numel()]
-    if not (present and trace.outputs[name].shape.numel()):
-        return False
-    lowest, highest = min(int(each.min()) for each in present), max(int(each.max()) for each in present)
-    reads_input = bool((trace.outputs[name].high >= lowest).any())
-    return reads_input and bool(((low > lowest) | (high < highest)).any())
+class _Table:
+    """What one output may read, beside the range of labels that the prover found for each of its elements."""
+
+    def __init__(
+        self, name: str, axes: Axes, found: Reach, allowed: list[Labels], is_compared: Tensor
+    ) -> None:
+        self._name, self._found, self._is_compared = name, found, is_compared
+        self._rows: list[tuple[Tensor, Tensor]] = []  # flags by label, and the row of them for each element
+        for each in allowed:
+            if each.axes[:1] == (BATCH,) and BATCH not in axes:
+                each = Labels(each.axes[1:], each.values.any(0))
+            flags = each.values.reshape(-1, each.values.shape[-1])
+            numbers = torch.arange(len(flags)).view(each.values.shape[:-1])
+            self._rows += [(flags, row) for row in spread(axes, Labels(each.axes, numbers))]
+
+    def path(self) -> Path | None:
+        found = self._found
+        is_outside = (found.low <= found.high) & self._is_compared
+        low, high = (end.where(found.low <= found.high, 0).long() for end in (found.low, found.high))
+        for flags, row in self._rows:
+            barred = torch.nn.functional.pad((~flags).cumsum(1, dtype=torch.int32), (1, 0))
+            is_outside = is_outside & (barred[row, high + 1] > barred[row, low])
+        index = anywhere(is_outside) if found.shape.numel() else None
+        if index is None:
+            return None
+        flags, row = self._rows[0]
+        own = flags[row.expand(is_outside.shape)[index]].nonzero()[:, 0].tolist()
+        first, last = (own[0], own[-1]) if own else (0, -1)
+        cut = last + 1 if high.expand(is_outside.shape)[index] > last else first
+        is_sharp = len(self._rows) == 1 and bool((flags.diff().sum(1) + flags[:, 0] <= 2).all())
+        return Path(self._name, (first, last), cut, is_sharp)
+
+    def bars_something(self) -> bool:
+        """Whether the proof says something: the output reads the input, and some of that is forbidden to it."""
+        reads_input = bool(self._found.shape.numel() and (self._found.high >= 0).any())
+        return reads_input and not all(flags.all() for flags, _ in self._rows)

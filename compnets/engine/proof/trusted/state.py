@@ -8,6 +8,7 @@ import sys
 import types
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
@@ -15,14 +16,15 @@ from torch import Tensor, nn
 from torch.nn.modules import module as torch_modules
 
 from compnets._support.errors import is_users_code
-from compnets.engine.proof.trusted.concrete.fingerprints import Fingerprints
-from compnets.engine.proof.trusted.concrete.holdings import REGISTRIES, Holdings, attributes, is_plain
-from compnets.engine.proof.trusted.concrete.leads import MOST_VALUES, Leads, extend, few_values
+from compnets.engine.proof.trusted.fingerprints import Fingerprints
+from compnets.engine.proof.trusted.holdings import REGISTRIES, Holdings, attributes, is_plain
+from compnets.engine.proof.trusted.stops import LIBRARIES
 
 _ABSENT = object()
 _GLOBAL_HOOKS = (torch_modules._global_forward_pre_hooks, torch_modules._global_forward_hooks)
 # Their caches and flags are no state of a model's.
 _TRUSTED = frozenset({"torch", "numpy", "compnets", *sys.stdlib_module_names})
+_USUAL_SWITCHES = frozenset({"training", "inplace", "sparse", "scale_grad_by_freq", "transposed"})
 
 Summary = Callable[[Fingerprints, Any], Any]
 
@@ -51,6 +53,8 @@ class State:
         self._globals: dict[tuple[int, str], tuple[dict[str, Any], Summary, Any]] = {}
         self._read: set[tuple[int, str]] = set()
         self._code_constants: list[Any] = []
+        self._uses_libraries = False
+        self.device_branches: set[str] = set()  # the functions that may have one
         self._adapters = [*adapters, *_GLOBAL_HOOKS]
         self._adapters_mark = self._before.of(self._adapters)
 
@@ -80,6 +84,12 @@ class State:
             self._code_constants += _flattened(code.co_consts)
         elif str(frame.f_globals.get("__name__")).split(".")[0] in _TRUSTED:
             return
+        else:
+            self._uses_libraries = True
+        if _asks_for_the_device(code):
+            self.device_branches.add(
+                f"{code.co_name} ({Path(code.co_filename).name}, line {code.co_firstlineno})"
+            )
         named = [frame.f_globals.get(name) for name in code.co_names]
         imported = [vars(each) for each in named if isinstance(each, types.ModuleType)]
         scopes = [
@@ -131,15 +141,39 @@ class State:
             registry.clear()
             registry.update(contents)
 
-    def mention(self, leads: Leads) -> None:
-        """Numbers that Python may compare an input with, once it has escaped the prover."""
+    def assumptions(self) -> list[str]:
+        """A switch that is off may be turned on later, and nothing is proved of the code behind it."""
+        switches = [(name, self._values[key].get(name)) for key, name in self._read]
+        off = sorted(
+            {
+                name
+                for name, value in switches
+                if value is False and name not in _USUAL_SWITCHES and name[0] != "_"
+            }
+        )
+        settings = f"the modules' Python attributes keep their values, such as {', '.join(off[:3])}"
+        return [LIBRARIES] * self._uses_libraries + [settings] * bool(off)
+
+    def numbers(self) -> list[Any]:
+        """Those that Python may compare an input with, once it has escaped the prover, and small tensors."""
         held = [value for values in self._values.values() for value in values.values()]
         tensors = [value for value in held if type(value) is Tensor and is_plain(value)]
-        small = [
-            number for tensor in tensors if tensor.numel() <= MOST_VALUES for number in few_values(tensor)
-        ]
         in_code = [each for each in self._code_constants if not isinstance(each, str)]
-        extend(leads.mentioned, [*in_code, *small, *self._before.numbers])
+        return [*in_code, *tensors, *self._before.numbers]
+
+
+def _asks_for_the_device(code: types.CodeType) -> bool:
+    names, texts = set(code.co_names), set(_flattened(code.co_consts))
+    return (
+        not names.isdisjoint(("is_cuda", "is_cpu"))
+        or {"cuda", "is_available"} <= names
+        or (
+            "device" in names | set(code.co_varnames)
+            and not texts.isdisjoint(("cuda", "cpu"))
+            and "type" in names
+            and "mps" not in texts
+        )
+    )
 
 
 def _interchangeable(was: Any, now: Any) -> bool:

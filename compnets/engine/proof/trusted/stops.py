@@ -8,8 +8,15 @@ from types import FrameType
 
 import torch
 
+# Activations are assumed to stay below this. In float32 it vanishes beside 1e30, the least of the usual
+# stand-ins for infinity.
+ACTIVATION_BOUND = 1e20
+
 FINITE = "what a mask hides is finite, since 0 * inf and inf - inf are NaN; the sign of a zero is ignored"
 BOUNDED = "activations stay below 1e20, so that a mask near the largest float outweighs them"
+HALF = "scores stay far below 65,504, so that float16's finfo.min masks them as float32's does"
+EXACT = "whole numbers that are kept in float32 or int32 stay below 16,777,216, where both are exact"
+LIBRARIES = "installed libraries keep no state between calls deeper than their globals and class attributes"
 ROUTED = "rounding aside, an expert's output for one token does not depend on its other tokens"
 NONZERO = "what a mask's zero is divided by is not zero itself"
 RANDOM = "random draws are the same on both sides"
@@ -20,7 +27,7 @@ RAISED = "the model raised"
 PAST_THE_TABLE = "an index is past the end of its table"
 
 _TORCH = str(Path(torch.__file__).parent)
-_PROVER = str(Path(__file__).parent)
+_PROVER = str(Path(__file__).parents[2])
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 
 

@@ -2,13 +2,12 @@
 
 import re
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, UntypedStorage, nn
 
-from compnets.engine.proof.trusted.concrete.shadow import ACTIVATION_BOUND, UNKNOWN, Shadow
-from compnets.engine.proof.trusted.concrete.stops import Place, Stop, here
+from compnets.engine.proof.trusted.stops import ACTIVATION_BOUND, Place, Stop, here
 from compnets.engine.sandbox.snapshot import Snapshot
 
 REGISTRIES = ("_parameters", "_buffers", "_modules")
@@ -67,9 +66,11 @@ class Holdings:
         storage = tensor.untyped_storage()
         return storage.resizable() or (self.holds(tensor) and self._names.get(storage) != _OUTSIDE)
 
-    def shadow_of(self, tensor: Tensor) -> Shadow | None:
-        """None for a constant."""
+    def kind_of(self, tensor: Tensor) -> Literal["constant", "arbitrary", "huge"]:
+        """A huge one is arbitrary too, and may hold a mask's value."""
         storage = tensor.untyped_storage()
+        if storage in self._constants:
+            return "constant"
         if not self.holds(tensor):
             # It may be a global, or the result of code that the prover did not see. A second run tells.
             self._names[storage] = _OUTSIDE
@@ -78,14 +79,14 @@ class Holdings:
         if isinstance(base, nn.Parameter) or base.requires_grad or tensor.is_meta:
             self._weights.add(storage)
         if storage in self._weights:
-            return UNKNOWN
+            return "arbitrary"
         values = torch.empty(0, dtype=tensor.dtype, device=tensor.device).set_(storage)
         extreme = values.is_floating_point() and not bool((values.abs() < ACTIVATION_BOUND).all())
         uniform = bool((values == values[:1]).all())
         if self._key(storage) in self.history.changing or (uniform and not extreme and len(values)):
-            return Shadow(huge=extreme)
+            return "huge" if extreme else "arbitrary"
         self._constants.add(storage)
-        return None
+        return "constant"
 
     def will_write(self, tensor: Tensor) -> None:
         if self.holds(tensor):

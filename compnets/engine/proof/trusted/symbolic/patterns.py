@@ -1,0 +1,54 @@
+"""A user's pattern as a formula. It is written with tensor operators, so it is traced as a model is."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import nn
+
+from compnets.engine.proof.trusted.holdings import History
+from compnets.engine.proof.trusted.stops import Unsupported
+from compnets.engine.proof.trusted.symbolic import terms
+from compnets.engine.proof.trusted.symbolic.graph import Move, Node, known
+from compnets.engine.proof.trusted.symbolic.inputs import Inputs
+from compnets.engine.proof.trusted.symbolic.regions import Forward, explore
+from compnets.engine.proof.trusted.symbolic.terms import Expr
+from compnets.subjects.axes import BATCH
+
+_ROW = terms.index("a pattern's row")
+
+
+def as_formula(
+    function: Callable[..., Any], count: int, inputs: Inputs, held: Sequence[str] = ()
+) -> Callable[..., Expr]:
+    """Of a function of `count` positions and a row of each `held` input. It takes a row, then the positions."""
+    positions = [terms.index(f"a pattern's position {place}") for place in range(count)]
+    nodes = [known((1,), torch.int64, lambda at, each=each: each) for each in positions]  # type: ignore[misc]
+    arguments = {
+        str(place): node for place, node in enumerate([*nodes, *[_row(inputs, name) for name in held]])
+    }
+
+    def run(traced: Callable[..., Any]) -> Any:
+        return traced(lambda values: {"": function(*values.values())}, {})
+
+    region, *others = explore(
+        Forward(run, nn.Module(), [function], torch.device("cpu")), arguments, History()
+    )
+    result = region.outputs.get("")
+    formula = result.formula((0,)) if result and result.shape == (1,) else None
+    if formula is None or others or region.path.stop or not terms.is_exact(formula):
+        raise Unsupported("the pattern, or how outputs line up with inputs, is no formula of the positions")
+    return lambda row, *at: terms.substitute(
+        formula, dict(zip([_ROW, *positions], [row, *at], strict=True)).get
+    )
+
+
+def _row(inputs: Inputs, name: str) -> Node:
+    if name not in inputs.nodes:
+        raise Unsupported(f"the pattern reads {name}, which is fixed")
+    node = inputs.nodes[name]
+    for dim in inputs.signature.axes[name].dims(BATCH):
+        return Move(
+            node, (*node.shape[:dim], *node.shape[dim + 1 :]), lambda at: (*at[:dim], _ROW, *at[dim:])
+        )
+    return node

@@ -1,0 +1,484 @@
+"""Running a model's own Python on tensors that have no values and no sizes.
+
+The model is handed blanks on the meta device. Every call of torch comes to the tracer, which applies the rule
+of that name to the blanks' nodes and hands back new blanks. No kernel runs, so the cost is the same for any
+size and any number of weights. A blank is no fake tensor of torch's, so libraries do not know that they are
+traced, and go the way that they go in a real call.
+
+Calls whose arguments are all constants are simply made. A function that torch writes in Python is entered,
+so that rules are needed only for those beneath it.
+"""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cache
+from types import FunctionType
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from compnets.engine.proof.trusted.holdings import Holdings, is_plain
+from compnets.engine.proof.trusted.stops import Stopped, Unsupported, here
+from compnets.engine.proof.trusted.symbolic import terms
+from compnets.engine.proof.trusted.symbolic.graph import Case, Choice, Index, Move, Node, Shape, Source
+from compnets.engine.proof.trusted.symbolic.path import Branch, Fractional, Path, Whole, shown
+from compnets.engine.proof.trusted.symbolic.pieces import Pieces, is_split_to_be_joined
+from compnets.engine.proof.trusted.symbolic.rules import RULES, indexing, moves, pointwise, sources
+from compnets.engine.proof.trusted.watch import Watch, unwatched
+
+UNKNOWN_BRANCH = "branch "
+MOST_NESTED = 12  # functions of torch's Python inside one another
+_RANDOM = re.compile(
+    r"rand|normal|bernoulli|uniform|multinomial|poisson|dropout|exponential|cauchy|geometric|rrelu|gamma$|dirichlet|binomial|empty"
+)
+_ABOUT_SIZES = frozenset({"shape", "size", "numel", "nelement"})
+_ABOUT_PLACE = frozenset({"device", "is_cuda", "is_cpu", "is_meta", "is_mps", "is_xpu", "get_device"})
+# A blank has the right type and rank, so it can answer these itself.
+_ABOUT_FORM = frozenset(
+    {
+        "dtype",
+        "ndim",
+        "dim",
+        "ndimension",
+        "is_floating_point",
+        "is_complex",
+        "element_size",
+        "itemsize",
+        "layout",
+    }
+    | {"is_nested", "is_sparse", "is_quantized", "result_type", "is_inference", "names", "is_mkldnn"}
+)
+_QUESTIONS = _ABOUT_SIZES | _ABOUT_PLACE | _ABOUT_FORM | {"requires_grad", "len"}
+_IN_PLACE = {
+    f"__i{name}__": name for name in ("add", "sub", "mul", "div", "and", "or", "xor", "truediv", "pow")
+}
+# These are computed here, but torch may return a view.
+_MAY_SHARE = frozenset({"view_as_real", "view_as_complex", "real", "imag", "conj", "positive", "einsum"})
+_WINDOWED = frozenset({"lt", "le", "gt", "ge", "add", "sub", "remainder", "floor_divide", "tril", "triu"})
+_KEYWORDS = {"axis": "dim", "keepdims": "keepdim"}
+
+
+@cache
+def name_of(function: Any) -> str:
+    """The same for a method, an attribute and an operator: `add`, `shape`, `getitem`."""
+    name = str(getattr(function, "__name__", function))
+    if name == "__get__":
+        name = str(getattr(function.__self__, "__name__", None) or function.__self__.fget.__name__)
+    if name in ("__bool__", "__int__", "__float__", "__index__"):
+        return f"as {name.strip('_')}"
+    name = _IN_PLACE.get(name, name.strip("_"))
+    return pointwise.SPELLINGS.get(name, name)
+
+
+def is_recorded(name: str) -> bool:
+    """Whether a real call and its trace must both make this call."""
+    return name not in _QUESTIONS
+
+
+class Made(NamedTuple):
+    """One call of torch, as far as a trace and a real forward can be compared."""
+
+    name: str
+    flags: tuple[bool, ...]  # among its arguments, such as `is_causal`
+    results: tuple[tuple[Shape, torch.dtype], ...]
+
+    def __str__(self) -> str:
+        return f"{self.name} for " + (
+            ", ".join(f"{list(shape)} {dtype}" for shape, dtype in self.results) or "no tensor"
+        )
+
+
+def made(
+    name: str, args: Any, kwargs: dict[str, Any], result: Any, shape_of: Callable[[Tensor], Shape]
+) -> Made:
+    flags = [each for each in (*args, *kwargs.values()) if type(each) is bool]
+    results = [(shape_of(each), each.dtype) for each in _leaves(result) if isinstance(each, Tensor)]
+    return Made(name, tuple(flags), tuple(results))
+
+
+@dataclass(eq=False)
+class _Slot:
+    """One tensor of the model. A view keeps its `parent`, so that a write through either is seen by both."""
+
+    node: Node
+    parent: "_Slot | None" = None
+    link: Move | None = None  # from the parent to it; without one, they only may share memory
+    seen: Node | None = None  # the parent's node when this one's was made
+    is_stale: bool = False
+    requires_grad: bool = False
+    real: Tensor | None = None  # the model's own tensor, if it is no blank
+
+    def read(self) -> Node:
+        if self.parent is not None and (source := self.parent.read()) is not self.seen:
+            self.is_stale |= self.link is None
+            if self.link:
+                self.node, self.seen = Move(source, self.link.shape, self.link.to), source
+        if self.is_stale:
+            raise Unsupported("a tensor is read after a write to one that may share its memory")
+        return self.node
+
+    def root(self) -> "_Slot":
+        return self.parent.root() if self.parent else self
+
+    def write(self, new: Node) -> None:
+        self.node, parent = moves.alias(new, new, "never"), self.parent
+        if parent is None:
+            return
+        if self.link is None:
+            parent.root().is_stale, self.parent = True, None
+            return
+        if (back := self.link.back) is None:
+            raise Unsupported("it writes to a view whose elements share memory")
+        old = parent.read()
+
+        def cases(at: Index) -> list[Case]:
+            is_inside, own = back(at)
+            return [Case(is_inside, new, own), Case(terms.negate(is_inside), old, at)]
+
+        parent.write(Choice(old.shape, old.dtype, cases, is_known=old.is_known or new.is_known))
+        self.seen = parent.node
+
+
+class Tracer(TorchFunctionMode):
+    def __init__(
+        self, path: Path, module: nn.Module, holdings: Holdings, watch: Watch, cast: torch.dtype | None
+    ) -> None:
+        """With `cast`, the model is traced as if `module.to(cast)` had been called."""
+        super().__init__()
+        self._path, self._holdings, self._watch, self._cast = path, holdings, watch, cast
+        self._names = {id(each): name for name, each in (*module.named_buffers(), *module.named_parameters())}
+        self._slots: dict[
+            int, tuple[Tensor, _Slot]
+        ] = {}  # keeps each tensor alive, so that its id is its own
+        self._made: set[Any] = set()  # the storages of constants that were made on this path
+        self._users: dict[Any, list[_Slot]] = {}  # of each real storage
+        self._written: dict[Any, _Slot] = {}
+        self._pieces: Pieces | None = None
+        self._depth = 0
+        self.calls: list[Made] = []
+
+    def blank(self, node: Node, slot: _Slot | None = None) -> Tensor:
+        tensor = torch.empty((1,) * node.ndim, dtype=node.dtype, device="meta")
+        self._slots[id(tensor)] = tensor, slot or _Slot(node)
+        return tensor
+
+    def node(self, tensor: Tensor) -> Node:
+        return self._slot(tensor).read()
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        path, name, kwargs = self._path, name_of(func), kwargs or {}
+        if path.stop is not None:
+            raise Stopped
+        try:
+            if type(func) is FunctionType and not name.startswith("max_pool"):
+                result = self._enter(func, args, kwargs)
+            else:
+                with unwatched():
+                    result = self._call(func, name, args, kwargs)
+        except Unsupported as error:
+            path.end(str(error), name)
+        if not self._depth and is_recorded(name):
+            with unwatched():
+                self.calls.append(made(name, args, kwargs, result, self._shape))
+        return result
+
+    def _enter(self, func: FunctionType, args: Any, kwargs: dict[str, Any]) -> Any:
+        if self._depth > MOST_NESTED:
+            raise Unsupported("a function of torch has no rule")
+        self._depth += 1
+        try:
+            with self:
+                return _without_dispatch(func)(*args, **kwargs)
+        finally:
+            self._depth -= 1
+
+    def _call(self, func: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+        leaves = list(_leaves([args, list(kwargs.values())]))
+        tensors = [each for each in leaves if isinstance(each, Tensor)]
+        if name in _QUESTIONS and tensors:
+            return self._answer(func, name, tensors[0], args, kwargs)
+        writes = _writes(func, kwargs)
+        is_concrete = not any(type(each) in (Whole, Fractional) for each in leaves) and not _RANDOM.search(
+            name
+        )
+        if (
+            is_concrete
+            and all(map(self._is_constant, tensors))
+            and not (writes and self._is_followed(tensors[0]))
+        ):
+            return self._for_real(func, args, kwargs, tensors)
+        if "out" in kwargs and kwargs.pop("out") is not None:
+            raise Unsupported("it writes to an argument")
+        if self._watch.is_inside_a_try():
+            raise Unsupported("the model catches errors round it, and so may go another way")
+        if name in ("item", "as bool", "as int", "as index", "as float", "is_nonzero"):
+            return self._to_python(name, self.node(tensors[0]))
+        if name in ("requires_grad_", "retain_grad", "register_hook") or func is Tensor.requires_grad_:
+            raise Unsupported("the model takes gradients in its forward")
+        try:
+            return self._by_rule(func, name, args, kwargs, tensors, writes)
+        except (moves.Refused, Unsupported):
+            raise
+        except Exception as error:  # a rule that fails must not pass for a model that raises
+            raise Unsupported(
+                f"it is called in a form that has no rule ({type(error).__name__}: {error})"
+            ) from error
+
+    # Tensors
+
+    def _slot(self, tensor: Tensor) -> _Slot:
+        if id(tensor) not in self._slots:
+            if not is_plain(tensor) or (tensor.is_meta and not self._holdings.holds(tensor)):
+                raise Unsupported(
+                    "a tensor is sparse, nested or wrapped, or was made by code that cannot be followed"
+                )
+            self._slots[id(tensor)] = (
+                tensor,
+                _Slot(self._held(tensor), requires_grad=tensor.requires_grad, real=tensor),
+            )
+            self._users.setdefault(tensor.untyped_storage(), []).append(self._slots[id(tensor)][1])
+        slot = self._slots[id(tensor)][1]
+        if slot.real is None and tensor._version:
+            raise Unsupported("a tensor was written by code that cannot be followed")
+        if slot.real is not None and self._written.get(tensor.untyped_storage(), slot) is not slot:
+            raise Unsupported("a tensor is read after a write to one that shares its memory")
+        return slot
+
+    def _held(self, tensor: Tensor) -> Node:
+        if self._is_constant(tensor):
+            return sources.constant(self._as_cast(tensor))
+        name = self._names.get(id(tensor), id(tensor))
+        is_wild = self._holdings.kind_of(tensor) == "huge"
+        return Source("weight", name, tensor.shape, self._dtype(tensor), is_wild)
+
+    def _is_constant(self, tensor: Tensor) -> bool:
+        if tensor.is_meta or not is_plain(tensor) or tensor.untyped_storage() in self._written:
+            return False
+        return tensor.untyped_storage() in self._made or self._holdings.kind_of(tensor) == "constant"
+
+    def _is_followed(self, tensor: Tensor) -> bool:
+        """So that a write must be followed too, and not made."""
+        return tensor.untyped_storage() in self._users or tensor.untyped_storage() not in self._made
+
+    def _dtype(self, tensor: Tensor) -> torch.dtype:
+        is_cast = self._cast and id(tensor) in self._names and tensor.is_floating_point()
+        return self._cast if self._cast and is_cast else tensor.dtype
+
+    def _as_cast(self, value: Any) -> Any:
+        return value.to(self._dtype(value)) if isinstance(value, Tensor) else value
+
+    def _shape(self, tensor: Tensor) -> Shape:
+        return self._slots[id(tensor)][1].node.shape if id(tensor) in self._slots else tuple(tensor.shape)
+
+    def _for_real(self, func: Any, args: Any, kwargs: dict[str, Any], tensors: list[Tensor]) -> Any:
+        args, kwargs = (
+            _mapped(self._as_cast, args),
+            {key: _mapped(self._as_cast, each) for key, each in kwargs.items()},
+        )
+        result, given = func(*args, **kwargs), {each.untyped_storage() for each in tensors}
+        new = [each for each in _leaves(result) if isinstance(each, Tensor) and is_plain(each)]
+        self._made |= {each.untyped_storage() for each in new} - given
+        return result
+
+    def _answer(self, func: Any, name: str, tensor: Tensor, args: Any, kwargs: dict[str, Any]) -> Any:
+        if func is Tensor.requires_grad_:
+            raise Unsupported("the model takes gradients in its forward")
+        if name in _ABOUT_PLACE and tensor.is_meta:
+            return func(torch.empty(0, device=self._path.device))
+        slot = self._slots.get(id(tensor), (None, None))[1]
+        if slot is None or slot.real is not None or name in _ABOUT_FORM:
+            return self._dtype(tensor) if name == "dtype" else func(*args, **kwargs)
+        if name == "requires_grad":
+            return slot.requires_grad
+        if self._pieces:
+            raise Unsupported("the size of a piece of a split is read")
+        dim = args[1] if args[1:] else kwargs.get("dim")
+        if name in ("numel", "nelement"):
+            return shown(terms.product(slot.node.shape))
+        return torch.Size(map(shown, slot.node.shape)) if dim is None else shown(slot.node.shape[dim])
+
+    def _to_python(self, name: str, node: Node) -> Any:
+        """A truth may reach Python, since both ways are then followed, and so may a number that sizes fix."""
+        moves.require(terms.equal(terms.product(node.shape), 1), "only one element can be a Python number")
+        if name in ("as bool", "is_nonzero") or (name == "item" and node.dtype == torch.bool):
+            flag = pointwise.cast(moves.reshaped(node, ()), torch.bool)
+            question = flag.formula(())
+            question = (
+                terms.holds(f"{UNKNOWN_BRANCH}{self._path.number('branch')}")
+                if question is None
+                else question
+            )
+            answer = self._path.decide(question)
+            self._path.branches.append(Branch(flag, answer, here("a branch on a value")))
+            return answer
+        value = node.formula((0,) * node.ndim)
+        if value is None or node.dtype.is_floating_point or not terms.is_about_sizes(value):
+            raise Unsupported("a value that is not constant reaches Python")
+        return shown(value) if name == "item" else {"as float": float}.get(name, int)(shown(value))
+
+    # Rules
+
+    def _by_rule(
+        self, func: Any, name: str, args: Any, kwargs: dict[str, Any], tensors: list[Tensor], writes: bool
+    ) -> Any:
+        slots = [self._slot(each) for each in tensors]
+        nodes = {id(tensor): slot.read() for tensor, slot in zip(tensors, slots, strict=True)}
+
+        def for_the_rule(value: Any) -> Any:
+            return (
+                value.term
+                if type(value) is Whole
+                else nodes[id(value)]
+                if isinstance(value, Tensor)
+                else value
+            )
+
+        args = [*_mapped(for_the_rule, [kwargs.pop("input")] if "input" in kwargs and not args else args)]
+        kwargs = {_KEYWORDS.get(key, key): _mapped(for_the_rule, each) for key, each in kwargs.items()}
+        if name == "setitem":
+            view, indices = indexing.split_index(*args[:2])
+            self._write(self._linked(view, tensors[:1], nodes), indexing.assigned(view, indices, args[2]))
+            return None
+        if name in ("batch_norm", "instance_norm") and args[5]:
+            for tensor in tensors:
+                if any(nodes[id(tensor)] is each for each in args[3:5]):  # the running statistics
+                    self._write(self._slot(tensor), Source("memory", None, tensor.shape, self._dtype(tensor)))
+        result = self._result(func, name, args, kwargs, writes)
+        requires_grad = (
+            torch.is_grad_enabled()
+            and name not in ("detach", "data")
+            and any(each.requires_grad for each in slots)
+        )
+        if writes:
+            if (
+                not all(map(moves.same, result.shape, slots[0].node.shape))
+                or result.ndim != slots[0].node.ndim
+                or (isinstance(result, Move) and result.shares == "always" and name not in ("copy", "fill"))
+            ):
+                raise Unsupported("it changes a tensor's shape in place")
+            self._write(slots[0], pointwise.cast(result, slots[0].node.dtype))
+            slots[0].requires_grad |= requires_grad
+            return tensors[0]
+
+        def handed_back(node: Any) -> Any:
+            if not isinstance(node, Node):
+                return node
+            if tensors and node is nodes[id(tensors[0])]:
+                return tensors[0]
+            slot = self._linked(node, tensors, nodes)
+            if name in _MAY_SHARE:
+                slot = _Slot(node, slots[0], None, nodes[id(tensors[0])])
+            slot.requires_grad = (
+                requires_grad
+                and node.dtype.is_floating_point
+                and not _RANDOM.search(name.replace("dropout", ""))
+                and "_like" not in name
+                and not name.startswith("new_")
+            )
+            return self.blank(node, slot)
+
+        return _mapped(handed_back, result)
+
+    def _result(self, func: Any, name: str, args: list[Any], kwargs: dict[str, Any], writes: bool) -> Any:
+        if name in ("split", "split_with_sizes") and (piece := self._as_one_piece(*args, **kwargs)):
+            return (piece,)
+        if name == "cat" and self._pieces:
+            self._pieces.require_joined(*args, **kwargs)
+            self._pieces = None
+        if name in _WINDOWED and isinstance(args[0], Node) and (args[0].is_known or name.startswith("tri")):
+            self._path.windows |= {abs(each) for each in (*args, *kwargs.values()) if type(each) is int}
+        if name in pointwise.NAMES:
+            result = pointwise.elementwise(name, _out_of_place(func) if writes else func, args, kwargs)
+        elif rule := RULES.get(f"{name}_" if writes and f"{name}_" in RULES else name):
+            result = rule(*args, **kwargs)
+        else:
+            raise Unsupported("it has no rule for unknown sizes")
+        if self._pieces:
+            self._pieces.follow(name, args, kwargs, result)
+        return result
+
+    def _as_one_piece(self, x: Node, split_size: Any, dim: int = 0) -> Node | None:
+        place = here("split")
+        if (
+            dim
+            or type(x.shape[0]) is int
+            or type(split_size) is not int
+            or not is_split_to_be_joined(place.file, place.line)
+        ):
+            return None
+        piece = moves.alias(x, x)
+        self._pieces = self._pieces or Pieces(x.shape[0], split_size)
+        self._pieces.add(piece, split_size)
+        return piece
+
+    def _linked(self, node: Node, tensors: list[Tensor], nodes: dict[int, Node]) -> _Slot:
+        """The slot of a result: a view of an operand's, if it came from that by views alone."""
+        for tensor in tensors:
+            if node is nodes[id(tensor)]:
+                return self._slot(tensor)
+        if not isinstance(node, Move) or node.shares == "never":
+            return _Slot(node)
+        parent = self._linked(node.source, tensors, nodes)
+        return _Slot(node, parent, node if node.shares == "always" else None, node.source)
+
+    def _write(self, slot: _Slot, new: Node) -> None:
+        root = slot.root()
+        if root.real is not None:
+            storage = root.real.untyped_storage()
+            self._written[storage] = root
+            for other in self._users[storage]:
+                other.is_stale |= other is not root
+            if storage not in self._made:
+                self._holdings.changes(root.real)
+        slot.write(new)
+
+
+def _writes(func: Any, kwargs: dict[str, Any]) -> bool:
+    name = str(getattr(func, "__name__", ""))
+    return (
+        name in (*_IN_PLACE, "__setitem__", "__set__")
+        or (name.endswith("_") and not name.endswith("__"))
+        or kwargs.get("out") is not None
+    )
+
+
+@cache
+def _out_of_place(func: Any) -> Callable[..., Tensor]:
+    """On a stand-in of one element, which the function may then write to."""
+    return lambda x, *args, **kwargs: func(x.clone(), *args, **kwargs)
+
+
+@cache
+def _without_dispatch(func: FunctionType) -> FunctionType:
+    """The function, without the test at its top that would hand it to the tracer again."""
+    tests = dict.fromkeys(
+        ("has_torch_function", "has_torch_function_unary", "has_torch_function_variadic"), lambda *_: False
+    )
+    scope = func.__globals__ | tests
+    if "overrides" in func.__code__.co_names:  # some ask by `torch.overrides.has_torch_function`
+        raise Unsupported("a function of torch has no rule")
+    entered = FunctionType(func.__code__, scope, func.__name__, func.__defaults__, func.__closure__)
+    entered.__kwdefaults__ = func.__kwdefaults__
+    return entered
+
+
+def _leaves(value: Any) -> Iterator[Any]:
+    if isinstance(value, list | tuple):
+        for each in value:
+            yield from _leaves(each)
+    elif type(value) is slice:
+        yield from (value.start, value.stop, value.step)
+    else:
+        yield value
+
+
+def _mapped(function: Callable[[Any], Any], value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        items = [_mapped(function, each) for each in value]
+        return tuple(items) if type(value) is torch.Size else type(value)(items)
+    if type(value) is slice:
+        return slice(*map(function, (value.start, value.stop, value.step)))
+    return function(value)
