@@ -1,48 +1,37 @@
-"""Reading text in whatever encoding an editor or a spreadsheet saved it."""
+"""Reading text that an editor or a spreadsheet saved as UTF-8, UTF-16 or Windows-1252."""
 
-import io
-import json
 import re
 import unicodedata
-from collections.abc import Iterator
 from pathlib import Path
-
-from bs4 import UnicodeDammit
 
 from compnets._support.errors import CompnetsError
 from compnets._support.files import protect
 
-_NOT_ASCII = bytes(range(128, 256))
-_CONTROL = re.compile("[\0-\6]")  # a spreadsheet or an archive starts with several, and text with one at most
-_GLANCE = 4096
-_SAMPLE = 64 * 2**20  # bytes that decide the encoding: all of any file but a large corpus
-_PIECE = 2**18  # characters
+_CONTROL = re.compile("[\0-\6]")  # a workbook or an archive starts with several, and text with one at most
+_GLANCE = 4096  # characters
+_INVISIBLE = re.compile("[\N{BYTE ORDER MARK}\N{ZERO WIDTH SPACE}]")  # joined files have a mark at each seam
 _DOS_END = "\x1a"
 
 
 def read_text(path: Path, largest: int) -> str:
-    """The whole file, with plain line ends, composed accents and no invisible marks."""
-    text = "".join(read_pieces(path, largest)).replace("\N{ZERO WIDTH SPACE}", "").rstrip(_DOS_END)
-    return unicodedata.normalize("NFC", text)
+    """A table or a spec, in which names that look alike must be equal: accents are composed."""
+    return unicodedata.normalize("NFC", _INVISIBLE.sub("", read_prose(path, largest)).rstrip(_DOS_END))
 
 
-def read_pieces(path: Path, largest: int) -> Iterator[str]:
-    """The text a piece at a time, with plain line ends and no byte-order mark."""
+def read_prose(path: Path, largest: int) -> str:
+    """The file's own characters, with plain line ends."""
+    from bs4 import UnicodeDammit
+
     protect(path)
     try:
         if path.stat().st_size > largest:
             raise CompnetsError(f"{path} is larger than the limit of {largest // 2**20:,} MB")
-        with path.open("rb") as raw:
-            file = raw if raw.seekable() else io.BytesIO(raw.read(largest))  # a pipe is read once
-            head = file.read(_SAMPLE)
-            sample = head.rstrip(_NOT_ASCII).ljust(len(head) or 1)  # it may end inside a character
-            encoding = UnicodeDammit(sample, [json.detect_encoding(head), "cp1252"]).original_encoding
-            file.seek(0)
-            with io.TextIOWrapper(file, encoding or "utf-8", "replace") as text:
-                if len(_CONTROL.findall(text.read(_GLANCE))) > 1:
-                    raise CompnetsError(f"{path} is not a text file; save it as CSV or plain text")
-                text.seek(0)
-                while piece := text.read(_PIECE):
-                    yield piece.replace("\N{BYTE ORDER MARK}", "")
+        content = path.read_bytes()
     except OSError as error:
         raise CompnetsError(f"cannot read {path}: {error.strerror}") from error
+    if not content:  # the library would log a failure
+        return ""
+    text = UnicodeDammit(content, user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
+    if len(_CONTROL.findall(text[:_GLANCE])) > 1:
+        raise CompnetsError(f"{path} is not a text file; save it as CSV or plain text, in UTF-8")
+    return text.replace("\r\n", "\n").replace("\r", "\n")

@@ -1,4 +1,4 @@
-"""Text as one array of tokens, read a piece at a time."""
+"""Text as one array of tokens."""
 
 import copy
 import hashlib
@@ -15,11 +15,12 @@ from torch import Tensor
 
 from compnets._support.errors import CompnetsError, require_count
 from compnets._support.files import home, write_atomically
-from compnets._support.text_files import read_pieces
+from compnets._support.text_files import read_prose
 
 File = str | os.PathLike[str]
 
 _LARGEST_TEXT = 8 * 2**30
+_PIECE = 2**18  # characters that are tokenized at once, which bounds the tokenizer's memory
 _LARGEST_COPY = 16 * 2**20  # bytes of tokens that go to a worker by value; more go through a file
 # A space between two letters starts a token in every usual tokenizer, so a cut there changes nothing.
 _UP_TO_LAST_WORD = re.compile(r".*\w(?= \w)", re.DOTALL)
@@ -29,7 +30,7 @@ class Corpus:
     """The tokens of `files` in order, or else of the English in Python's own help topics.
 
     `tokenizer` is the JSON of a `tokenizers.Tokenizer`; without one, tokens are UTF-8 bytes. No special
-    tokens are added. Reading stops at `limit` tokens.
+    tokens are added. Tokenizing stops at `limit` tokens.
 
     >>> training, held_out = Corpus(limit=1000).split(100)
     >>> len(training), held_out.windows(32).shape, training.sample(8, 32).shape
@@ -43,11 +44,7 @@ class Corpus:
         self.name = ", ".join(path.name for path in paths) or "Python's help topics"
         self.unit = "token" if tokenizer else "byte"
         encode, parts, count = encoder(tokenizer), [], 0
-        texts = (
-            (piece for path in paths for piece in read_pieces(path, _LARGEST_TEXT))
-            if paths
-            else _help_topics()
-        )
+        texts = _pieces(paths) if paths else _help_topics()
         for text in _between_words(texts):
             parts.append(encode(text))
             if limit and (count := count + len(parts[-1])) >= limit:
@@ -116,6 +113,13 @@ def encoder(tokenizer: str | None) -> Callable[[str], NDArray[Any]]:
     coder.no_padding()
     kind = np.uint16 if coder.get_vocab_size() <= 2**16 else np.uint32
     return lambda text: np.array(coder.encode(text, add_special_tokens=False).ids, kind)
+
+
+def _pieces(paths: Iterable[Path]) -> Iterator[str]:
+    for path in paths:
+        text = read_prose(path, _LARGEST_TEXT)
+        for start in range(0, len(text), _PIECE):
+            yield text[start : start + _PIECE].replace("\N{BYTE ORDER MARK}", "")
 
 
 def _between_words(pieces: Iterable[str]) -> Iterator[str]:

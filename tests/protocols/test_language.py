@@ -11,7 +11,6 @@ import torch
 from torch import nn
 
 from compnets import CompnetsError
-from compnets._support import text_files
 from compnets._support.randomness import seeded
 from compnets.models import CCT, SmallGPT
 from compnets.protocols import Cell, Leakage, PhasedTraining
@@ -61,7 +60,7 @@ def figure(cli, model, *flags):
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
 def test_text_as_windows_saves_it_read_in_small_pieces(text, encoding, monkeypatch):
-    monkeypatch.setattr(text_files, "_PIECE", 7)
+    monkeypatch.setattr(_text, "_PIECE", 7)
     Path("other.txt").write_bytes(TEXT.replace("\n", "\r\n").encode(encoding))
     assert Corpus("other.txt").digest() == text.digest()
 
@@ -74,7 +73,7 @@ def test_a_large_corpus_goes_to_workers_as_a_file(text, monkeypatch):
 
 
 def test_cct_at_passthrough_has_its_backbones_perplexity(cli, text, gpt2, monkeypatch):
-    monkeypatch.setattr(text_files, "_PIECE", 50)
+    monkeypatch.setattr(_text, "_PIECE", 50)
     model, coder = gpt2
     x = torch.tensor(coder.encode(TEXT).ids[:320]).view(20, 16)
     loss = nn.functional.cross_entropy(model(x).logits[:, :-1].mT, x[:, 1:])

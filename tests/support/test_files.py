@@ -1,6 +1,8 @@
 """No command writes over a file that it reads, and files come back as they were saved."""
 
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -62,16 +64,28 @@ def test_a_time_that_is_no_time_is_refused(cli, value):
     assert (run.status, "checkpoint_seconds must be" in run.err, Path("out").exists()) == (2, True, False)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"])
-@pytest.mark.parametrize("text", ["a,\N{EURO SIGN}\nb,\N{EURO SIGN}\n", "Zürich, Köln\n", ""])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("text", ["a,\N{EURO SIGN}\nb,\N{EURO SIGN}\n", "Zürich, Köln\n"])
 def test_text_in_any_usual_encoding(text, encoding, caplog):
     Path("file").write_bytes(text.encode(encoding))
     assert read_text(Path("file"), 99) == text and not caplog.text
 
 
-def test_text_that_was_cut_inside_a_character_is_still_utf8():
-    Path("file").write_bytes("café é".encode()[:-1])
-    assert read_text(Path("file"), 99).startswith("café ")
+def test_an_empty_file_is_empty_text(caplog):
+    Path("file").touch()
+    assert read_text(Path("file"), 99) == "" and not caplog.text
+
+
+@pytest.mark.parametrize("content", [b"PK\x03\x04", "a,b\n".encode("utf-16-le")])
+def test_what_is_not_text_is_refused(content):
+    Path("file").write_bytes(content)
+    with pytest.raises(CompnetsError, match="save it as CSV or plain text"):
+        read_text(Path("file"), 99)
+
+
+def test_the_decoding_library_is_needed_only_to_read_a_file():
+    code = "import sys; sys.modules['bs4'] = None; import compnets.laws, compnets.protocols, compnets.tasks"
+    subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parents[2], check=True)
 
 
 def test_tensors_of_every_kind_come_back():

@@ -37,7 +37,6 @@ def test_every_label_of_the_published_files_is_reproduced(cli, data):
         CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
         CLEAN.replace("\n", "\r"),
         CLEAN.replace(",", "\t").encode("utf-16"),
-        CLEAN.encode("utf-16-le"),
         ("Données, d\N{RIGHT SINGLE QUOTATION MARK}hier;;\n;;\n" + CLEAN.replace(",", ";") + ";;\n").encode(
             "cp1252"
         ),
