@@ -3,9 +3,10 @@
 import difflib
 import math
 import os
+import shlex
 import sysconfig
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
 from typing import SupportsFloat
@@ -63,6 +64,12 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> CompnetsError:
     close = difflib.get_close_matches(name, choices, n=1)
     guess = f" Did you mean {close[0]!r}?" if close else ""
     return CompnetsError(f"unknown {kind} {name!r}.{guess} Known: {', '.join(choices) or 'none'}.")
+
+
+def to_paste(cures: Sequence[Sequence[str]]) -> str:
+    """The end of a refusal: lines of flags, of which the user adds one to the command."""
+    lines = "".join(f"\n  {shlex.join(words)}" for words in cures)
+    return f". Add{' one of these' * (len(cures) > 1)} to the command:{lines}" if cures else ""
 
 
 def require_count(name: str, value: object, least: int, most: int) -> None:

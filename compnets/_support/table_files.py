@@ -20,6 +20,7 @@ SPACES = " "  # as a delimiter: any run of white space
 _DELIMITERS = "|\t;,"  # the first wins a tie, since commas also stand in lists and decimals
 _TOP = 200  # rows that are searched for the header
 _NUMERIC = re.compile(r"[\s\[('+\u2212.-]*[0-9][0-9\s.,;'eE+\])-]*")  # a number, or a list of them
+_FOOTNOTE = re.compile(r"[^\W\d]+: |\W*([^\W\d]\S* +){3}")  # `Source: ...`, or a sentence
 
 Test = Callable[[list[str]], bool]
 
@@ -54,7 +55,8 @@ class Table(NamedTuple):
 def read_table(path: Path, is_header: Test, *, spaces: bool = False, text: str | None = None) -> Table:
     """The rows under the first header. Where there is none, `header` is None.
 
-    Titles above the header are left out, and so are its repeats, which joined files have.
+    Titles above the header and footnotes under the rows are left out, and so are the header's repeats,
+    which joined files have.
     """
     table = read_rows(path, is_header, spaces=spaces, text=text, enough=1)
     start = next((index for index, row in enumerate(table.rows[:_TOP]) if is_header(row.cells)), None)
@@ -62,6 +64,8 @@ def read_table(path: Path, is_header: Test, *, spaces: bool = False, text: str |
         return table
     header = table.rows[start]
     body = [row for row in table.rows[start + 1 :] if row.cells != header.cells]
+    while body and len(body[-1].cells) == 1 and _FOOTNOTE.match(body[-1].cells[0]):
+        body.pop()
     shapes = {(len(row.cells), _numeric_places(row)) for row in body[:_TOP] if _numeric_places(row)}
     for title in table.rows[:start]:
         if (len(title.cells), _numeric_places(title)) in shapes:

@@ -20,9 +20,12 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--baseline", metavar="ARM", help="the arm that the others must beat")
     add("--margin", type=float, required=True, metavar="X", help="the smallest effect that matters")
     add("--metric", metavar="COLUMN", help="the scores, where several columns could be")
-    add("--lower-is-better", action="store_true", help="as for a loss")
+    direction = parser.add_mutually_exclusive_group().add_argument
+    direction("--higher-is-better", action="store_const", const=True, help="assumed for score and accuracies")
+    direction("--lower-is-better", action="store_const", const=True, help="as for a loss")
     add("--arm", action="append", default=[], metavar="COLUMN", help="what names the arm; may be repeated")
     add("--seed", metavar="COLUMN", help="what runs are paired by (default: the column called seed)")
+    add("--block", metavar="COLUMN", help="what names the data set; each is judged, and so is their mean")
     add(
         "--component",
         action="append",
@@ -38,7 +41,9 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="COLUMN=VALUE",
         help="keep only such rows; may be repeated",
     )
-    add("--repeats", choices=("first", "last", "mean"), help="what counts where an arm repeats a seed")
+    add("--ignore", action="append", default=[], metavar="COLUMN", help="to play no part; may be repeated")
+    add("--repeats", choices=("first", "last", "mean"), help="what counts where a run has several scores")
+    add("--same-scale", action="store_true", help="scores such as 0.7 and 65 are in the same units")
     flags.add_decimal(parser)
     add("--json", type=Path, metavar="FILE", help="also write the findings here")
     add("--out", type=Path, metavar="DIR", help="write the tables here, and a page with plots")
@@ -51,17 +56,23 @@ def run(args: Namespace) -> int:
         raise CompnetsError(f"{args.out} holds the results of an experiment; choose another folder")
     for output in filter(None, (args.json, args.out and args.out / "result.json")):
         require_writable(output)
+    if len(dict(args.where)) < len(set(args.where)):
+        raise CompnetsError("--where names a column twice, but a row has one value in each")
     findings = compare(
         args.file,
         margin=args.margin,
         baseline=args.baseline,
         metric=args.metric,
+        higher_is_better=args.higher_is_better,
         lower_is_better=args.lower_is_better,
         arm=args.arm,
         seed=args.seed,
+        block=args.block,
         components=args.component,
         where=dict(args.where),
+        ignore=args.ignore,
         repeats=args.repeats,
+        same_scale=args.same_scale,
         decimal=args.decimal,
     )
     print(findings)

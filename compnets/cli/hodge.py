@@ -25,7 +25,9 @@ def add_arguments(parser: ArgumentParser) -> None:
         "file", type=Path, metavar="FILE", help="a TNTP flow file, or a CSV file with source, target and flow"
     )
     add("--separate", action="store_true", help="keep each link as an edge, and do not net two-way links")
-    add("--flow", metavar="COLUMN", help="default: the one called flow, volume or the like")
+    add("--source", metavar="COLUMN", help="default: the one called source, from or the like")
+    add("--target", metavar="COLUMN", help="default: the one called target, to or the like")
+    add("--flow", metavar="COLUMN", help="default: the one called flow or volume")
     add("--weight", metavar="COLUMN", help="of each edge in the inner product (default: 1)")
     add(
         "--triangles", action="store_true", help="fill every triangle, and split cycle into curl and harmonic"
@@ -53,7 +55,14 @@ def run(args: Namespace) -> int:
         require_writable(args.json)
     for name in _DETAILS if args.out else ():
         require_writable(args.out / name)
-    links = read_flows(args.file, flow=args.flow, weight=args.weight, decimal=args.decimal)
+    links = read_flows(
+        args.file,
+        source=args.source,
+        target=args.target,
+        flow=args.flow,
+        weight=args.weight,
+        decimal=args.decimal,
+    )
     flows = links if args.separate else links.netted()
     if not flows.flow.any():
         hint = " once two-way links are netted; --separate keeps each link" if links.flow.any() else ""

@@ -1,25 +1,26 @@
 """Flows on edges, from TNTP flow files and CSV edge lists."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from compnets._support.errors import CompnetsError
+from compnets._support.errors import CompnetsError, to_paste, unknown
 from compnets._support.number_cells import read_numbers
-from compnets._support.table_files import LARGEST_FILE, SPACES, Line, read_rows, read_table
+from compnets._support.table_files import LARGEST_FILE, SPACES, Line, Test, read_table
 from compnets._support.text_files import read_text
 
 _HEADINGS = {
-    "source": ("source", "from", "tail", "origin", "src", "init", "start", "u", "node1", "a"),
-    "target": ("target", "to", "head", "destination", "dst", "dest", "term", "end", "v", "node2", "b"),
-    "flow": ("flow", "volume", "flows", "vol", "value", "amount", "count", "weight"),
+    "source": ("source", "src", "from", "fromnode", "tail", "origin", "initnode"),
+    "target": ("target", "dst", "to", "tonode", "head", "destination", "termnode"),
+    "flow": ("flow", "volume"),
 }
+_TOTALS = ("total", "totals", "subtotal", "grandtotal", "sum", "all")
 _UNIT = re.compile(r"\s*[(\[].*[)\]]$")
-_FILLER = re.compile(r"(?<=.)(node|nodeid|id|name)$|^(node|link|edge)(?=[a-z])")
 # A file under another name is TNTP if it has TNTP's tags, its header, or a row that ends as its rows do.
 _TNTP_SIGNS = re.compile(
     r'^"?<(NUMBER OF [A-Z]+|END OF METADATA)>|\A\s*~\s|^[ \t]*\d+[ \t]+\d+[ \t][\d \t.:eE+-]+;[ \t]*$',
@@ -53,32 +54,30 @@ class Flows(NamedTuple):
 
 
 def read_flows(
-    path: Path, *, flow: str | None = None, weight: str | None = None, decimal: str | None = None
+    path: Path,
+    *,
+    source: str | None = None,
+    target: str | None = None,
+    flow: str | None = None,
+    weight: str | None = None,
+    decimal: str | None = None,
 ) -> Flows:
+    """A column that is not named here is found by its usual name. Without `weight`, every edge weighs 1."""
+    flags = {"source": source, "target": target, "flow": flow, "weight": weight}
+    named = {role: heading for role, heading in flags.items() if heading}
+    is_header = partial(_is_header, named)
     text = read_text(path, LARGEST_FILE)
     is_tntp = path.suffix.lower() == ".tntp" or bool(_TNTP_SIGNS.search(text))
     if is_tntp:
-        text = "\n".join(map(_without_tntp_marks, text.split("\n")))
-    table = read_table(path, _is_header, spaces=True, text=text)
-    if table.header:
-        columns = _columns(path, table.header, flow, weight)
-    else:
-        table, columns = (
-            read_rows(path, _is_edge, spaces=True, text=text),
-            {"source": 0, "target": 1, "flow": 2},
+        text = "\n".join(_without_tntp_marks(line, is_header) for line in text.split("\n"))
+    table = read_table(path, is_header, spaces=True, text=text)
+    if table.header is None:
+        raise CompnetsError(
+            f"{path} needs a header, such as source,target,flow. If it has one with other names, give them "
+            "with --source COLUMN --target COLUMN --flow COLUMN"
         )
-        if (
-            flow
-            or weight
-            or not table.rows
-            or not _is_edge(table.rows[0].cells)
-            or any(len(row.cells) != 3 for row in table.rows)
-        ):
-            raise CompnetsError(
-                f"{path} needs a header with the columns source, target, flow, or from, to, volume"
-            )
-    body = table.rows
-    while body and _is_footer(body[-1], columns):
+    columns, body = _columns(path, table.header, named), table.rows
+    while body and _is_labelled_total(body[-1], columns):
         body.pop()
     if not body:
         raise CompnetsError(f"{path} has a header but no edges")
@@ -105,63 +104,88 @@ def read_flows(
         raise CompnetsError(
             f"{path}, line {body[int((weights <= 0).argmax())].number}: a weight must be above 0"
         )
-    return Flows(list(index), np.array(ends, dtype=np.intp), numbers["flow"], weights)
+    flows = Flows(list(index), np.array(ends, dtype=np.intp), numbers["flow"], weights)
+    for place in (0, -1):  # where a table has its totals
+        if _may_be_a_total(flows, place):
+            raise CompnetsError(
+                f"{path}, line {body[place].number}: this could be an edge or a total. Delete the row if it "
+                "is a total, or move it between the others"
+            )
+    return flows
 
 
-def _without_tntp_marks(line: str) -> str:
+def _without_tntp_marks(line: str, is_header: Test) -> str:
     """TNTP has <TAGS> for metadata, ~ before a comment or the header, : before numbers and ; after them."""
     if re.match(r'[\s"]*<[A-Z ]+>', line):
         return ""
     if line.lstrip().startswith("~"):
         line = line.lstrip().removeprefix("~").lstrip()
-        if not _is_header(re.split(r"[\t,;]", line)) and not _is_header(line.split()):
+        if not is_header(re.split(r"[\t,;]", line)) and not is_header(line.split()):
             return ""
     return re.sub(r"(?<=\s):\s+", "", line).strip().removesuffix(";")
 
 
-def _is_header(cells: list[str]) -> bool:
-    headings = [_plain(cell) for cell in cells]
-    has_ends = all(_place(headings, _HEADINGS[end]) is not None for end in ("source", "target"))
-    return has_ends and not _is_edge(cells)
+def _is_header(named: Mapping[str, str], cells: list[str]) -> bool:
+    return all(_places(cells, role, named) for role in ("source", "target"))
 
 
-def _columns(path: Path, header: Line, flow: str | None, weight: str | None) -> dict[str, int]:
-    chosen = {name: (_plain(given),) for name, given in (("flow", flow), ("weight", weight)) if given}
-    headings = [_plain(cell) for cell in header.cells]
+def _places(headings: list[str], role: str, named: Mapping[str, str]) -> list[int]:
+    """Where the column that a flag names stands, or else those with a usual name and any unit."""
+    if role not in named:
+        return [place for place, each in enumerate(headings) if _plain(each) in _HEADINGS[role]]
+    for spelling in (str, str.casefold, lambda heading: _UNIT.sub("", heading).casefold()):
+        wanted = named[role] if spelling is str else named[role].casefold()
+        if places := [place for place, each in enumerate(headings) if spelling(each) == wanted]:
+            return places
+    return []
+
+
+def _columns(path: Path, header: Line, named: Mapping[str, str]) -> dict[str, int]:
+    where, headings = f"{path}, line {header.number}", header.cells
     columns: dict[str, int] = {}
-    for name, known in (_HEADINGS | chosen).items():
-        column = _place(headings, known)
-        if column is None and name == "flow" and not flow and len(headings) == 3:
-            (column,) = {0, 1, 2} - set(columns.values())
-        if column is None:
+    for role in {**_HEADINGS, **named}:
+        places = _places(headings, role, named)
+        if role not in named:  # a column that a flag names has its part already
+            places = [
+                p for p in places if not any(p in _places(headings, other, named) for other in named)
+            ] or places
+        if not places and role in named:
+            raise CompnetsError(f"{where}: {unknown('column', named[role], filter(None, headings))}")
+        if not places:
+            rest = [each for place, each in enumerate(headings) if each and place not in columns.values()]
+            cures = [("--flow", heading) for heading in rest[:6]]
             raise CompnetsError(
-                f"{path}, line {header.number}: no {name} column is among {', '.join(header.cells)}. "
-                f"Name it with --{name} COLUMN"
+                f"{where}: no column of flows is called flow or volume. Name it, if there is one{to_paste(cures)}"
             )
-        if headings.count(headings[column]) > 1:
+        if len({headings[place] for place in places}) < len(places):
+            raise CompnetsError(f"{where}: two columns are called {headings[places[0]]!r}")
+        if len(places) > 1:
+            cures = [(f"--{role}", headings[place]) for place in places]
+            raise CompnetsError(f"{where}: several columns could be the {role}{to_paste(cures)}")
+        if twice := [end for end in ("source", "target") if columns.get(end) == places[0]]:
             raise CompnetsError(
-                f"{path}, line {header.number}: two columns are called {header.cells[column]!r}"
+                f"{where}: {headings[places[0]]!r} would be both the {twice[0]} and the {role}"
             )
-        columns[name] = column
+        columns[role] = places[0]
     return columns
 
 
 def _plain(heading: str) -> str:
-    return _FILLER.sub("", re.sub(r"[\W_]", "", _UNIT.sub("", heading).lower()))
+    return re.sub(r"[\W_]", "", _UNIT.sub("", heading).casefold())
 
 
-def _place(headings: Sequence[str], names: Sequence[str]) -> int | None:
-    return next((headings.index(name) for name in names if name in headings), None)
-
-
-def _is_edge(cells: list[str]) -> bool:
-    """As in `a,b,3`, where a and b are nodes and not headings."""
-    return len(cells) == 3 and bool(re.fullmatch(r"[-+]?[0-9.,]+([eE][-+]?[0-9]+)?", cells[2].strip('"')))
-
-
-def _is_footer(row: Line, columns: dict[str, int]) -> bool:
-    """A total or a note under the table. An edge that was cut short is neither."""
+def _is_labelled_total(row: Line, columns: Mapping[str, int]) -> bool:
+    """As in `Total,,6`. An edge has both its ends."""
     has_both = all(columns[end] < len(row.cells) and row.cells[columns[end]] for end in ("source", "target"))
-    first = next(filter(None, row.cells))
-    labelled = re.match(r"(grand )?(totals?|sum|summe|gesamt)\b|(notes?|source):", first, re.IGNORECASE)
-    return not has_both and bool(labelled or (len(row.cells) == 1 and len(first.split()) > 3))
+    return not has_both and _plain(next(filter(None, row.cells))) in _TOTALS
+
+
+def _may_be_a_total(flows: Flows, place: int) -> bool:
+    """By its name, or in any language by joining two nodes of its own with the sum of the other flows."""
+    ends, others = flows.ends[place], np.delete(flows.flow, place)
+    if any(_plain(flows.nodes[end]) in _TOTALS for end in ends):
+        return True
+    is_apart = np.isin(flows.ends, ends).sum() == 2
+    return bool(
+        len(others) > 1 and is_apart and np.isclose(flows.flow[place], others.sum(), rtol=1e-3, atol=0)
+    )

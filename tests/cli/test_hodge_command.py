@@ -76,7 +76,6 @@ def test_no_name_makes_a_row_a_comment(cli, name, delimiter):
     "text",
     [
         "# counts, by road, 2024\n" + CLEAN.replace("B,C", "# the ring road, both ways\n#\nB,C"),
-        CLEAN.partition("\n")[2],
         "# 4 nodes\n" + CLEAN.replace(",", "  "),
         CLEAN.replace("300", "300,checked"),
         "<NUMBER OF NODES> 4\n<END OF METADATA>\n\n~ a comment\n~ \tTail \tHead \t: \tVolume \t;\n"
@@ -85,6 +84,31 @@ def test_no_name_makes_a_row_a_comment(cli, name, delimiter):
 )
 def test_comments_notes_and_tntp_marks_are_not_data(cli, text):
     assert energy(cli, text) == energy(cli, CLEAN)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("id,source,target\n1,A,B\n2,B,C\n3,C,A\n", "--flow id"),
+        ("source,target,year\nA,B,2019\nB,C,2020\n", "no column of flows"),
+        ("source,target,2020\nA,B,3\nB,C,1\n", "--flow 2020"),
+        ("from,to,flow,volume\nA,B,3,4\n", "--flow volume"),
+        ("0,1,2\nA,B,3\nB,C,1\nC,A,2\n", "source,target,flow"),
+        ("1,2,2019\n2,3,2020\n", "needs a header"),
+        (CLEAN + "Total,All,1492.5\n", "line 7: this could be an edge or a total"),
+        (CLEAN + "C,Subtotal,-15\n", "line 7: this could be an edge or a total"),
+        (CLEAN + "Insgesamt,Alle,1492.5\n", "line 7: this could be an edge or a total"),
+        (CLEAN.replace("flow\n", "flow\nAll,All,1492.5\n"), "line 2: this could be an edge or a total"),
+    ],
+)
+def test_nothing_is_guessed_to_be_a_flow_or_an_edge(cli, text, cause):
+    assert cause in energy(cli, text)
+
+
+def test_flags_name_any_columns(cli):
+    text = CLEAN.replace("source,target,flow", "0,1,2")
+    assert energy(cli, text, "--source", 0, "--target", 1, "--flow", 2) == energy(cli, CLEAN)
+    assert "both the source and the flow" in energy(cli, CLEAN, "--flow", "source")
 
 
 def test_the_decimal_flag_settles_a_point(cli):

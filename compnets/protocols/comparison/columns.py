@@ -1,169 +1,142 @@
-"""Which column of a table of runs is the arm, the seed, the score or the state of a run."""
+"""Which column is which: what the user's flags name, and then the usual names that the manual lists."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
 
 from compnets._support.errors import unknown
-from compnets._support.number_cells import whole_number
 from compnets.protocols.comparison.sheet import NUMBER, Sheet
 
-ARMS = (
-    *("arm", "variant", "condition", "treatment", "method", "model", "modelname", "ablation", "group"),
-    *("system", "setting", "architecture", "arch", "config", "experiment", "name", "runname"),
+Repeats = Literal["first", "last", "mean"]
+
+# The usual names, as `plain` spells them.
+ARMS = ("arm", "variant", "method", "model", "condition", "group")
+SEEDS = ("seed", "randomseed")
+RUNS = ("run", "runid", "runname", "name", "trial")  # they tell runs apart, but pair none
+STEPS = ("epoch", "step", "globalstep", "trainerglobalstep", "iteration", "iter")
+STATES = ("state", "status")
+KINDS = ("dataset", "task", "split", "tag", "metric")  # scores of two kinds are not replicates
+CLOCKS = ("runtime", "duration", "created", "starttime", "endtime", "walltime", "timestamp")
+SUMMARIES = ("mean", "average", "avg", "median", "std", "sum", "total", "grandtotal", "diff", "delta")
+HIGHER_IS_BETTER = re.compile(
+    r"(train|val|valid|validation|dev|eval|test)?(score|top[15]|(top[15])?acc(uracy)?[15]?)"
 )
-SEEDS = (
-    *("seed", "randomseed", "rngseed", "manualseed", "randomstate", "seedeverything", "seeds"),
-    *("trainseed", "trainingseed", "runseed", "seedid", "seedno", "seednumber"),
-)
-SCORES = ("score", "metric", "value", "result")
-STATES = ("state", "status", "runstatus")
-# Numbers that are about a run, and are not its score.
-_BOOKKEEPING = re.compile(
-    r"|unnamed\d*|index|no|n|row|(run|experiment|job)?(id)?|trial|rep|repeat|replicate|fold|(global)?steps?"
-    r"|epochs?|.*(time|timestamp|date)|duration|seconds|created|updated|gpucount"
-)
-# What is worked out from the runs, and stands beside or under them.
-DERIVED = re.compile(
-    r"mean|avg|average|median|std|stdev|stddev|sd|sem|se|stderr|var|variance|min|max|sum|(grand)?totals?"
-    r"|count|n|ci(95)?|diff|difference|delta|\u03b4|gain|effect|mittelwert|summe|gesamt"
-)
-SEED_HEADING = re.compile(r"(seed|s|run|trial|rep)?(?P<seed>[0-9]+)|.*seed(?P<named>[0-9]+)")
-_SETTINGS = re.compile(r"(params|config|hparams|args|tags)[./]", re.IGNORECASE)
-_NAMESPACE = re.compile(r"^(params|metrics|config|summary|hparams|args|tags(\.mlflow)?)[./]", re.IGNORECASE)
-_UNIT = re.compile(r"(?<=.)\s*[(\[].*[)\]]$")
-_ON = ("1", "1.0", "true", "yes", "y", "on", "enabled", "wahr", "vrai", "\u2713", "\u2714")
-_OFF = ("0", "0.0", "false", "no", "n", "off", "disabled", "falsch", "faux", "\u2717", "\u2718")
-SWITCH = dict.fromkeys(_ON, True) | dict.fromkeys(_OFF, False)
+SEED_HEADING = re.compile(r"seed([0-9]{1,18})")
+
+_PREFIX = re.compile(r"^(params|metrics|config|summary|hparams|tags(\.mlflow)?)[./]")  # as trackers export
+_SETTING = re.compile(r"(params|config|hparams|tags)[./]|(summary\.)?_")
 
 
-def plain(heading: str) -> str:
-    """Without a tracker's prefix, a unit, capitals or punctuation."""
-    return re.sub(r"[\W_]", "", _UNIT.sub("", _NAMESPACE.sub("", heading)).lower())
+@dataclass(frozen=True, kw_only=True)
+class Choices:
+    """What the user said of the table."""
+
+    baseline: str | None = None
+    metric: str | None = None
+    higher_is_better: bool | None = None
+    arm: Sequence[str] = ()
+    seed: str | None = None
+    block: str | None = None
+    components: Sequence[str] = ()
+    where: Mapping[str, str] = field(default_factory=dict)
+    ignore: Sequence[str] = ()
+    repeats: Repeats | None = None
+    same_scale: bool = False
+
+    def is_header(self, cells: list[str]) -> bool:
+        """One known word may be a title's, so it takes two."""
+        given = (self.baseline, self.metric, self.seed, self.block, *self.arm, *self.components, *self.where)
+        known = {*ARMS, *SEEDS, *RUNS, *STEPS, *STATES, *(plain(name) for name in given if name)}
+        words = set(map(plain, cells))
+        found = [w for w in words if w in known or HIGHER_IS_BETTER.fullmatch(w) or SEED_HEADING.fullmatch(w)]
+        return len(found) > 1
 
 
 def short(heading: str) -> str:
-    return _NAMESPACE.sub("", heading)
+    """Without a tracker's prefix."""
+    return _PREFIX.sub("", heading)
 
 
-def is_header(named: Collection[str], cells: list[str]) -> bool:
-    """`named` are the user's own columns and arm. One known word may be a title's, so it takes two."""
-    words = [plain(cell) for cell in cells]
-    if any(map(NUMBER.fullmatch, cells)):  # then only seeds can be its other headings
-        seeds = [whole_number(cell) for cell in cells[1:] if not DERIVED.fullmatch(plain(cell))]
-        return words[0] in ("", *ARMS) and len(seeds) > 1 and None not in seeds
-    known = {*ARMS, *SEEDS, *SCORES, *STATES, *map(plain, named)}
-    return sum(word in known or bool(SEED_HEADING.fullmatch(word)) for word in set(words)) > 1
+def plain(heading: str) -> str:
+    """Without a tracker's prefix, capitals, a percent sign or what parts the words."""
+    return re.sub(r"[\s_./@%()\[\]-]", "", short(heading).casefold())
 
 
-def named_column(sheet: Sheet, name: str) -> int:
-    """The column that a flag names, as it is written or else loosely."""
-    for spelling in (str, short, plain, _last_word):
-        places = [place for place, each in enumerate(sheet.headings) if spelling(each) == spelling(name)]
-        if places:
-            return _only(sheet, places, name)
-    raise sheet.refusal(str(unknown("column", name, filter(None, sheet.headings))))
+def place_of(sheet: Sheet, name: str) -> int:
+    """The column that a flag names. Only case and a tracker's prefix may be left out."""
+    for spelling in (str, str.casefold, lambda heading: short(heading).casefold()):
+        wanted = name if spelling is str else name.casefold()
+        if places := [place for place, each in enumerate(sheet.headings) if spelling(each) == wanted]:
+            return _only(sheet, places, repr(name))
+    raise sheet.refusal(str(unknown("column", name, sheet.headings)))
 
 
-def usual_column(sheet: Sheet, names: Sequence[str]) -> int | None:
-    """The column with the first of these names that the table has."""
-    for spelling in (plain, _last_word):
-        for name in names:
-            places = [place for place, each in enumerate(sheet.headings) if spelling(each) == name]
-            if filled := [place for place in places if any(sheet.column(place))]:
-                return _only(sheet, filled, name)
-    return None
+class Columns:
+    """Hands out each column of a sheet once. `free` are those that have no part yet."""
+
+    def __init__(self, sheet: Sheet) -> None:
+        self.sheet = sheet
+        self.free = list(range(len(sheet.headings)))
+
+    def take(self, places: Collection[int]) -> list[int]:
+        self.free = [place for place in self.free if place not in places]
+        return list(places)
+
+    def named(self, *names: str | None) -> list[int]:
+        return self.take([place_of(self.sheet, name) for name in names if name])
+
+    def usual(self, names: Sequence[str]) -> list[int]:
+        """The free columns with these names that hold anything, in the order of the names."""
+        filled = [place for place in self.free if any(self.sheet.column(place))]
+        return self.take([p for name in names for p in filled if plain(self.sheet.headings[p]) == name])
+
+    def one_usual(self, names: Sequence[str], flag: str) -> list[int]:
+        places = self.usual(names)
+        return [_only(self.sheet, places, f"the {names[0]}", flag)] if places else []
+
+    def metric(self, arms: Sequence[str], higher_is_better: bool | None) -> int:
+        """The column called `score`, or else the only one that could have been measured."""
+        sheet = self.sheet
+        measured = [
+            place
+            for place in self.free
+            if not _SETTING.match(sheet.headings[place]) and plain(sheet.headings[place]) not in CLOCKS
+            if any(sheet.column(place)) and not sheet.is_index(place)
+        ]
+        called = [place for place in measured if HIGHER_IS_BETTER.fullmatch(plain(sheet.headings[place]))]
+        scores = [place for place in called if plain(sheet.headings[place]) == "score"]
+        numeric = [place for place in measured if any(map(NUMBER.fullmatch, sheet.column(place)))]
+        if called and higher_is_better is False:  # then a loss may be meant
+            rivals = sorted({*called, *numeric})
+        elif called:  # a setting, such as the learning rate, has one value in each arm
+            rivals = scores or sorted(
+                {*called, *(p for p in numeric if varies_within(sheet.column(p), arms))}
+            )
+        else:
+            rivals = [p for p in measured if re.search("[0-9]|nan", " ".join(sheet.column(p)), re.IGNORECASE)]
+            rivals = [place for place in rivals if len(set(sheet.column(place))) > 1] or rivals
+        if not rivals:
+            raise sheet.refusal(
+                f"no column of scores is among {', '.join(sheet.headings)}; give --metric COLUMN"
+            )
+        return self.take([_only(sheet, rivals, "the score", "--metric")])[0]
 
 
-def column_holding(sheet: Sheet, value: str, taken: Collection[int | None]) -> int | None:
-    """The column in which a value stands. A usual heading for arms goes first."""
-    places = [
-        place
-        for place in range(len(sheet.headings))
-        if place not in taken and any(is_same(cell, value) for cell in set(sheet.column(place)))
-    ]
-    places = [place for place in places if len(set(sheet.column(place))) > 1] or places
-    usual = [place for name in ARMS for place in places if plain(sheet.headings[place]) == name]
-    if not usual and len({_partition(sheet.column(place)) for place in places}) > 1:
-        raise sheet.refusal(f"{value!r} is in {_listed(sheet, places)}. Say which names the arm with --arm")
-    return next(iter(usual or places), None)
+def varies_within(cells: Sequence[str], groups: Sequence[object]) -> bool:
+    pairs = {(group, cell) for group, cell in zip(groups, cells, strict=True) if cell}
+    return len(pairs) > len({group for group, _ in pairs})
 
 
-def score_column(sheet: Sheet, arms: Sequence[str], taken: Collection[int | None]) -> int:
-    """The column called score, or else the only one with numbers that could be results."""
-    numeric = [
-        place for place in range(len(sheet.headings)) if place not in taken and is_numeric(sheet, place)
-    ]
-    words = {place: plain(sheet.headings[place]) for place in numeric}
-    if called := [place for place in numeric if words[place] == "score"]:
-        return _only(sheet, called, "score")
-    results = [
-        place
-        for place in numeric
-        if not (_BOOKKEEPING.fullmatch(words[place]) or _SETTINGS.match(sheet.headings[place]))
-        and not sheet.headings[place].rpartition(".")[2].startswith("_")
-    ]
-    # A setting, such as the learning rate, has one value in each arm. But so has an accuracy of 1.
-    if len(results) > 1:
-        fixed = [place for place in results if is_fixed_by_arm(sheet.column(place), arms)]
-        results = [p for p in results if p not in fixed or _may_be_a_metric(words[p])] or results
-    if len(results) == 1:
-        return results[0]
-    choices = f"it could be {_listed(sheet, results)}" if results else "no column has numbers for one"
-    raise sheet.refusal(f"say which column is the score with --metric COLUMN; {choices}")
-
-
-def is_about_runs(heading: str) -> bool:
-    """Whether a column counts or sums up the runs, and so is no arm."""
-    return bool(_BOOKKEEPING.fullmatch(plain(heading)) or DERIVED.fullmatch(plain(heading)))
-
-
-def is_numeric(sheet: Sheet, place: int) -> bool:
-    return any(map(NUMBER.fullmatch, sheet.column(place)))
-
-
-def is_fixed_by_arm(cells: Sequence[str], arms: Sequence[str]) -> bool:
-    pairs = {(arm, cell) for arm, cell in zip(arms, cells, strict=True) if cell}
-    return len(pairs) == len({arm for arm, _ in pairs})
-
-
-def switch_columns(sheet: Sheet, taken: Collection[int | None]) -> list[int]:
-    """The columns that say of something whether it was on, and have both answers."""
-    return [
-        place
-        for place, heading in enumerate(sheet.headings)
-        if place not in taken
-        and not _BOOKKEEPING.fullmatch(plain(heading))
-        and {SWITCH.get(cell.lower()) for cell in sheet.column(place) if cell} == {True, False}
-    ]
-
-
-def is_same(cell: str, value: str) -> bool:
-    """A spreadsheet turns true into TRUE, and 1e-3 into 0.001."""
-    try:
-        return float(cell) == float(value)
-    except ValueError:
-        return cell.casefold() == value.strip().casefold()
-
-
-def _may_be_a_metric(word: str) -> bool:
-    return bool(re.search("acc|score|loss|err|f1|auc|ppl|perplexity|bleu|reward|match", word))
-
-
-def _last_word(heading: str) -> str:
-    return plain(heading.rpartition(".")[2])
-
-
-def _only(sheet: Sheet, places: list[int], name: str) -> int:
-    if len({tuple(sheet.column(place)) for place in places}) > 1:
-        raise sheet.refusal(f"{name!r} could mean {_listed(sheet, places)}. Name one in full, or rename one")
-    return places[0]
-
-
-def _partition(cells: Sequence[str]) -> tuple[int, ...]:
-    """Equal for two columns that group the rows alike."""
-    groups: dict[str, int] = {}
-    return tuple(groups.setdefault(cell, len(groups)) for cell in cells)
-
-
-def _listed(sheet: Sheet, places: Sequence[int]) -> str:
-    return " or ".join(repr(sheet.headings[place]) for place in places)
+def _only(sheet: Sheet, places: Sequence[int], what: str, flag: str | None = None) -> int:
+    """Copies of a column, as a tracker has them under `config` and `summary`, are one."""
+    if len({tuple(sheet.column(place)) for place in places}) == 1:
+        return places[0]
+    headings = [sheet.headings[place] for place in places]
+    if len(set(headings)) < len(headings):
+        twice = max(headings, key=headings.count)
+        raise sheet.refusal(f"two columns are called {twice!r}; rename one")
+    cause = f"{what} could be {' or '.join(map(repr, headings))}"
+    if flag is None:
+        raise sheet.refusal(f"{cause}; write the heading in full")
+    raise sheet.refusal(cause, cures=[(flag, heading) for heading in headings])

@@ -1,248 +1,300 @@
 """The runs in a table: a row a run, a column an arm, or a column a seed."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from decimal import Decimal, DecimalException
 from typing import NamedTuple
 
 from compnets._support.errors import unknown
 from compnets._support.number_cells import whole_number
 from compnets.protocols.ablation.design import arm_name
-from compnets.protocols.comparison import columns
-from compnets.protocols.comparison.columns import DERIVED, SEED_HEADING, SWITCH, is_same, plain
+from compnets.protocols.comparison import columns as usual
+from compnets.protocols.comparison.columns import Choices, Columns, place_of, plain, short, varies_within
 from compnets.protocols.comparison.sheet import NUMBER, Row, Sheet
 
-Seed = int | str | None
-
-_SEED_IN_NAME = re.compile(r"(?P<arm>.+?)[-_ /,.]+(seed|s)[-_= ]?(?P<seed>[0-9]+)", re.IGNORECASE)
-_ONLY_SEED = re.compile(r"(seed|s)[-_= ]?([0-9]+)", re.IGNORECASE)
-_NOTHING = ("", "-", "nan", "null")  # as trackers write a setting that a run does not have
-
-
-@dataclass(frozen=True)
-class Choices:
-    """What the user said of the table."""
-
-    baseline: str | None = None
-    metric: str | None = None
-    arm: Sequence[str] = ()
-    seed: str | None = None
-    components: Sequence[str] = ()
-    where: Mapping[str, str] = field(default_factory=dict)
-
-    def names(self) -> list[str]:
-        given = (self.baseline, self.metric, self.seed, *self.arm, *self.components, *self.where)
-        return [name for name in given if name]
+_SEED_IN_NAME = re.compile(r"(?P<arm>.+?)[-_ /,.]+seed[-_= ]?(?P<seed>[0-9]+)", re.IGNORECASE)
+_VERSION = re.compile(r"[0-9]+\.[0-9]+")
+_SWITCH = dict.fromkeys(("1", "1.0", "true", "yes", "on"), True)
+_SWITCH |= dict.fromkeys(("0", "0.0", "false", "no", "off"), False)
 
 
 class Entry(NamedTuple):
-    """A run as the table has it."""
+    """One cell of scores, with the arm and the seed that the layout gives it."""
 
     row: Row
     arm: str
-    seed: Seed
+    seed: str
     score: str
-    state: str = ""
 
 
-class Entries(NamedTuple):
-    runs: list[Entry]
-    metric: str
-    notes: list[str]
-    components: Sequence[str] = ()
-    removed: Mapping[str, tuple[str, ...]] = {}  # by arm, the components that it lacks
-    by_components: bool = False  # whether the verdict is about them
+@dataclass
+class Layout:
+    """The entries, and the columns that say more about their rows."""
+
+    sheet: Sheet
+    block: list[int]  # of at most one column, as are `seed` and `state`
+    seed: list[int]
+    chosen_step: dict[int, str]  # the columns of steps that --where names, with the cell that it asks for
+    entries: list[Entry] = field(default_factory=list)
+    metric: str = "score"
+    run: list[int] = field(default_factory=list)
+    steps: list[int] = field(default_factory=list)
+    state: list[int] = field(default_factory=list)
+    components: list[str] = field(default_factory=list)
+    removed: dict[str, tuple[str, ...]] = field(default_factory=dict)  # by arm, the components that it lacks
+    notes: list[str] = field(default_factory=list)
 
 
-def entries_of(sheet: Sheet, choices: Choices) -> Entries:
-    sheet = _filtered(sheet, choices.where)
+def layout_of(sheet: Sheet, choices: Choices) -> Layout:
+    sheet, chosen_step, notes = _filtered(sheet, choices)
     if not sheet.rows:
         raise sheet.refusal("there are no runs")
-    seed = (
-        columns.named_column(sheet, choices.seed)
-        if choices.seed
-        else columns.usual_column(sheet, columns.SEEDS)
-    )
-    sheet, notes = _without_summaries(sheet, seed)
-    baseline = choices.baseline or ""
-    is_heading = baseline and any(is_same(heading, baseline) for heading in sheet.headings)
-    seed_columns = [] if seed is not None else _seed_columns(sheet, choices.metric)
-    if is_heading and not (choices.arm or choices.components) and not _holds_as_text(sheet, baseline):
-        found = _column_an_arm(sheet, seed)
+    columns = Columns(sheet)
+    columns.named(*choices.ignore, *choices.where)
+    block = columns.named(choices.block)
+    columns.named(choices.metric, *choices.arm, *choices.components)
+    seed = columns.named(choices.seed) or columns.one_usual(usual.SEEDS, "--seed")
+    if summaries := {row.line for row in sheet.rows if seed and _is_summary(row, seed[0])}:
+        sheet = columns.sheet = sheet._replace(rows=[row for row in sheet.rows if row.line not in summaries])
+        notes.append(f"Left out as a summary of the runs: line {', '.join(map(str, sorted(summaries)))}.")
+    layout = Layout(sheet, block, seed, chosen_step, notes=notes)
+    holding = _holding(columns, choices.baseline)
+    is_heading = any(heading.casefold() == str(choices.baseline).casefold() for heading in sheet.headings)
+    if is_heading and not (choices.components or choices.metric or _has_words(sheet, choices.baseline)):
+        _column_an_arm(layout, columns, choices)
     else:
-        found = _row_an_arm(sheet, choices, seed, seed_columns)
-    return found._replace(notes=notes + found.notes)
+        _row_an_arm(layout, columns, choices, holding)
+    return layout
 
 
-def _filtered(sheet: Sheet, where: Mapping[str, str]) -> Sheet:
-    for name, value in where.items():
-        place = columns.named_column(sheet, name)
-        kept = [row for row in sheet.rows if is_same(row.cells[place], value)]
-        if not kept:
-            raise sheet.refusal(str(unknown(name, value, list(dict.fromkeys(sheet.column(place)))[:20])))
-        sheet = sheet._replace(rows=kept)
-    return sheet
+def cells_of(row: Row, places: Sequence[int]) -> str:
+    cells = [row.cells[place] for place in places]
+    return ", ".join(cells) if any(cells) else ""
 
 
-def _without_summaries(sheet: Sheet, seed: int | None) -> tuple[Sheet, list[str]]:
-    """Rows of means and totals, and notes under the table. An arm that is called `max` has several runs."""
-
-    def is_summary(row: Row) -> bool:
-        first = next(filter(None, row.cells), "")
-        if seed is not None and row.cells[seed]:
-            is_alone = sum(map(bool, row.cells)) == 1 and whole_number(row.cells[seed]) is None
-            sums_seeds = DERIVED.fullmatch(plain(row.cells[0])) and row.cells[0] not in arms
-            return is_alone or bool(sums_seeds or DERIVED.fullmatch(plain(row.cells[seed])))
-        is_note = sum(map(bool, row.cells)) == 1 and (":" in first or len(first.split()) > 3)
-        return is_note or (bool(DERIVED.fullmatch(plain(first))) and (seed is not None or first not in arms))
-
-    firsts = sheet.column(0)
-    arms = {cell for cell in set(firsts) if DERIVED.fullmatch(plain(cell)) and firsts.count(cell) > 1}
-    lines = [row.line for row in sheet.rows if is_summary(row)]
-    if not lines:
-        return sheet, []
-    kept = [row for row in sheet.rows if not is_summary(row)]
-    note = f"Left out as a summary or a note, and no run: line {', '.join(map(str, lines))}."
-    return sheet._replace(rows=kept), [note]
+def spelled_as(value: str, cells: Sequence[str]) -> str | None:
+    """The value as the table writes it, if there is no doubt."""
+    if value in cells:
+        return value
+    alike = {cell for cell in set(cells) if _is_rewritten(cell, value)}
+    return alike.pop() if len(alike) == 1 else None
 
 
-def _holds_as_text(sheet: Sheet, value: str) -> bool:
-    return not NUMBER.fullmatch(value) and any(is_same(c, value) for row in sheet.rows for c in row.cells)
+def _is_rewritten(cell: str, value: str) -> bool:
+    """A spreadsheet turns true into TRUE, and 1e-3 into 0.001. But 1.10 may be a version, and not 1.1."""
+    if _VERSION.fullmatch(cell) and _VERSION.fullmatch(value):
+        return cell == value
+    try:
+        return cell.casefold() == value.casefold() or Decimal(cell) == Decimal(value)
+    except DecimalException:
+        return False
 
 
-def _seed_columns(sheet: Sheet, metric: str | None) -> list[tuple[int, Seed]]:
-    """Headings such as `seed 0`, `acc_seed0` or `0`. Runs and trials are counted, and share no seed."""
-    found: list[tuple[int, Seed]] = []
-    for place, heading in enumerate(sheet.headings):
-        number = whole_number(heading)
-        if number is None and (match := SEED_HEADING.fullmatch(plain(heading))):
-            if NUMBER.fullmatch(heading) or (
-                metric and match["named"] and plain(metric) not in plain(heading)
-            ):
-                continue
-            found.append(
-                (place, int(match["seed"] or match["named"]) if match[1] in ("seed", "s", None) else None)
-            )
-        elif number is not None:
-            found.append((place, number))
-    is_a_column = metric and any(plain(metric) == plain(heading) for heading in sheet.headings)
-    return found if len(found) > 1 and not is_a_column else []
+def _filtered(sheet: Sheet, choices: Choices) -> tuple[Sheet, dict[int, str], list[str]]:
+    """A condition on the step is kept for later, so that a run that never got there is not lost unseen."""
+    chosen_step, notes = {}, []
+    for name, value in choices.where.items():
+        place = place_of(sheet, name)
+        cells = list(dict.fromkeys(sheet.column(place)))
+        if (wanted := spelled_as(value, cells)) is None:
+            raise sheet.refusal(str(unknown(name, value, cells[:20])))
+        if others := [cell for cell in cells if cell != wanted and _is_rewritten(cell, wanted)]:
+            notes.append(f"The rows whose {name} is written {others[0]} are left out.")
+        if plain(sheet.headings[place]) in usual.STEPS and name not in choices.ignore:
+            chosen_step[place] = wanted
+        else:
+            sheet = sheet._replace(rows=[row for row in sheet.rows if row.cells[place] == wanted])
+    return sheet, chosen_step, notes
 
 
-def _column_an_arm(sheet: Sheet, seed: int | None) -> Entries:
-    arms: list[int] = []
-    others: list[int] = []
-    for place, heading in enumerate(sheet.headings):
-        if place == seed or not plain(heading):
-            continue
-        cells = sheet.column(place)
-        has_scores = columns.is_numeric(sheet, place) or {cell.lower() for cell in cells} <= {
-            *_NOTHING,
-            "failed",
-        }
-        is_arm = has_scores and not columns.is_about_runs(heading)
-        (arms if is_arm else others).append(place)
-    runs = [
-        Entry(row, sheet.headings[place], _seed(row, seed), row.cells[place])
+def _is_summary(row: Row, seed: int) -> bool:
+    """As in `ours,mean,0.8` and `Total,,6.1`. A run has a seed, so neither is one."""
+    return plain(row.cells[seed] or next(filter(None, row.cells), "")) in usual.SUMMARIES
+
+
+def _has_words(sheet: Sheet, baseline: str | None) -> bool:
+    """Whether cells name the baseline. A score may happen to equal a name such as 0.1."""
+    name = str(baseline)
+    return not NUMBER.fullmatch(name) and any(name in row.cells for row in sheet.rows)
+
+
+def _column_an_arm(layout: Layout, columns: Columns, choices: Choices) -> None:
+    """Every column is an arm, but for the seed and what counts the rows. An arm may be called `step`."""
+    sheet, headings = layout.sheet, layout.sheet.headings
+    arms = columns.take([p for p in columns.free if _has_fractions(sheet, p)])
+    layout.run, layout.steps = columns.usual(usual.RUNS), columns.usual(usual.STEPS)
+    unnamed = columns.take([place for place in columns.free if sheet.is_index(place)])
+    arms = columns.named(*choices.arm) or arms + columns.free
+    arms = sorted({*arms, place_of(sheet, str(choices.baseline))})
+    for place in () if choices.arm else arms:
+        cells, name = sheet.column(place), headings[place]
+        has_words = any(cells) and not re.search("[0-9]|nan", " ".join(cells), re.IGNORECASE)
+        if has_words or (plain(name) in usual.SUMMARIES and name != choices.baseline):
+            cures = [("--ignore", name), _each("--arm", sheet, arms)]
+            raise sheet.refusal(f"the column {name!r} may not be an arm", cures=cures)
+    if not (layout.seed or layout.run):
+        _require_no_counter(sheet, layout.steps + unnamed, _each("--ignore", sheet, unnamed))
+        if len(arms) > 2 and not choices.arm:  # one of them may count the epochs
+            _require_no_counter(sheet, arms, _each("--arm", sheet, arms))
+    if counters := [headings[place] for place in (*layout.run, *layout.steps)]:
+        layout.notes.append(f"Not taken for an arm: {', '.join(counters)}.")
+    layout.entries = [
+        Entry(row, headings[place], cells_of(row, layout.seed), row.cells[place])
         for row in sheet.rows
         for place in arms
-        if row.cells[place]
     ]
-    others += [place for place in arms if not any(sheet.column(place))]
-    left_out = ", ".join(sheet.headings[place] for place in others)
-    return Entries(runs, "score", [f"Not taken for arms: the columns {left_out}."] if others else [])
+    _require_distinct(sheet, [headings[place] for place in arms])
 
 
-def _row_an_arm(
-    sheet: Sheet, choices: Choices, seed: int | None, seed_columns: Sequence[tuple[int, Seed]]
-) -> Entries:
-    """A row has one run, or with `seed_columns` all the runs of an arm."""
-    metric = columns.named_column(sheet, choices.metric) if choices.metric and not seed_columns else None
-    state = columns.usual_column(sheet, columns.STATES)
-    taken = {seed, metric, state, *(place for place, _ in seed_columns)}
-    switches = [columns.named_column(sheet, name) for name in choices.components]
-    naming = _arm_columns(sheet, choices, taken | set(switches))
-    by_components = bool(switches) or not naming
-    switches = switches or columns.switch_columns(sheet, taken | set(naming))
-    seeds = [_seed(row, seed) for row in sheet.rows]
-    arms = [", ".join(row.cells[place] for place in naming) for row in sheet.rows]
-    if naming and all(found := [_SEED_IN_NAME.fullmatch(arm) for arm in arms]):
-        arms = [match["arm"] for match in found if match]
-        seeds = seeds if seed is not None else [int(match["seed"]) for match in found if match]
-    if not by_components:
-        switches = [place for place in switches if columns.is_fixed_by_arm(sheet.column(place), arms)]
-    if not naming and not switches:
-        raise sheet.refusal(
-            f"say which column names the arm with --arm; there are {', '.join(sheet.headings)}"
-        )
-    names = [columns.short(sheet.headings[place]) for place in switches]
-    lacks = [_removed(sheet, row, switches, strict=bool(choices.components)) for row in sheet.rows]
-    if not naming:
-        arms = ["" if removed is None else arm_name(removed, names) for removed in lacks]
-    removed = _removed_by_arm(sheet, arms, lacks)
-    states = [row.cells[state] if state is not None else "" for row in sheet.rows]
-    if seed_columns:
-        runs = [
-            Entry(row, arm, number, row.cells[place], told)
-            for row, arm, told in zip(sheet.rows, arms, states, strict=True)
-            for place, number in seed_columns
-            if row.cells[place]
+def _row_an_arm(layout: Layout, columns: Columns, choices: Choices, holding: Sequence[int]) -> None:
+    """A row has one run, or under headings such as `seed 0` all the runs of an arm."""
+    sheet = layout.sheet
+    names = _arm_names(layout, columns, choices, holding)
+    parts = [_SEED_IN_NAME.fullmatch(name) for name in names]
+    arms = [part["arm"] if part else name for part, name in zip(parts, names, strict=True)]
+    seeds = [
+        cells_of(row, layout.seed) or (part["seed"] if part else "")
+        for row, part in zip(sheet.rows, parts, strict=True)
+    ]
+    if choices.components:
+        arms = _with_components(layout, columns.named(*choices.components), arms)
+    layout.run, layout.steps = columns.usual(usual.RUNS), columns.usual(usual.STEPS)
+    layout.state = columns.one_usual(usual.STATES, "--ignore")
+    groups = [(cells_of(row, layout.block), arm) for row, arm in zip(sheet.rows, arms, strict=True)]
+    _require_one_kind(sheet, columns.usual(usual.KINDS), [block for block, _ in groups])
+    by_seed = {p: m[1] for p in columns.free if (m := usual.SEED_HEADING.fullmatch(plain(sheet.headings[p])))}
+    if by_seed and not (any(seeds) or choices.metric):
+        layout.entries = [
+            Entry(row, arm, seed, row.cells[place])
+            for row, arm in zip(sheet.rows, arms, strict=True)
+            for place, seed in by_seed.items()
         ]
-        return Entries(runs, choices.metric or "score", [], names, removed, by_components)
-    if metric is None:
-        metric = columns.score_column(sheet, arms, {*taken, *naming, *switches})
-    runs = [
-        Entry(row, arm, number, row.cells[metric], told)
-        for row, arm, number, told in zip(sheet.rows, arms, seeds, states, strict=True)
-    ]
-    return Entries(runs, columns.short(sheet.headings[metric]), [], names, removed, by_components)
+    else:
+        _require_no_bare_seeds(sheet, choices)
+        (metric,) = columns.named(choices.metric) or [columns.metric(arms, choices.higher_is_better)]
+        if not (any(seeds) or layout.run):
+            rest = [place for place in (*layout.steps, *columns.free) if not _numbers_rows(sheet, place)]
+            varying = [place for place in rest if varies_within(sheet.column(place), groups)]
+            _require_no_counter(sheet, varying, _each("--ignore", sheet, varying))
+        layout.metric = short(sheet.headings[metric])
+        layout.entries = list(map(Entry, sheet.rows, arms, seeds, sheet.column(metric)))
+    for arm, count in Counter(arms).items():
+        if count == 1 and plain(arm) in usual.SUMMARIES and arm != choices.baseline and not choices.arm:
+            cause = (
+                f"{arm!r} could be an arm or a summary. Delete the row, or name the arms' column with --arm"
+            )
+            raise sheet.refusal(cause, sheet.rows[arms.index(arm)])
 
 
-def _arm_columns(sheet: Sheet, choices: Choices, taken: set[int | None]) -> list[int]:
-    if choices.arm:
-        return [columns.named_column(sheet, name) for name in choices.arm]
-    if choices.baseline and (place := columns.column_holding(sheet, choices.baseline, taken)) is not None:
-        return [place]
-    for place in range(len(sheet.headings)):  # as in `baseline-seed3`
-        names = (_SEED_IN_NAME.fullmatch(cell) for cell in sheet.column(place))
-        if any(name and is_same(name["arm"], choices.baseline or "") for name in names):
-            return [place]
-    if choices.components or (place := columns.usual_column(sheet, columns.ARMS)) is None:
-        return []
-    is_a_runs_own_name = len(set(sheet.column(place))) == len(sheet.rows)
-    return [] if is_a_runs_own_name and columns.switch_columns(sheet, taken) else [place]
+def _holding(columns: Columns, baseline: str | None) -> list[int]:
+    """The free columns in which the baseline's name stands, perhaps with a seed after it."""
+
+    def holds(place: int) -> bool:
+        cells = set(columns.sheet.column(place))
+        names = [part["arm"] if (part := _SEED_IN_NAME.fullmatch(cell)) else cell for cell in cells]
+        return len(set(names)) > 1 and any(name.casefold() == str(baseline).casefold() for name in names)
+
+    return list(filter(holds, columns.free)) if baseline else []
 
 
-def _removed(sheet: Sheet, row: Row, switches: Sequence[int], *, strict: bool) -> tuple[str, ...] | None:
-    """The components that are off in a run. None if it does not say."""
-    removed = []
-    for place in switches:
-        cell, name = row.cells[place], columns.short(sheet.headings[place])
-        if cell.lower() not in SWITCH:
-            if strict and cell.lower() not in _NOTHING:
-                raise sheet.refusal(
-                    f"{name} is {cell!r}; a component is on or off: 1 or 0, true or false", row
-                )
-            return None
-        if not SWITCH[cell.lower()]:
-            removed.append(name)
-    return tuple(removed)
+def _arm_names(layout: Layout, columns: Columns, choices: Choices, holding: Sequence[int]) -> list[str]:
+    """By the columns that --arm names, or else by the one that holds the baseline."""
+    sheet = layout.sheet
+    places = columns.named(*choices.arm)
+    if not places:
+        known = [place for place in columns.free if plain(sheet.headings[place]) in usual.ARMS]
+        places = [place for place in holding if place in known] or list(holding)
+        if len({_partition(sheet.column(place)) for place in places}) > 1:
+            cures = [("--arm", sheet.headings[place]) for place in places]
+            raise sheet.refusal(f"{choices.baseline!r} stands in several columns", cures=cures)
+        places = columns.take(places[:1] if places or choices.components else known[:1])
+    if not places and not choices.components:
+        raise sheet.refusal(
+            f"the baseline {choices.baseline!r} is in no column, and is no heading. The columns are "
+            f"{', '.join(sheet.headings)}; name the arms' with --arm COLUMN"
+        )
+    return [cells_of(row, places) for row in sheet.rows]
 
 
-def _removed_by_arm(
-    sheet: Sheet, arms: Sequence[str], lacks: Sequence[tuple[str, ...] | None]
-) -> dict[str, tuple[str, ...]]:
-    found: dict[str, tuple[str, ...]] = {}
-    for row, arm, removed in zip(sheet.rows, arms, lacks, strict=True):
-        if arm and removed is not None and found.setdefault(arm, removed) != removed:
+def _with_components(layout: Layout, switches: Sequence[int], arms: Sequence[str]) -> list[str]:
+    """Note what each arm lacks. Where the table names no arms, that is their name."""
+    sheet, names, has_names = layout.sheet, [], any(arms)
+    layout.components = [short(sheet.headings[place]) for place in switches]
+    for row, arm in zip(sheet.rows, arms, strict=True):
+        cells = dict(zip(layout.components, (row.cells[place] for place in switches), strict=True))
+        if not any(cells.values()):  # a run that crashed before it logged its settings
+            names.append("")
+            continue
+        for name, cell in cells.items():
+            if cell.casefold() not in _SWITCH:
+                raise sheet.refusal(f"{name} is {cell!r}; a component is 1 or 0, true or false", row)
+        removed = tuple(name for name, cell in cells.items() if not _SWITCH[cell.casefold()])
+        names.append(arm if has_names else arm_name(removed, layout.components))
+        if names[-1] and layout.removed.setdefault(names[-1], removed) != removed:
             raise sheet.refusal(f"this run of {arm} has other components than its earlier ones", row)
-    return found
+    return names
 
 
-def _seed(row: Row, place: int | None) -> Seed:
-    if place is None or (text := row.cells[place]).lower() in _NOTHING:
-        return None
-    if match := _ONLY_SEED.fullmatch(text):
-        return int(match[2])
-    digits = re.sub(r"(?<=[0-9])[,.'\s](?=[0-9]{3}(?![0-9]))", "", text)  # a spreadsheet groups thousands
-    return text if (number := whole_number(digits)) is None else number
+def _require_one_kind(sheet: Sheet, places: Sequence[int], blocks: Sequence[str]) -> None:
+    for place in places:
+        if varies_within(cells := sheet.column(place), blocks):
+            name = sheet.headings[place]
+            cures = [
+                ("--block", name),
+                ("--where", f"{name}={next(filter(None, cells))}"),
+                ("--ignore", name),
+            ]
+            raise sheet.refusal(f"the rows differ in {name}, so their scores may not compare", cures=cures)
+
+
+def _require_no_counter(sheet: Sheet, places: Sequence[int], dismissal: Sequence[str]) -> None:
+    """Without seeds each row would count as an independent run, though the rows may be one run's epochs.
+
+    `dismissal` are the flags with which the user says that they are not.
+    """
+    if not places:
+        return
+    names = [sheet.headings[place] for place in places]
+    cause = f"no column is called seed or run, and the rows differ in {', '.join(names[:6])}"
+    if any(plain(name) in usual.STEPS for name in names):
+        raise sheet.refusal(f"{cause}. Add a column that says which run a row belongs to")
+    labels = [sheet.headings[place] for place in places if not _has_fractions(sheet, place)]
+    raise sheet.refusal(
+        f"{cause}, so several may belong to one run. Say which column tells the runs apart, if any does",
+        cures=[*(("--seed", name) for name in labels[:3]), dismissal],
+    )
+
+
+def _require_no_bare_seeds(sheet: Sheet, choices: Choices) -> None:
+    numbers = [heading for heading in sheet.headings if whole_number(heading) is not None]
+    if len(numbers) > 1 and not choices.metric:
+        header = ",".join(f"seed {heading}" if heading in numbers else heading for heading in sheet.headings)
+        raise sheet.refusal(
+            f"headings such as {numbers[0]} could be seeds, epochs or sizes. If they are seeds, make the "
+            f"header\n  {header}"
+        )
+
+
+def _require_distinct(sheet: Sheet, arms: Sequence[str]) -> None:
+    if len(set(arms)) < len(arms):
+        raise sheet.refusal(f"two columns are called {max(arms, key=arms.count)!r}; rename one")
+
+
+def _numbers_rows(sheet: Sheet, place: int) -> bool:
+    return sheet.is_index(place) and len(set(sheet.column(place))) == len(sheet.rows)
+
+
+def _has_fractions(sheet: Sheet, place: int) -> bool:
+    return any(NUMBER.fullmatch(cell) and whole_number(cell) is None for cell in sheet.column(place))
+
+
+def _partition(cells: Sequence[str]) -> tuple[int, ...]:
+    """Equal for two columns that group the rows alike."""
+    groups: dict[str, int] = {}
+    return tuple(groups.setdefault(cell, len(groups)) for cell in cells)
+
+
+def _each(flag: str, sheet: Sheet, places: Sequence[int]) -> list[str]:
+    return [word for place in places for word in (flag, sheet.headings[place])]

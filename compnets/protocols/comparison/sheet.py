@@ -3,16 +3,17 @@
 import ast
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from compnets._support.errors import CompnetsError
+from compnets._support.errors import CompnetsError, to_paste
 from compnets._support.table_files import LARGEST_FILE, Table, read_table
 from compnets._support.text_files import read_text
 
-NUMBER = re.compile(r"'?[-+\u2212]?[.,]?[0-9][0-9.,'\s]*([eE][-+]?[0-9]+)?\s?%?")
+NUMBER = re.compile(r"'?[-+\u2212]?[.,]?[0-9][0-9.,'\s]*([eE][-+]?[0-9]+)?\s?%?|(tensor|np\.float..)\(.+\)")
+_UNNAMED = "Unnamed: "  # and the column's number, as pandas calls one that has no heading
 _STARTS_AS_JSON = re.compile(r"(\s*(#|//|```).*\n)*\s*(\[\s*)?\{")
 _NOT_JSON = re.compile(r"^\s*(#|//|```).*", re.MULTILINE)  # comments, and the fences of a pasted block
 _BETWEEN_OBJECTS = re.compile(r"[\s,\[\]]*")
@@ -34,8 +35,16 @@ class Sheet(NamedTuple):
     def column(self, place: int) -> list[str]:
         return [row.cells[place] for row in self.rows]
 
-    def refusal(self, cause: str, row: Row | None = None) -> CompnetsError:
-        return CompnetsError(f"{self.source.path}{f', line {row.line}' if row else ''}: {cause}")
+    def is_index(self, place: int) -> bool:
+        """Whether this is what pandas writes before the columns, however often the file was saved."""
+        return all(heading.startswith(_UNNAMED) for heading in self.headings[: place + 1])
+
+    def refusal(
+        self, cause: str, row: Row | None = None, cures: Sequence[Sequence[str]] = ()
+    ) -> CompnetsError:
+        """Each of the `cures` is the words of a line to add to the command."""
+        line = f", line {row.line}" if row else ""
+        return CompnetsError(f"{self.source.path}{line}: {cause}{to_paste(cures)}")
 
 
 def read_sheet(path: Path, is_header: Callable[[list[str]], bool]) -> Sheet:
@@ -47,10 +56,10 @@ def read_sheet(path: Path, is_header: Callable[[list[str]], bool]) -> Sheet:
         return sheet_of(_objects(path, _NOT_JSON.sub("", text)), path)
     table = read_table(path, is_header, spaces=True, text=text)
     if table.header is None:
-        table = read_table(path, _has_only_words, text=text)
+        table = read_table(path, _starts_as_a_header, text=text)
     if table.header is None:
         raise CompnetsError(f"{path} needs a header, such as arm,seed,score, and then a row a run")
-    headings = table.header.cells
+    headings = [cell or f"{_UNNAMED}{place}" for place, cell in enumerate(table.header.cells)]
     table.require_aligned(range(len(headings)), "put a name or a number that holds the delimiter in quotes")
     rows = [
         Row(line, [*cells, *[""] * len(headings)][: len(headings)])
@@ -59,7 +68,10 @@ def read_sheet(path: Path, is_header: Callable[[list[str]], bool]) -> Sheet:
     ]
     sheet = Sheet(table, headings, rows)
     for place in reversed(range(len(headings))):
-        sheet = _with_dictionaries_spread(sheet, place)
+        if headings[place].startswith(_UNNAMED) and not any(sheet.column(place)):
+            sheet = _replaced(sheet, place, [], [[]] * len(rows))
+        else:
+            sheet = _with_dictionaries_spread(sheet, place)
     return sheet
 
 
@@ -78,8 +90,10 @@ def sheet_of(records: Iterable[tuple[int, Any]], path: Path) -> Sheet:
     return Sheet(Table(path, ",", []), headings, rows, decimal=".")
 
 
-def _has_only_words(cells: list[str]) -> bool:
-    return len(cells) > 1 and not any(map(NUMBER.fullmatch, cells))
+def _starts_as_a_header(cells: list[str]) -> bool:
+    """Of a table whose headings are not known words: it has no numbers, or only such as number columns."""
+    numbers = [cell for cell in cells if NUMBER.fullmatch(cell)]
+    return len(cells) > 1 and (not numbers or (len(numbers) > 1 and all(map(str.isdecimal, numbers))))
 
 
 def _objects(path: Path, text: str) -> Iterator[tuple[int, Any]]:
@@ -101,7 +115,8 @@ def _flattened(record: Mapping[Any, Any], prefix: str = "", depth: int = 0) -> I
             yield from _flattened(value, f"{prefix}{key}.", depth + 1)
             continue
         plain = value.item() if getattr(value, "ndim", None) == 0 else value  # from NumPy or torch
-        yield f"{prefix}{key}", "" if plain is None else str(plain).strip()
+        is_missing = plain is None or str(plain) in ("nan", "<NA>")  # pandas has these for an empty cell
+        yield f"{prefix}{key}", "" if is_missing else str(plain).strip()
 
 
 def _with_dictionaries_spread(sheet: Sheet, place: int) -> Sheet:
@@ -112,13 +127,19 @@ def _with_dictionaries_spread(sheet: Sheet, place: int) -> Sheet:
     with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
         held = [{sheet.headings[place]: _dictionary(cell or "{}")} for cell in cells]
         inner = sheet_of(enumerate(held), sheet.source.path)
-        rows = [
-            Row(row.line, [*row.cells[:place], *new.cells, *row.cells[place + 1 :]])
-            for row, new in zip(sheet.rows, inner.rows, strict=True)
-        ]
-        headings = [*sheet.headings[:place], *inner.headings, *sheet.headings[place + 1 :]]
-        return sheet._replace(headings=headings, rows=rows)
+        return _replaced(sheet, place, inner.headings, [row.cells for row in inner.rows])
     return sheet
+
+
+def _replaced(sheet: Sheet, place: int, headings: list[str], cells: list[list[str]]) -> Sheet:
+    """With other columns in the place of one."""
+    rows = [
+        Row(row.line, [*row.cells[:place], *new, *row.cells[place + 1 :]])
+        for row, new in zip(sheet.rows, cells, strict=True)
+    ]
+    return sheet._replace(
+        headings=[*sheet.headings[:place], *headings, *sheet.headings[place + 1 :]], rows=rows
+    )
 
 
 def _dictionary(text: str) -> Any:

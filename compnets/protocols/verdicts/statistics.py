@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from decimal import Decimal
+from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +17,7 @@ ALPHA = 0.05
 _POWER = 0.8  # the chance of a verdict with the number of seeds that is advised
 FEWEST_SEEDS = 3  # with two, an interval is 13 standard errors wide on each side
 _MOST_SEEDS = 1000  # past this, advice on seeds is of no use
+_MOST_EXAMPLES = 10_000  # in a test set whose accuracies are still recognised as fractions
 
 _looks: ContextVar[int] = ContextVar("looks", default=1)
 
@@ -50,12 +53,15 @@ def clopper_pearson(successes: int, trials: int, alpha: float = ALPHA) -> Interv
     return Interval(successes / trials, float(low), float(high))
 
 
-def mean_interval(values: Sequence[float], comparisons: int = 1, alpha: float = ALPHA) -> Interval:
+def mean_interval(
+    values: Sequence[float], comparisons: int = 1, alpha: float = ALPHA, *, least_spread: float = 0.0
+) -> Interval:
     """Student's interval, widened by Bonferroni's rule so that `comparisons` of them hold together."""
     mean = float(np.mean(values))
     if len(values) < 2:
         return Interval(mean, -math.inf, math.inf)
-    half = _quantile(len(values), comparisons, alpha) * float(np.std(values, ddof=1)) / math.sqrt(len(values))
+    spread = max(float(np.std(values, ddof=1)), least_spread)
+    half = _quantile(len(values), comparisons, alpha) * spread / math.sqrt(len(values))
     return Interval(mean, mean - half, mean + half)
 
 
@@ -75,19 +81,46 @@ def paired_interval(
 
 
 def welch_interval(
-    samples: Sequence[Sequence[float]], weights: Sequence[float], comparisons: int = 1
+    samples: Sequence[Sequence[float]],
+    weights: Sequence[float],
+    comparisons: int = 1,
+    *,
+    least_spread: float = 0.0,
 ) -> Interval:
     """The interval for a weighted sum of the means of independent samples, by Welch and Satterthwaite."""
     mean = float(np.dot(weights, [np.mean(sample) for sample in samples]))
     counts = np.array([len(sample) for sample in samples])
     if counts.min() < 2:
         return Interval(mean, -math.inf, math.inf)
-    variances = np.square(weights) * np.array([np.var(sample, ddof=1) for sample in samples]) / counts
+    spreads = np.maximum([np.std(sample, ddof=1) for sample in samples], least_spread)
+    variances = np.square(weights * spreads) / counts
     if not variances.any():
         return Interval(mean, mean, mean)
     freedom = 1 / np.sum((variances / variances.sum()) ** 2 / (counts - 1))
     half = _quantile(freedom + 1, comparisons, ALPHA) * math.sqrt(variances.sum())
     return Interval(mean, mean - half, mean + half)
+
+
+def rounding_of(scores: Sequence[float]) -> float:
+    """The standard deviation that rounding alone gives each score.
+
+    Scores lie on a grid: two decimals, or the right answers out of 127. A few differences on a grid are
+    often equal by chance, and would then give an interval of no width.
+
+    >>> round(rounding_of([0.71, 0.74, 0.8]) * 12**0.5, 6)
+    0.01
+    """
+    with np.errstate(over="ignore"):
+        # A tracker writes a float32's 0.71 as 0.7099999785.
+        written = [Decimal(str(np.float32(x)) if float(np.float32(x)) == x else f"{x:.15g}") for x in scores]
+    step = 10.0 ** min(0, *(int(each.normalize().as_tuple().exponent) for each in written))
+    examples = 1
+    for score in scores:
+        fraction = Fraction(score).limit_denominator(_MOST_EXAMPLES)
+        examples = math.lcm(examples, fraction.denominator)
+        if examples > _MOST_EXAMPLES or not math.isclose(fraction, score, rel_tol=1e-7):
+            return step / math.sqrt(12)
+    return max(step, 1 / examples) / math.sqrt(12)
 
 
 def ratio_interval(part: Sequence[float], whole: Sequence[float], comparisons: int = 1) -> Interval | None:
