@@ -18,7 +18,9 @@ _NUMBERS = {
 
 def whole_number(text: str) -> int | None:
     """A count as a spreadsheet may have rewritten it: 7, 7.0, 7,00, '7 or 7.00E+00."""
-    if re.fullmatch(r"[0-9]\.[0-9]{2}[eE]\+0[0-2]", text):  # past 999, that form has lost digits
+    if re.fullmatch(
+        r"[0-9]\.[0-9]{2}[eE]\+0[0-2]|[0-9][eE]\+00", text
+    ):  # past 999, that form has lost digits
         return int(float(text)) if float(text).is_integer() else None
     match = re.fullmatch(r"'?\+?([0-9]{1,18})(?:[.,]0{1,2})?", text)
     return int(match[1]) if match else None

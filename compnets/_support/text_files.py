@@ -31,7 +31,7 @@ def read_prose(path: Path, largest: int) -> str:
         raise CompnetsError(f"cannot read {path}: {error.strerror}") from error
     if not content:  # the library would log a failure
         return ""
-    text = UnicodeDammit(content, user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
+    text = UnicodeDammit(content, user_encodings=["utf-8", "cp1252", "latin-1"]).unicode_markup or ""
     if len(_CONTROL.findall(text[:_GLANCE])) > 1:
         raise CompnetsError(f"{path} is not a text file; save it as CSV or plain text, in UTF-8")
     return text.replace("\r\n", "\n").replace("\r", "\n")

@@ -154,9 +154,8 @@ def _columns(path: Path, header: Line, named: Mapping[str, str]) -> dict[str, in
         if not places:
             rest = [each for place, each in enumerate(headings) if each and place not in columns.values()]
             cures = [("--flow", heading) for heading in rest[:6]]
-            raise CompnetsError(
-                f"{where}: no column of flows is called flow or volume. Name it, if there is one{to_paste(cures)}"
-            )
+            cause = "no column of flows is called flow or volume. Name it, if there is one"
+            raise CompnetsError(f"{where}: {cause}{to_paste(cures)}")
         if len({headings[place] for place in places}) < len(places):
             raise CompnetsError(f"{where}: two columns are called {headings[places[0]]!r}")
         if len(places) > 1:

@@ -184,7 +184,7 @@ def test_no_name_hides_an_arm(cli, name):
         LONG + "Total,,6.137\n",
         LONG + "old,mean,0.714\n",
         LONG + "Source: our own runs\n",
-        LONG.replace("new,3", "new,3.00E+00"),
+        LONG.replace("new,3", "new,3.00E+00").replace("new,2", "new,2E+00"),
     ],
     ids=["a total", "a mean", "a footnote", "an exponent"],
 )

@@ -98,6 +98,8 @@ def test_epochs_are_not_seeds(cli, key):
         table("arm,checkpoint,score", lambda *cells: cells),
         "epoch,old,new\n" + "".join(f"{s},{OLD[s]},{NEW[s]}\n" for s in range(4)),
         "checkpoint,old,new\n" + "".join(f"{s},{OLD[s]},{NEW[s]}\n" for s in range(4)),
+        "old,new\n" + "".join(f"{OLD[s]},{NEW[s]}\n" for s in range(4)),
+        table("arm,name,trainer.seed,score", lambda a, s, x: (a, f"r{x}", 0, x)),
         ",old,new\n" + "".join(f"{s},{OLD[s]},{NEW[s]}\n" for s in range(4)),
         f"arm,128,256,512,1024\nold,{str(OLD)[1:-1]}\nnew,{str(NEW)[1:-1]}",
     ],
@@ -109,10 +111,23 @@ def test_without_seeds_nothing_else_is_taken_for_them(cli, text):
 
 def test_a_table_of_nothing_but_scores_is_unpaired(cli):
     welch = (PAIRED[0], *stats.ttest_ind(NEW, OLD, equal_var=False).confidence_interval())
-    wide = "old,new\n" + "".join(f"{a},{b}\n" for a, b in zip(OLD, NEW, strict=True))
-    for text in (table("arm,score", lambda a, s, x: (a, x)), wide):
-        done = judged(cli, text)
-        assert figures(done.json["rows"][0]) == welch and "independent run" in done.text
+    done = judged(cli, table("arm,score", lambda a, s, x: (a, x)))
+    assert figures(done.json["rows"][0]) == welch and "independent run" in done.text
+
+
+def test_checkpoints_with_names_of_their_own_are_not_runs(cli):
+    assert judged(cli, table("arm,name,state,epoch,score", lambda a, s, x: (a, x, "done", s, x))).status == 3
+
+
+def test_a_column_that_names_the_metric_decides_the_direction(cli):
+    text = table("arm,seed,score,metric", lambda *cells: (*cells, "loss"))
+    assert ["--lower-is-better"] in cures(judged(cli, text))
+    assert judged(cli, text.replace("loss", "acc").replace("score", "value")).status == 0
+
+
+def test_notes_are_no_arm(cli):
+    text = "seed,old,new,Notes\n" + "".join(f"{s},{OLD[s]},{NEW[s]},see log {s}\n" for s in range(4))
+    assert [figures(row) for row in judged(cli, text).json["rows"]] == [PAIRED]
 
 
 @pytest.mark.parametrize("flags", [("--repeats", "last"), ("--repeats", "mean"), ("--where", "epoch=2")])

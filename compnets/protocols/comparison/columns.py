@@ -18,7 +18,8 @@ STEPS = ("epoch", "step", "globalstep", "trainerglobalstep", "iteration", "iter"
 STATES = ("state", "status")
 KINDS = ("dataset", "task", "split", "tag", "metric")  # scores of two kinds are not replicates
 CLOCKS = ("runtime", "duration", "created", "starttime", "endtime", "walltime", "timestamp")
-SUMMARIES = ("mean", "average", "avg", "median", "std", "sum", "total", "grandtotal", "diff", "delta")
+NOTES = ("note", "notes", "remarks", "comment", "comments")
+SUMMARIES = ("mean", "average", "avg", "median", "std", "sum", "total", "grandtotal", "all", "diff", "delta")
 HIGHER_IS_BETTER = re.compile(
     r"(train|val|valid|validation|dev|eval|test)?(score|top[15]|(top[15])?acc(uracy)?[15]?)"
 )

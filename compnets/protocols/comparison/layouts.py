@@ -66,6 +66,10 @@ def layout_of(sheet: Sheet, choices: Choices) -> Layout:
         _column_an_arm(layout, columns, choices)
     else:
         _row_an_arm(layout, columns, choices, holding)
+    # A table of `metric,score` says in its cells what was measured, and that may be a loss.
+    for place, heading in enumerate(sheet.headings):
+        if plain(heading) == "metric" and plain(layout.metric) in ("score", "value"):
+            layout.metric = " and ".join(dict.fromkeys(filter(None, sheet.column(place)))) or layout.metric
     return layout
 
 
@@ -123,9 +127,10 @@ def _has_words(sheet: Sheet, baseline: str | None) -> bool:
 def _column_an_arm(layout: Layout, columns: Columns, choices: Choices) -> None:
     """Every column is an arm, but for the seed and what counts the rows. An arm may be called `step`."""
     sheet, headings = layout.sheet, layout.sheet.headings
+    columns.take(list(filter(sheet.is_index, columns.free)))
     arms = columns.take([p for p in columns.free if _has_fractions(sheet, p)])
     layout.run, layout.steps = columns.usual(usual.RUNS), columns.usual(usual.STEPS)
-    unnamed = columns.take([place for place in columns.free if sheet.is_index(place)])
+    notes = columns.usual(usual.NOTES)
     arms = columns.named(*choices.arm) or arms + columns.free
     arms = sorted({*arms, place_of(sheet, str(choices.baseline))})
     for place in () if choices.arm else arms:
@@ -135,11 +140,12 @@ def _column_an_arm(layout: Layout, columns: Columns, choices: Choices) -> None:
             cures = [("--ignore", name), _each("--arm", sheet, arms)]
             raise sheet.refusal(f"the column {name!r} may not be an arm", cures=cures)
     if not (layout.seed or layout.run):
-        _require_no_counter(sheet, layout.steps + unnamed, _each("--ignore", sheet, unnamed))
-        if len(arms) > 2 and not choices.arm:  # one of them may count the epochs
-            _require_no_counter(sheet, arms, _each("--arm", sheet, arms))
-    if counters := [headings[place] for place in (*layout.run, *layout.steps)]:
-        layout.notes.append(f"Not taken for an arm: {', '.join(counters)}.")
+        raise sheet.refusal(
+            "no column is called seed or run, so the rows could be one run's epochs. Add such a column, or "
+            "name it with --seed COLUMN"
+        )
+    if others := [headings[place] for place in (*layout.run, *layout.steps, *notes)]:
+        layout.notes.append(f"Not taken for an arm: {', '.join(others)}.")
     layout.entries = [
         Entry(row, headings[place], cells_of(row, layout.seed), row.cells[place])
         for row in sheet.rows
@@ -173,11 +179,14 @@ def _row_an_arm(layout: Layout, columns: Columns, choices: Choices, holding: Seq
         ]
     else:
         _require_no_bare_seeds(sheet, choices)
+        if not any(seeds):
+            _require_no_other_seed(sheet, columns.free)
         (metric,) = columns.named(choices.metric) or [columns.metric(arms, choices.higher_is_better)]
         if not (any(seeds) or layout.run):
             rest = [place for place in (*layout.steps, *columns.free) if not _numbers_rows(sheet, place)]
-            varying = [place for place in rest if varies_within(sheet.column(place), groups)]
-            _require_no_counter(sheet, varying, _each("--ignore", sheet, varying))
+            _require_no_counter(
+                sheet, [place for place in rest if varies_within(sheet.column(place), groups)]
+            )
         layout.metric = short(sheet.headings[metric])
         layout.entries = list(map(Entry, sheet.rows, arms, seeds, sheet.column(metric)))
     for arm, count in Counter(arms).items():
@@ -249,11 +258,8 @@ def _require_one_kind(sheet: Sheet, places: Sequence[int], blocks: Sequence[str]
             raise sheet.refusal(f"the rows differ in {name}, so their scores may not compare", cures=cures)
 
 
-def _require_no_counter(sheet: Sheet, places: Sequence[int], dismissal: Sequence[str]) -> None:
-    """Without seeds each row would count as an independent run, though the rows may be one run's epochs.
-
-    `dismissal` are the flags with which the user says that they are not.
-    """
+def _require_no_counter(sheet: Sheet, places: Sequence[int]) -> None:
+    """Without seeds each row would count as an independent run, though the rows may be one run's epochs."""
     if not places:
         return
     names = [sheet.headings[place] for place in places]
@@ -263,8 +269,19 @@ def _require_no_counter(sheet: Sheet, places: Sequence[int], dismissal: Sequence
     labels = [sheet.headings[place] for place in places if not _has_fractions(sheet, place)]
     raise sheet.refusal(
         f"{cause}, so several may belong to one run. Say which column tells the runs apart, if any does",
-        cures=[*(("--seed", name) for name in labels[:3]), dismissal],
+        cures=[*(("--seed", name) for name in labels[:3]), _each("--ignore", sheet, places)],
     )
+
+
+def _require_no_other_seed(sheet: Sheet, places: Sequence[int]) -> None:
+    """Two runs with one seed would count as independent if its column, such as `trainer.seed`, were missed."""
+    if found := [
+        place for place in places if "seed" in plain(sheet.headings[place]) and any(sheet.column(place))
+    ]:
+        cures = [*(("--seed", sheet.headings[place]) for place in found), _each("--ignore", sheet, found)]
+        raise sheet.refusal(
+            f"no column is called seed, but {sheet.headings[found[0]]!r} may be it", cures=cures
+        )
 
 
 def _require_no_bare_seeds(sheet: Sheet, choices: Choices) -> None:

@@ -207,9 +207,9 @@ def _is_unfinished(
     furthest: Sequence[float],
     runs: Runs,
 ) -> bool:
-    """A run that ends before the others is unfinished, unless its one row says that it finished."""
+    """A run that ends before the others is unfinished, unless its seed's one row says that it finished."""
     last = readings[-1]
-    vouched = len(readings) == 1 and cells_of(last.entry.row, layout.state)
+    vouched = len(readings) == 1 and not isinstance(seed, Unpaired) and cells_of(last.entry.row, layout.state)
     if layout.chosen_step or vouched or last.steps == tuple(furthest):
         return False
     place, at, end = next(
