@@ -31,7 +31,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    from compnets._support.devices import require_cuda, turn_off_tf32
+    from compnets._support.devices import require_cuda, without_tf32
     from compnets._support.randomness import seeded
     from compnets._support.tables import render_table
     from compnets.protocols.papers.language.lm_eval import Scorer
@@ -49,7 +49,6 @@ def run(args: Namespace) -> int:
     with seeded(0):
         loaded = load(args.model, args.tokenizer, args.weights)
     loaded.require_context(args.model, args.context)
-    turn_off_tf32()
     loaded.model.to("cuda" if args.gpu else "cpu")
     manager = tasks.TaskManager(include_path=args.include_path and str(args.include_path))
     names = args.task or list(_PAPER_TASKS)
@@ -57,9 +56,10 @@ def run(args: Namespace) -> int:
         raise CompnetsError(str(unknown("task", strangers[0], manager.all_tasks)).partition(" Known:")[0])
     adapter = type("Adapter", (Scorer, api.LM), {})(loaded.model, loaded.tokenizer, args.context)
     api.LM.__init__(adapter)
-    results = lm_eval.simple_evaluate(
-        adapter, tasks=names, task_manager=manager, limit=args.limit, log_samples=False
-    )
+    with without_tf32():
+        results = lm_eval.simple_evaluate(
+            adapter, tasks=names, task_manager=manager, limit=args.limit, log_samples=False
+        )
     rows = [
         {"task": task, "metric": metric.removesuffix(",none"), "value": value}
         for task, metrics in results["results"].items()

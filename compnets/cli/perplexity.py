@@ -23,7 +23,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    from compnets._support.devices import require_cuda, turn_off_tf32
+    from compnets._support.devices import require_cuda, without_tf32
     from compnets.models import CCT
     from compnets.protocols.papers.language.scoring import perplexity, teacher_forced
     from compnets.tasks import Corpus
@@ -36,13 +36,13 @@ def run(args: Namespace) -> int:
     if args.gpu:
         require_cuda()
     model, tokenizer, _ = language.load(args.model, args.context, args)
-    turn_off_tf32()
     text = Corpus(args.text, tokenizer=tokenizer, limit=args.windows and args.windows * args.context)
     windows = text.windows(args.context, args.windows)
     model.to("cuda" if args.gpu else "cpu")
-    if args.context > 2:  # where the context equals the vocabulary, it would hide transposed logits
-        teacher_forced(model, windows[:1, :-1])
-    losses = teacher_forced(model, windows)
+    with without_tf32():
+        if args.context > 2:  # where the context equals the vocabulary, it would hide transposed logits
+            teacher_forced(model, windows[:1, :-1])
+        losses = teacher_forced(model, windows)
     if not math.isfinite(loss := float(losses.mean())):
         raise CompnetsError(f"the loss of {args.model} is {loss}")
     print(

@@ -34,7 +34,7 @@ def add_arguments(parser: ArgumentParser, seeds: str = "5, or the study's own") 
         action="append",
         default=[],
         metavar="KEY=VALUE",
-        help="such as partition=gpu or time=600; implies --slurm",
+        help="such as partition=gpu or time=10:00:00; implies --slurm",
     )
     add(
         "--checkpoint-seconds",
@@ -67,4 +67,6 @@ def _slurm_option(text: str) -> tuple[str, str | int]:
     key, equals, value = text.partition("=")
     if not equals:
         raise CompnetsError(f"--slurm-option takes KEY=VALUE, not {text!r}")
+    if value.lower() in ("true", "false"):  # any text would count as true
+        return key, value.lower() == "true"
     return key, int(value) if value.isdecimal() else value

@@ -14,6 +14,7 @@ from compnets._support.randomness import derive, seeded
 from compnets.protocols.runner.batches import Batch, Batches, as_batch, checksum
 from compnets.protocols.runner.experiment import REHEARSAL_DEVICE, Cell, Experiment, Results
 from compnets.protocols.training.supervised import Supervised, blaming
+from compnets.protocols.verdicts.audit import remarks, replicates
 from compnets.protocols.verdicts.findings import Findings, Plot
 from compnets.protocols.verdicts.statistics import (
     Interval,
@@ -176,10 +177,11 @@ class Extrapolation(Supervised):
         ]
         trend = mean_interval(slopes).columns("per_doubling") if slopes else None
         failing = next((row["length"] for row in rows if row["verdict"] in ("fails", "not finite")), None)
-        replicates = len({(cell["initial_weights"], cell["checksum"]) for cell in cells})
-        outcome, message = self._verdict(rows, baselines, failing, replicates)
+        outcome, message = self._verdict(rows, baselines, failing, len(cells))
         needed = None
-        if outcome == "inconclusive" and replicates == len(cells):
+        if faults := [row for row in replicates({"model": cells}, "model") if row["ok"] is False]:
+            outcome, message = "inconclusive", f"The seeds are not replicates. {' '.join(remarks(faults))}"
+        elif outcome == "inconclusive":
             unclear = [index for index, row in enumerate(rows) if row["verdict"] == "inconclusive"]
             intervals = [mean_interval([cell["scores"][i] for cell in cells], len(lengths)) for i in unclear]
             counts = [seeds_to_settle(each, self.threshold, len(cells), len(lengths)) for each in intervals]
@@ -221,15 +223,11 @@ class Extrapolation(Supervised):
         rows: list[dict[str, Any]],
         baselines: list[dict[str, Any]],
         failing: int | None,
-        replicates: int,
+        seeds: int,
     ) -> tuple[Outcome, str]:
         trained = max(self.train_lengths)
-        if replicates < 2:
-            return (
-                "inconclusive",
-                "One seed, or seeds that all share their weights and data, cannot tell "
-                "an effect from chance.",
-            )
+        if seeds < 2:
+            return "inconclusive", "One seed cannot tell an effect from chance."
         if any(row["verdict"] != "holds" for row in rows if row["length"] == trained):
             return (
                 "inconclusive",

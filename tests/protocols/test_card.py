@@ -1,5 +1,6 @@
 """What training must do on a card, tried on stand-ins for one. tests/acceptance tries a real one."""
 
+import shutil
 import signal
 import threading
 from contextlib import contextmanager
@@ -14,7 +15,7 @@ from torch.overrides import TorchFunctionMode
 from compnets import CompnetsError
 from compnets.engine.running.simulated_device import SIMULATED, SimulatedDevice
 from compnets.protocols import Cell, HeldOutPair, train
-from compnets.protocols.runner import local
+from compnets.protocols.runner import local, slurm
 from compnets.protocols.runner.determinism import repeatably
 from compnets.protocols.runner.experiment import REHEARSAL_DEVICE, Diverged
 from compnets.protocols.training.precision import in_bfloat16
@@ -83,6 +84,41 @@ def test_attention_is_never_left_to_a_backward_that_varies(has_a_kernel):
     with pytest.warns(UserWarning) if not has_a_kernel else torch.no_grad():
         assert repeatably(attempt, environment)
     assert environment == ({} if has_a_kernel else {"nondeterministic": "put_"})
+
+
+@pytest.mark.usefixtures("_determinism_undone")
+@pytest.mark.parametrize("name", ["cumsum CUDA kernel", "median CUDA with indices output", "put_"])
+@pytest.mark.parametrize(
+    "before", ["", "the model raised RuntimeError: ", "Traceback:\n  File x\nRuntimeError: "]
+)
+def test_an_operator_without_a_deterministic_kernel_is_named_in_full(name, before):
+    def attempt():
+        if not torch.is_deterministic_algorithms_warn_only_enabled():
+            raise RuntimeError(f"{before}{name} does not have a deterministic implementation, but you set it")
+
+    repeatably(attempt, environment := {})
+    assert environment == {"nondeterministic": name}
+
+
+@pytest.mark.parametrize(
+    ("time", "minutes"),
+    [("10:00:00", 600), ("600", 600), ("90:30", 91), ("2-12", 3600), ("1-00:30", 1470), ("1-01:01:00", 1501)],
+)
+def test_a_slurm_time_reaches_submitit_in_minutes(cli, monkeypatch, time, minutes):
+    """submitit does sums with it when a job is preempted."""
+    submitit, told = pytest.importorskip("submitit"), {}
+
+    def refuse(executor, *tasks):
+        told.update(executor.parameters)
+        raise RuntimeError("this cluster is closed")
+
+    monkeypatch.setattr(shutil, "which", lambda name: name)
+    monkeypatch.setattr(slurm, "_largest_array", lambda: 9)
+    monkeypatch.setattr(submitit.SlurmExecutor, "map_array", refuse)
+    command = "falsify", "held-out-pair", "--horizons", 9, "--out", "out", "--slurm-option", "use_srun=false"
+    assert "is closed" in cli(*command, "--slurm-option", f"time={time}").text
+    assert (told["time"], told["use_srun"]) == (minutes, False)
+    assert "time must be" in cli(*command, "--slurm-option", "time=10h").text
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import copy
 import math
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -144,6 +145,41 @@ def test_a_killed_loop_starts_again_or_goes_on_from_its_own_file(tmp_path, keeps
     assert (observed["partial"], observed["saw_every_step"]) == (keeps_checkpoints, not keeps_checkpoints)
 
 
+def reseeding(reseed, data):
+    def fit(cell, model, batch):
+        reseed(cell)
+        loop(cell, model, data(batch))
+
+    return fit
+
+
+def by_numpy(step):
+    tokens = torch.from_numpy(np.random.randint(3, size=(16, 9)))
+    return tokens[:, 1:], (tokens[:, 1:] == tokens[:, :-1]).long()
+
+
+@pytest.mark.parametrize(
+    ("fit", "outcome"),
+    [
+        (
+            reseeding(lambda cell: torch.manual_seed(42), lambda batch: lambda step: repeats(16)),
+            "inconclusive",
+        ),
+        (reseeding(lambda cell: np.random.seed(42), lambda batch: by_numpy), "inconclusive"),
+        (reseeding(lambda cell: torch.manual_seed(cell.seed), lambda batch: lambda _: repeats(16)), "passed"),
+        (
+            reseeding(lambda cell: torch.manual_seed(42), lambda batch: batch),
+            "passed",
+        ),  # nothing draws from it
+    ],
+)
+def test_seeds_that_train_on_the_same_random_numbers_are_not_replicates(fit, outcome):
+    far = Extrapolation(model=Net, data=repeats, train_lengths=[8], test_lengths=[32], threshold=0.8, seeds=3)
+    for study in (STUDY, far):
+        findings = run_here(replace(study, fit=fit))
+        assert (findings.outcome, "cell.seed" in findings.message) == (outcome, outcome != "passed")
+
+
 def test_extrapolation_takes_a_loop_too():
     study = Extrapolation(
         model=Net, data=repeats, train_lengths=[8], test_lengths=[32], threshold=0.8, fit=loop, seeds=3
@@ -266,3 +302,17 @@ def test_a_transformers_trainer(cheat):
     expected = ("inconclusive", ["yes", "no", "no"]) if cheat else ("passed", ["yes"] * 3)
     assert (findings.outcome, answers(findings)) == expected, findings.message
     assert findings.tables["arms"][0]["steps"] == 2 * math.ceil(480 / 16)
+
+
+@pytest.mark.libraries
+def test_a_transformers_trainer_with_its_default_seed():
+    from transformers import Trainer, TrainingArguments
+
+    def fit(cell, model, batch):
+        inputs, labels = batch.data
+        rows = [{"input_ids": x, "labels": y} for x, y in zip(inputs["input_ids"], labels, strict=True)]
+        Trainer(model, TrainingArguments(cell.folder, max_steps=3, use_cpu=True), train_dataset=rows).train()
+
+    findings = run_here(replace(BERT, fit=fit, train=majority(4), test=majority(32), seeds=2))
+    (row,) = [row for row in findings.tables["audit"] if "cell.seed" in row["check"]]
+    assert (findings.outcome, row["answer"]) == ("inconclusive", "no")

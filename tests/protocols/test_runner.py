@@ -1,6 +1,8 @@
 """Killing, resuming and otherwise mistreating a run."""
 
 import errno
+import importlib
+import io
 import json
 import os
 import pty
@@ -10,6 +12,7 @@ import sys
 import threading
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -142,6 +145,27 @@ def test_a_divergence_alone_is_not_a_pass():
     assert falsify(study, "out", jobs=1).outcome == "inconclusive"
 
 
+def test_what_a_module_sets_on_import_gives_no_cell_another_precision(monkeypatch):
+    Path("fast.py").write_text("import torch\ntorch.set_float32_matmul_precision('high')\n")
+    Path("faster.py").write_text(Path("fast.py").read_text())
+    monkeypatch.syspath_prepend(Path.cwd())
+
+    class Imported:
+        def __reduce__(self):
+            return importlib.import_module, ("fast",)
+
+    def early(module, cell):
+        return {"precision": torch.get_float32_matmul_precision()}
+
+    def late(cell):
+        return early(importlib.import_module("faster"), cell)
+
+    arms = {"early": partial(early, Imported()), "late": late}
+    findings = falsify(Experiment("study", arms, studies.listing, seeds=2), "out", jobs=1)
+    assert [row["precision"] for row in findings.rows] == ["highest", "highest", "high", "high"]
+    assert "late turned TF32 on" in findings.message
+
+
 @pytest.fixture
 def small_disk(tmp_path):
     (tmp_path / "disk").mkdir()
@@ -234,7 +258,8 @@ def test_writing_and_resuming_a_checkpoint_take_little_more_memory_than_training
 
 def test_a_later_phase_resumes_without_repeating_an_earlier_one(tmp_path):
     def two_phases(folder, stop_at=None):
-        cell, seen = Cell("arm", 0, torch.device("cpu"), folder, 0.0), []
+        cell = Cell("arm", 0, torch.device("cpu"), folder, 0.0)
+        seen = io.StringIO()  # a list would be restored
         torch.manual_seed(0)
         model = torch.nn.Linear(2, 1)
         for phase in ("first", "second"):
@@ -242,7 +267,7 @@ def test_a_later_phase_resumes_without_repeating_an_earlier_one(tmp_path):
             def batch(step, phase=phase):
                 if (phase, step) == stop_at:
                     raise KeyboardInterrupt
-                seen.append((phase, step))
+                print(phase, step, file=seen)
                 return torch.randn(4, 2)
 
             train(
@@ -254,11 +279,11 @@ def test_a_later_phase_resumes_without_repeating_an_earlier_one(tmp_path):
                 optimizer=torch.optim.Adam(model.parameters()),
                 phase=phase,
             )
-        return model.weight.tolist(), seen
+        return model.weight.tolist(), seen.getvalue()
 
     with pytest.raises(KeyboardInterrupt):
         two_phases(tmp_path / "a", stop_at=("second", 2))
-    assert two_phases(tmp_path / "a") == (two_phases(tmp_path / "b")[0], [("second", 2), ("second", 3)])
+    assert two_phases(tmp_path / "a") == (two_phases(tmp_path / "b")[0], "second 2\nsecond 3\n")
 
 
 def test_runs_that_share_a_worker_give_the_same_rows_and_leave_none_behind(uninterrupted):

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
@@ -57,6 +58,13 @@ def test_more_seeds_keep_the_finished_cells_and_are_owned_up_to(ran):
         falsify(noisy(1.0, needed), "out", max_seeds=100)
 
 
+def test_each_later_look_is_stricter():
+    for seeds, alpha in [(4, 0.05), (6, 0.005), (6, 0.005), (8, 0.005 / 3), (10, 0.005 / 6)]:
+        (row,) = falsify(noisy(0.1, seeds), "out").rows
+        expected = stats.ttest_1samp(0.1 + (-1.0) ** np.arange(seeds), 0).confidence_interval(1 - alpha)
+        assert (row["low"], row["high"]) == pytest.approx(tuple(expected))
+
+
 def test_the_flags(cli):
     Path("mine.py").write_text(
         "import torch\nfrom compnets.protocols import Extrapolation\n"
@@ -75,6 +83,7 @@ def test_an_extended_folder_that_was_stored_opens_whole(ran):
     stored = json.loads(Path("out/result.json").read_text())
     study = Experiment("extended", {"arm": vars}, studies.listing, seeds=2)
     assert falsify(study, "out").extra["extended_from"] == [1] and not ran
+    del stored["message"]
     assert stored.items() <= json.loads(Path("out/result.json").read_text()).items()
 
 
@@ -90,26 +99,38 @@ def test_seeds_are_added_until_there_is_a_verdict(ran, gain, outcome, looks):
     assert (findings.rows[0]["low"], findings.rows[0]["high"]) == pytest.approx(tuple(expected))
 
 
-@pytest.mark.parametrize("seeds", [3, 5])
-def test_false_effects_stay_within_five_percent_however_many_looks(seeds):
-    """The true gain is at the margin, so every verdict is false. Adding seeds by hand is the broken twin."""
-    trials, most, rng = 1000, 40, np.random.default_rng(0)
+def false_effects(trials, seeds, most=40):
+    """Shares of null studies that end with a verdict, by the way in which their seeds are added."""
 
     def summarise(results):
         gain = mean_interval([cell["gain"] for cell in results["arm"].values()])
         return Findings("passed" if gain.low > 0 else "falsified" if gain.high < 0 else "inconclusive")
 
-    study = Experiment("null", {"arm": vars}, summarise, seeds=seeds)
+    def has_verdict(records, max_seeds=None, count=seeds, look=1):
+        study = Experiment("null", {"arm": vars}, summarise, seeds=count)
+        found = run.until_settled(study, max_seeds, lambda asked: records[: asked.seeds], look)
+        return found.outcome != "inconclusive"
+
     blank = {"arm": "arm", "status": "finished", "error": None, "seconds": 0, "environment": {}}
-    declared = by_hand = 0
-    for gains in rng.normal(size=(trials, most)):
+    doubling, one_by_one, counts = run.look_counts(seeds, most), range(seeds, most + 1), Counter()
+    for gains in np.random.default_rng(0).normal(size=(trials, most)):
         records = [blank | {"seed": seed, "result": {"gain": gain}} for seed, gain in enumerate(gains)]
-        found = run.until_settled(study, most, lambda asked, records=records: records[: asked.seeds])
-        declared += found.outcome != "inconclusive"
-        intervals = (mean_interval(gains[:count]) for count in run.look_counts(seeds, most))
-        by_hand += any(each.low > 0 or each.high < 0 for each in intervals)
-    print(f"from {seeds} seeds: {declared / trials:.1%} false, and {by_hand / trials:.1%} by hand")
-    assert declared / trials <= 0.05 < by_hand / trials
+        counts["max_seeds"] += has_verdict(records, most)
+        counts["no allowance"] += any(has_verdict(records, count=count) for count in doubling)
+        for way, looks in (("doubling", doubling), ("one by one", one_by_one)):
+            counts[way] += any(has_verdict(records, None, n, look) for look, n in enumerate(looks, 1))
+    return {way: count / trials for way, count in counts.items()}
+
+
+@pytest.mark.parametrize("trials", [500, pytest.param(20_000, marks=pytest.mark.exhaustive)])
+@pytest.mark.parametrize("seeds", [3, 5])
+def test_false_effects_stay_rare_however_many_looks(seeds, trials):
+    """The true gain is at the margin, so every verdict is false. No allowance is the broken twin."""
+    rates = false_effects(trials, seeds)
+    print(f"from {seeds} seeds: {rates}")
+    bounds = {"max_seeds": 0.05, "doubling": 0.06, "one by one": 0.06, "no allowance": 0.06}
+    too_many = {way for way in rates if rates[way] * trials > stats.binom.ppf(0.99, trials, bounds[way])}
+    assert too_many == {"no allowance"}
 
 
 @pytest.mark.parametrize("effect", [0.3, 0.6, 1.0])

@@ -127,7 +127,7 @@ def test_a_preempted_job_is_requeued():
         return {"restarts": os.environ["SLURM_RESTART_COUNT"]}
 
     study = Experiment("study", {"arm": preempted_once}, studies.listing, seeds=1)
-    findings = falsify(study, "out", slurm=True)
+    findings = falsify(study, "out", slurm={"time": "10:00:00"})
     assert findings.rows == [{"arm": "arm", "seed": 0, "restarts": "1"}], findings
 
 

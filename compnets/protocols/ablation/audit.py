@@ -9,6 +9,7 @@ from compnets.protocols.verdicts.audit import (
     Result,
     check,
     differing,
+    replicates,
     same_steps,
     same_weights,
     unobserved,
@@ -38,8 +39,7 @@ def audit(design: Design, cells: Arms) -> list[Check]:
     if design.test_overlap is not None:
         claim = f"most test inputs are new ({design.test_overlap:.0%} are in the training set)"
         checks.append(check(claim, ["the data"] if design.test_overlap > _MOST_OVERLAP else []))
-    replicates = len({(cell["initial_weights"], cell["checksum"]) for cell in full}) == len(full)
-    checks.append(check("seeds differ in their weights or their data", [] if replicates else [FULL]))
+    checks += replicates(cells, FULL)
     for name in design.components:
         changed = all(cell["bypasses"][name]["changed"] for cell in full)
         checks.append(check("the bypass changes the output", [] if changed else [FULL]) | {"component": name})

@@ -11,6 +11,7 @@ from compnets.protocols.verdicts.audit import (
     Result,
     check,
     remarks,
+    replicates,
     same_steps,
     same_weights,
     unobserved,
@@ -117,7 +118,6 @@ def _audit(cells: Arms) -> list[Check]:
 
     unseen = [*unobserved(cells, "saw_every_batch"), *where(is_unread)]
     size = cells[HELD_OUT][0]["training_rows"]
-    replicates = {(cell["initial_weights"], cell["checksum"]) for cell in cells[HELD_OUT]}
     return [
         check("no held-out pair is trained on", where(met_a_pair, HELD_OUT), unseen),
         check("the control trains on every pair", where(missed_a_pair, CONTROL), unseen),
@@ -126,8 +126,5 @@ def _audit(cells: Arms) -> list[Check]:
         check("the training sets have one size", where(lambda cell: cell["training_rows"] != size)),
         same_weights(cells, HELD_OUT),
         same_steps(cells, HELD_OUT),
-        check(
-            "seeds differ in their weights or their data",
-            [] if len(replicates) == len(cells[HELD_OUT]) else [HELD_OUT],
-        ),
+        *replicates(cells, HELD_OUT),
     ]

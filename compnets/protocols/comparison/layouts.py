@@ -274,7 +274,7 @@ def _require_no_counter(sheet: Sheet, places: Sequence[int]) -> None:
 
 
 def _require_no_other_seed(sheet: Sheet, places: Sequence[int]) -> None:
-    """Two runs with one seed would count as independent if its column, such as `trainer.seed`, were missed."""
+    """Two runs with one seed would count twice if its column, such as `trainer.seed`, were missed."""
     if found := [
         place for place in places if "seed" in plain(sheet.headings[place]) and any(sheet.column(place))
     ]:

@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-_REFUSAL = re.compile(r"(\S+) does not have a deterministic implementation")
+# torch's name for an operator may be a phrase, such as "cumsum CUDA kernel", and its error may be wrapped.
+_REFUSAL = re.compile(r"^(?:.*Error: )?\s*(.+?) does not have a deterministic implementation", re.MULTILINE)
 
 
 def repeatably(attempt: Callable[[], Any], environment: dict[str, str]) -> Any:

@@ -1,7 +1,7 @@
 """An experiment's folder: who may use it, and where each cell keeps its files."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ from filelock import FileLock, Timeout
 
 from compnets._support.errors import CompnetsError
 from compnets._support.files import file_name, read_versioned, require_writable, unprotect, write_json
+from compnets.protocols.runner.sources import Code, changed_among
 
 MANIFEST_FORMAT = 1
 CELL_FORMAT = 1
@@ -40,8 +41,8 @@ def is_settled(record: Mapping[str, Any] | None) -> bool:
 
 
 @contextmanager
-def claim(folder: Path, config: Mapping[str, Any]) -> Iterator[list[int]]:
-    """Hold the folder for one run of this configuration. The lock dies with the process.
+def claim(folder: Path, config: Mapping[str, Any], code: Code) -> Iterator[list[int]]:
+    """Hold the folder for one run of this configuration and code. The lock dies with the process.
 
     More seeds extend a folder. It gives the smaller numbers of seeds that the folder had before.
     """
@@ -63,19 +64,37 @@ def claim(folder: Path, config: Mapping[str, Any]) -> Iterator[list[int]]:
             earlier, seeds = held.get("extended_from", []), held["config"].get("seeds")
             extends = isinstance(seeds, int) and seeds < config["seeds"] and "max_seeds" not in config
             _require_same(folder, held["config"] | ({"seeds": config["seeds"]} if extends else {}), config)
-            if extends:
-                earlier = [*earlier, seeds]
-                unprotect(manifest)
-                write_json(manifest, {"format": MANIFEST_FORMAT, "config": config, "extended_from": earlier})
+            _refuse_change(
+                folder,
+                code.changed(
+                    held.get("code", {}), held["config"]["source"].values(), manifest.stat().st_mtime
+                ),
+            )
+            earlier = [*earlier, seeds] if extends else earlier
+            unprotect(manifest)
         elif taken := [name for name in ("result.json", "cells") if (folder / name).exists()]:
             raise CompnetsError(
                 f"{folder} holds {taken[0]} from an unknown configuration; choose another folder"
             )
-        else:
-            write_json(manifest, {"format": MANIFEST_FORMAT, "config": config})
+        extended = {"extended_from": earlier} if earlier else {}
+        write_json(manifest, {"format": MANIFEST_FORMAT, "config": config, "code": code.digests, **extended})
         yield earlier
     finally:
         lock.release()
+
+
+def require_same_imports(folder: Path, records: Iterable[Mapping[str, Any]]) -> None:
+    """Of the modules that only the cells themselves were seen to import."""
+    for imported in {json.dumps(record.get("imported", {})) for record in records}:
+        _refuse_change(folder, changed_among(json.loads(imported)))
+
+
+def _refuse_change(folder: Path, changed: str | None) -> None:
+    if changed:
+        raise CompnetsError(
+            f"{folder} holds results of other code: {changed} has changed since they were made. "
+            "Choose another folder"
+        )
 
 
 def _require_same(folder: Path, held: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:

@@ -20,7 +20,7 @@ from filelock import FileLock
 
 from compnets import __version__
 from compnets._support import imports
-from compnets._support.devices import require_cuda, turn_off_tf32
+from compnets._support.devices import require_cuda, uses_tf32, without_tf32
 from compnets._support.errors import USER_FAULTS, CompnetsError, describe
 from compnets._support.files import write_json
 from compnets._support.randomness import derive, seed_everything
@@ -28,6 +28,7 @@ from compnets.protocols.runner.determinism import repeatably
 from compnets.protocols.runner.experiment import Cell, Diverged, Experiment
 from compnets.protocols.runner.folder import CELL_FORMAT, STARTED, Key, cell_folder, is_settled, read_cell
 from compnets.protocols.runner.pickling import dumps
+from compnets.protocols.runner.sources import Code, code_of, loaded_besides
 
 Record = dict[str, Any]
 
@@ -43,6 +44,7 @@ class Job:
     search_path: list[str]
     projects: list[imports.Project]
     pickled_arms: bytes  # made by this run for its own workers, and never read from a results folder
+    code: Code
 
     def __call__(self, key: Key) -> Record:
         try:
@@ -94,7 +96,11 @@ class Job:
                 seed_everything(derive(key[1], "cell"))
                 return _plain(arm(Cell(*key, device, home, self.checkpoint_seconds)))
 
-            result = repeatably(attempt, environment) if self.gpu else attempt()
+            with without_tf32():  # after the arms' imports, which may turn it on
+                try:
+                    result = repeatably(attempt, environment) if self.gpu else attempt()
+                finally:
+                    environment |= {"precision": "tf32"} if uses_tf32() else {}
         except Diverged as error:
             status, message = "diverged", str(error)
         except USER_FAULTS as error:
@@ -102,7 +108,8 @@ class Job:
             with suppress(OSError):
                 traceback.print_exc()
         seconds = round(time.monotonic() - started, 3)
-        return self.record(key, status, message, result=result, environment=environment, seconds=seconds)
+        fields = {"result": result, "environment": environment, "seconds": seconds}
+        return self.record(key, status, message, **fields, imported=loaded_besides(self.code.files))
 
     def _device(self) -> torch.device:
         if not self.gpu:
@@ -111,16 +118,24 @@ class Job:
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
         require_cuda()
         torch.cuda.init()
-        turn_off_tf32()
         return torch.device("cuda", 0)
 
 
 def make_job(
     experiment: Experiment, folder: Path, config: Mapping[str, Any], gpu: bool, checkpoint_seconds: float
 ) -> Job:
-    pickled = dumps(dict(experiment.arms))
+    pickled, sent = dumps(dict(experiment.arms))
     search_path = [str(Path(entry).resolve()) for entry in sys.path]
-    return Job(folder.resolve(), config, gpu, checkpoint_seconds, search_path, imports.projects(), pickled)
+    return Job(
+        folder.resolve(),
+        config,
+        gpu,
+        checkpoint_seconds,
+        search_path,
+        imports.projects(),
+        pickled,
+        code_of(sent),
+    )
 
 
 def _plain(result: object) -> Any:

@@ -128,6 +128,8 @@ class _Worker:
                     if waiting.put_back(key, self.card):
                         return
                     continue
+            elif "precision" in record.get("environment", {}):
+                self._end()  # an import may have set it, which a second cell in this process would not run
             records.put(record)
         with self._starting:
             if self._spares is not None and self._process and not self._stopped:

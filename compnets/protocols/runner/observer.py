@@ -1,10 +1,13 @@
 """Watching a training loop that is not ours, so that an audit says only what was seen."""
 
+import random
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
@@ -30,6 +33,7 @@ class Seen:
     steps_without_batch: int = 0
     changed_otherwise: bool = False
     saw_start: bool = False  # whether training began from the weights that the loop was given
+    streams: list[int] | None = None  # where the global random streams stood when training began
 
 
 class Observer:
@@ -73,8 +77,11 @@ class Observer:
     def report(self, *, restarted: bool) -> dict[str, Any]:
         """What a cell's result keeps. `restarted` says that an earlier attempt at the cell was cut short."""
         self.state()
-        seen = self.seen
+        seen, streams = self.seen, _stream_digests()
+        began = seen.streams or streams
         return {
+            "streams": began,
+            "drew": [a != b or not seen.streams for a, b in zip(began, streams, strict=True)],
             "steps": max(seen.updates, default=0),
             "optimiser_steps": seen.optimiser_steps,
             "other_steps": seen.other_steps,
@@ -92,6 +99,7 @@ class Observer:
     def _note_start(self) -> None:
         """At the first batch, and again at the first step: a loop may try the model, then load weights."""
         self.seen.saw_start = not self.state()["changed_otherwise"]
+        self.seen.streams = _stream_digests()
 
     def _note_batch(self, args: Any, kwargs: dict[str, Any]) -> None:
         if not (self.seen.batches or self.seen.optimiser_steps):
@@ -144,3 +152,11 @@ class Observer:
                 continue
             changed = (before.to(now.device) != now).any()
             self._changed = changed if self._changed is None else changed | self._changed.to(now.device)
+
+
+def _stream_digests() -> list[int]:
+    """Of torch's, NumPy's and Python's global streams. Reading them does not move them."""
+    cards = [torch.cuda.get_rng_state()] if torch.cuda.is_initialized() else []
+    numpy: Any = np.random.get_state()
+    others = (numpy[1].tobytes() + repr(numpy[2:]).encode(), repr(random.getstate()).encode())
+    return [checksum([torch.get_rng_state(), *cards]), *map(zlib.crc32, others)]

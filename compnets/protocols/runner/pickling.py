@@ -13,7 +13,8 @@ from compnets._support.errors import CompnetsError, describe
 from compnets.protocols.runner.sources import users_modules
 
 
-def dumps(arms: Mapping[str, Any]) -> bytes:
+def dumps(arms: Mapping[str, Any]) -> tuple[bytes, list[object]]:
+    """The pickle, and the functions, classes and modules that are in it."""
     # By value, so that a worker sees the user's globals as they are here, and never imports their script.
     names = {module.__name__ for module in users_modules(arms.values())}
     added = [
@@ -22,10 +23,11 @@ def dumps(arms: Mapping[str, Any]) -> bytes:
         if name in sys.modules
     ]
     content = io.BytesIO()
+    pickler = _Pickler(content, names)
     try:
         for module in added:
             cloudpickle.register_pickle_by_value(module)
-        _Pickler(content, names).dump(arms)
+        pickler.dump(arms)
     except Exception as error:
         raise CompnetsError(
             f"the experiment cannot be sent to a worker ({describe(error)}). "
@@ -34,7 +36,7 @@ def dumps(arms: Mapping[str, Any]) -> bytes:
     finally:
         for module in added:
             cloudpickle.unregister_pickle_by_value(module)
-    return content.getvalue()
+    return content.getvalue(), pickler.sent
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -43,8 +45,11 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def __init__(self, file: io.BytesIO, by_value: set[str]) -> None:
         super().__init__(file)
         self._by_value = by_value
+        self.sent: list[object] = []
 
     def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, type | FunctionType | ModuleType):
+            self.sent.append(value)
         if isinstance(value, ModuleType) and imports.is_contested(value.__name__):
             return imports.import_at, imports.location(value)
         if isinstance(value, type | FunctionType) and imports.is_contested(name := value.__module__ or ""):

@@ -17,14 +17,14 @@ from compnets._support.errors import USER_FAULTS, CompnetsError, describe, requi
 from compnets._support.outcome import worst
 from compnets._support.randomness import seeded
 from compnets.protocols.runner.experiment import CPU, MOST_CELLS, REHEARSAL_DEVICE, Experiment
-from compnets.protocols.runner.folder import claim, is_settled, read_cell
+from compnets.protocols.runner.folder import claim, is_settled, read_cell, require_same_imports
 from compnets.protocols.runner.job import Job, Record, make_job
 from compnets.protocols.runner.local import run_locally
 from compnets.protocols.runner.progress import with_progress
 from compnets.protocols.runner.slurm import require_slurm, run_on_slurm
 from compnets.protocols.runner.sources import source_digests
 from compnets.protocols.verdicts.findings import Findings
-from compnets.protocols.verdicts.statistics import allowing_for_looks, look_counts
+from compnets.protocols.verdicts.statistics import ALPHA, allowing_for_looks, look_counts, share_of_look
 
 
 class Study(Protocol):
@@ -73,12 +73,13 @@ def falsify(
         require_count("max_seeds", max_seeds, experiment.seeds, MOST_CELLS // len(experiment.arms))
         config["max_seeds"] = max_seeds
     job = make_job(experiment, folder, config, gpu, checkpoint_seconds)
-    with claim(folder, config) as earlier:
-        findings = until_settled(experiment, max_seeds, partial(_run_cells, job, jobs, options))
+    with claim(folder, config, job.code) as earlier:
+        look = len(earlier) + 1
+        findings = until_settled(experiment, max_seeds, partial(_run_cells, job, jobs, options), look)
         if earlier:
             note = (
-                f"The run was extended from {earlier[0]} to {experiment.seeds} seeds. If that was decided "
-                "after a look at the results, the intervals are too narrow; --max-seeds allows for looking."
+                f"The run was extended from {earlier[0]} to {experiment.seeds} seeds. This is look {look}, "
+                f"so the intervals are widened to {100 - 100 * ALPHA * share_of_look(look):.5g}%."
             )
             findings = _with_note(findings, note, extended_from=earlier)
         findings = replace(findings, config=config)
@@ -87,15 +88,20 @@ def falsify(
 
 
 def until_settled(
-    experiment: Experiment, max_seeds: int | None, run: Callable[[Experiment], list[Record]]
+    experiment: Experiment, max_seeds: int | None, run: Callable[[Experiment], list[Record]], look: int = 1
 ) -> Findings:
-    """The findings at the first look that gives a verdict, or after which more seeds would not help."""
+    """The findings at the first look that gives a verdict, or after which more seeds would not help.
+
+    Without `max_seeds` there is one look, and `look` is its number among those that the folder has had.
+    """
     if max_seeds is None:
-        return _summary(experiment, run(experiment))
+        records = run(experiment)
+        with allowing_for_looks(share_of_look(look), share_of_look(look + 1)):
+            return _summary(experiment, records)
     looks = look_counts(experiment.seeds, max_seeds)
     for seeds in looks:
         records = run(replace(experiment, seeds=seeds))
-        with allowing_for_looks(len(looks)):
+        with allowing_for_looks(1 / len(looks), 1 / len(looks)):
             findings = _summary(experiment, records)
         failed = any(record["status"] != "finished" for record in records)
         if findings.outcome != "inconclusive" or failed or not findings.extra.get("seeds_needed", True):
@@ -130,6 +136,7 @@ def _run_cells(
     """Every cell's record, after running those that the folder does not hold."""
     held = {key: read_cell(job.folder, key) for key in experiment._cells()}
     records = {key: record for key, record in held.items() if record and is_settled(record)}
+    require_same_imports(job.folder, records.values())
     if todo := [key for key in held if key not in records]:
         (job.folder / "result.json").unlink(missing_ok=True)  # it would not describe the cells that now run
         source = run_locally(job, todo, jobs) if slurm is None else run_on_slurm(job, todo, jobs, slurm)
@@ -193,6 +200,10 @@ def _summary(experiment: Experiment, records: Sequence[Record]) -> Findings:
     if loose := next(filter(None, (r["environment"].get("nondeterministic") for r in records)), None):
         findings = _with_note(
             findings, f"{loose} has no deterministic kernel, so a rerun may give other rows."
+        )
+    if fast := [record["arm"] for record in records if "precision" in record["environment"]]:
+        findings = _with_note(
+            findings, f"The arm {fast[0]} turned TF32 on, which rounds float32 to ten bits."
         )
     cells = [
         {key: record[key] for key in ("arm", "seed", "status", "error", "seconds")}

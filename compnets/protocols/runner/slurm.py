@@ -4,6 +4,7 @@ Results are read from the cells' own files, and jobs are watched with `squeue`. 
 and unpickles nothing.
 """
 
+import math
 import re
 import shlex
 import shutil
@@ -22,6 +23,7 @@ from compnets.protocols.runner.job import Job, Record
 
 _DEFAULT_ARRAY = 1001  # Slurm's own MaxArraySize
 _GRACE = 10.0  # seconds for a finished job's file to show on a shared file system
+_TIME = re.compile(r"(?:([0-9]+)-)?([0-9]+(?::[0-9]+){0,2})")  # days, and the clock
 
 
 def require_slurm() -> None:
@@ -141,6 +143,7 @@ def _submit(job: Job, keys: Sequence[Key], jobs: int | None, options: Mapping[st
     }
     settings |= {"gres": "gpu:1"} if job.gpu and not any("gpus" in name for name in options) else {}
     settings |= {name.replace("-", "_"): value for name, value in options.items()}
+    settings["time"] = _minutes(settings["time"])
     exports = [f"export {name}={shlex.quote(value)}" for name, value in job.environment().items()]
     setup = settings.get("setup", [])
     settings["setup"] = [*([setup] if isinstance(setup, str) else setup), *exports]
@@ -150,6 +153,19 @@ def _submit(job: Job, keys: Sequence[Key], jobs: int | None, options: Mapping[st
         return [submitted.job_id for submitted in executor.map_array(_Task(job), keys)]
     except Exception as error:
         raise CompnetsError(f"Slurm refused the job: {' '.join(str(error).split())[:400]}") from error
+
+
+def _minutes(limit: object) -> int:
+    """submitit does sums with the limit when a job is preempted, so it cannot take Slurm's other forms."""
+    if isinstance(limit, float) and 0 < limit < math.inf:
+        return math.ceil(limit)
+    if not (match := _TIME.fullmatch(str(limit))):
+        raise CompnetsError(f"Slurm's time must be minutes, HH:MM:SS or DAYS-HH:MM:SS, not {limit!r}")
+    days, clock = match[1], [int(part) for part in match[2].split(":")]
+    if days is None and len(clock) < 3:  # to Slurm, a clock without days or hours starts at the minutes
+        clock.insert(0, 0)
+    hours, minutes, seconds = [*clock, 0, 0][:3]
+    return (24 * int(days or 0) + hours) * 60 + minutes + math.ceil(seconds / 60)
 
 
 def _queued(array: str) -> set[str] | None:

@@ -11,7 +11,7 @@ from torch import Tensor
 from compnets._support.errors import CompnetsError
 from compnets._support.tensor_files import read_tensors, write_tensors
 
-CHECKPOINT_FORMAT = 1
+CHECKPOINT_FORMAT = 2
 _ADVICE = "; delete it to train that cell from the start"
 
 

@@ -2,7 +2,8 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+import warnings
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -11,11 +12,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from compnets._support.errors import CompnetsError
 from compnets._support.files import file_name
 from compnets._support.randomness import derive, seed_everything
 from compnets.protocols.runner.batches import checksum, to_device
 from compnets.protocols.runner.experiment import CPU, Cell, Diverged
 from compnets.protocols.training.checkpoints import load_state, save_state
+from compnets.protocols.training.plain_state import PlainState, Unkeepable
 from compnets.protocols.training.precision import has_bfloat16, in_bfloat16
 
 _CURVE_POINTS = 100
@@ -66,6 +69,7 @@ def train(
 
     The random streams are seeded anew for each batch and each forward, from the cell's seed, the phase and
     the step. So every arm of a seed sees the same data, and a resumed run is the uninterrupted one.
+    A checkpoint also holds what the model and these functions change in attributes, closures and globals.
     `schedule(step)` multiplies the learning rates. Training ends early once `stop(steps done)` is true.
     `measure(steps done)` runs in eval mode after each step; the JSON values that it returns, other than
     None, are kept in the history, and so outlive a kill.
@@ -83,7 +87,8 @@ def train(
     (50, True)
     """
     rates = [group["lr"] for group in optimizer.param_groups]
-    checkpoints = _Checkpoints(cell, phase, model, optimizer)
+    functions = {"batch": batch, "loss": loss, "schedule": schedule, "stop": stop, "measure": measure}
+    checkpoints = _Checkpoints(cell, phase, model, optimizer, functions)
     history, losses = checkpoints.restore(), _Losses(cell.device, steps)
     mixed = mixed_precision and has_bfloat16(cell.device)
     reported = time.monotonic()
@@ -190,9 +195,17 @@ class _Losses:
 
 
 class _Checkpoints:
-    def __init__(self, cell: Cell, phase: str, model: nn.Module, optimizer: torch.optim.Optimizer) -> None:
+    def __init__(
+        self,
+        cell: Cell,
+        phase: str,
+        model: nn.Module,
+        optimizer: torch.optim.Optimizer,
+        functions: Mapping[str, Any],
+    ) -> None:
         self._cell, self._model, self._optimizer = cell, model, optimizer
         self._file = checkpoint_of(cell, phase)
+        self._plain = PlainState(model, optimizer, functions) if self._file else None
         self._due = time.monotonic() + cell._checkpoint_seconds
 
     def is_due(self, last: bool) -> bool:
@@ -200,9 +213,19 @@ class _Checkpoints:
         return self._file is not None and (time.monotonic() >= self._due or (last and self._file.exists()))
 
     def save(self, history: History) -> None:
-        assert self._file
+        assert self._file and self._plain
         started, weights = time.monotonic(), self._model.state_dict()
+        try:
+            changes = self._plain.changes()
+        except Unkeepable as path:
+            self._file = None  # an earlier checkpoint is whole, and stays
+            warnings.warn(
+                f"a checkpoint cannot hold {path}, so an interrupted cell will train these steps again",
+                stacklevel=3,
+            )
+            return
         state = {
+            "plain": changes,
             "model": weights,
             "buffers": {name: buffer for name, buffer in self._model.named_buffers() if name not in weights},
             "optimizer": self._optimizer.state_dict(),
@@ -215,9 +238,17 @@ class _Checkpoints:
         self._due = time.monotonic() + max(self._cell._checkpoint_seconds, 10 * took if took > 1 else 0)
 
     def restore(self) -> History:
-        if self._file is None or not self._file.exists():
+        if not (self._file and self._plain and self._file.exists()):
             return History()
         state = load_state(self._file)
+        try:  # first, since it may give a buffer another shape
+            self._plain.restore(state.get("plain", {}), self._cell.device)
+        except KeyError as path:
+            for file in self._file.parent.glob("checkpoint-*.safetensors"):
+                file.unlink()
+            raise CompnetsError(
+                f"the checkpoint holds {path}, which this run lacks. Run again to start the cell afresh"
+            ) from None
         self._model.load_state_dict(state.pop("model"))
         for name, buffer in self._model.named_buffers():
             saved = state["buffers"].get(name)

@@ -1,6 +1,7 @@
 """The checks that a protocol makes of its own run. What was not observed is never said to hold."""
 
 from collections.abc import Callable, Mapping, Sequence
+from itertools import combinations, starmap
 from typing import Any
 
 Result = Mapping[str, Any]
@@ -46,6 +47,29 @@ def same_steps(cells: Arms, reference: str) -> Check:
 
     unequal, unseen = differing(cells, reference, same), unobserved(cells, "saw_every_step")
     return check("arms take the same number of steps", unequal, unseen)
+
+
+def replicates(cells: Arms, reference: str) -> list[Check]:
+    """Whether the seeds are independent runs. A loop that seeds itself gives them all one order of data."""
+    distinct = {(cell["initial_weights"], cell["checksum"]) for cell in cells[reference]}
+    alike = [] if len(distinct) == len(cells[reference]) else [reference]
+    checks = [check("seeds differ in their weights or their data", alike)]
+    observed = {
+        arm: [cell["observed"] for cell in each] for arm, each in cells.items() if "observed" in each[0]
+    }
+    if not observed:
+        return checks
+    shared = [arm for arm, each in observed.items() if any(starmap(_share_a_stream, combinations(each, 2)))]
+    unseen = [arm for arm, each in observed.items() if not all("streams" in seen for seen in each)]
+    claim = "each seed trains on its own random numbers (seed fit's trainer with cell.seed)"
+    return [*checks, check(claim, shared, unseen)]
+
+
+def _share_a_stream(first: Result, second: Result) -> bool:
+    """A stream that stood at one place for both matters if they drew from it, or got the same batches."""
+    same_batches = first.get("batches") and first["checksum"] == second.get("checksum")
+    streams = zip(first.get("streams", ()), second.get("streams", ()), first.get("drew", ()), strict=False)
+    return any(a == b and (drew or same_batches) for a, b, drew in streams)
 
 
 def remarks(checks: Sequence[Check]) -> list[str]:

@@ -18,8 +18,10 @@ _POWER = 0.8  # the chance of a verdict with the number of seeds that is advised
 FEWEST_SEEDS = 3  # with two, an interval is 13 standard errors wide on each side
 _MOST_SEEDS = 1000  # past this, advice on seeds is of no use
 _MOST_EXAMPLES = 10_000  # in a test set whose accuracies are still recognised as fractions
+_LATER_LOOKS = 0.2  # the share of ALPHA that all unplanned looks after the first may add to it
 
-_looks: ContextVar[int] = ContextVar("looks", default=1)
+# The shares of the error rate that this look at the data has, and that the next would have.
+_shares: ContextVar[tuple[float, float]] = ContextVar("shares", default=(1.0, 1.0))
 
 
 class Interval(NamedTuple):
@@ -47,7 +49,7 @@ def clopper_pearson(successes: int, trials: int, alpha: float = ALPHA) -> Interv
     """
     if not 0 <= successes <= trials or not trials:
         raise CompnetsError(f"{successes} of {trials} is not a proportion")
-    failures, alpha = trials - successes, alpha / _looks.get()
+    failures, alpha = trials - successes, alpha * _shares.get()[0]
     low = special.betaincinv(successes, failures + 1, alpha / 2) if successes else 0.0
     high = special.betaincinv(successes + 1, failures, 1 - alpha / 2) if failures else 1.0
     return Interval(successes / trials, float(low), float(high))
@@ -151,8 +153,11 @@ def seeds_to_settle(interval: Interval, bound: float, seeds: int, comparisons: i
     if seeds < 2 or math.isinf(interval.high):
         return max(FEWEST_SEEDS, seeds + 1)
     spread = (interval.high - interval.estimate) / _quantile(seeds, comparisons, ALPHA) * math.sqrt(seeds)
+    now, later = _shares.get()
     for count in range(seeds + 1, _MOST_SEEDS):
-        errors = _quantile(count, comparisons, ALPHA) + float(special.stdtrit(count - 1, _POWER))
+        errors = _quantile(count, comparisons, ALPHA * later / now) + float(
+            special.stdtrit(count - 1, _POWER)
+        )
         if errors * spread / math.sqrt(count) <= abs(interval.estimate - bound):
             return count
     return max(_MOST_SEEDS, seeds + 1)
@@ -173,15 +178,27 @@ def look_counts(seeds: int, most: int) -> list[int]:
     return counts
 
 
+def share_of_look(number: int) -> float:
+    """The share of the error rate for a look that was not planned, when seeds are added after a result.
+
+    The first look cannot know that there will be others, and has it all. The shares of the later ones add up
+    to `_LATER_LOOKS`, however many there are, since 1/2 + 1/6 + 1/12 + ... is 1.
+
+    >>> [round(ALPHA * share_of_look(number), 5) for number in (1, 2, 3, 4)]
+    [0.05, 0.005, 0.00167, 0.00083]
+    """
+    return 1.0 if number == 1 else _LATER_LOOKS / (number * (number - 1))
+
+
 @contextmanager
-def allowing_for_looks(looks: int) -> Iterator[None]:
-    """Give each look an equal share of the error rate, so that every interval holds at all looks together."""
-    token = _looks.set(looks)
+def allowing_for_looks(share: float, next_share: float) -> Iterator[None]:
+    """Intervals take `share` of the error rate, and advice on seeds is for a look with `next_share`."""
+    token = _shares.set((share, next_share))
     try:
         yield
     finally:
-        _looks.reset(token)
+        _shares.reset(token)
 
 
 def _quantile(count: float, comparisons: int, alpha: float) -> float:
-    return float(special.stdtrit(count - 1, 1 - alpha / (2 * comparisons * _looks.get())))
+    return float(special.stdtrit(count - 1, 1 - alpha * _shares.get()[0] / (2 * comparisons)))

@@ -1,0 +1,160 @@
+"""A resumed loop ends as an uninterrupted one does, wherever its state is kept."""
+
+import random
+import warnings
+from collections import deque
+from copy import deepcopy
+from itertools import count
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from compnets.protocols import Cell, train
+
+STEPS, KILLED_AT = 8, 5
+CALLS = 0
+
+
+class Slotted:
+    __slots__ = ("level",)
+
+
+class Net(nn.Module):
+    """Its output is scaled by `factor(self)`, which keeps state."""
+
+    def __init__(self, factor, **attributes):
+        super().__init__()
+        self.linear, self.factor = nn.Linear(2, 1), factor
+        vars(self).update(attributes)
+
+    def forward(self, x):
+        return self.linear(x) * self.factor(self)
+
+
+def counter(net):
+    net.calls += 1
+    return 1 / net.calls
+
+
+def late(net):
+    net.mean = 0.9 * getattr(net, "mean", torch.ones(1)) + 0.1 * net.linear.bias.detach()
+    return net.mean
+
+
+def nested(net):
+    net.box.state["recent"].append(net.linear.bias.item())
+    return sum(net.box.state["recent"])
+
+
+def shared(net):
+    net.first.data.mul_(0.9)
+    return net.second[0].clone()
+
+
+def array(net):
+    net.values *= 0.9
+    return float(net.values[0])
+
+
+def slotted(net):
+    net.holder.level = getattr(net.holder, "level", 0) + 1
+    return 1 / net.holder.level
+
+
+def growing(net):
+    net.register_buffer("seen", torch.ones(len(getattr(net, "seen", ())) + 1), persistent=False)
+    return 1 / len(net.seen)
+
+
+def unfreezing(net):
+    net.linear.bias.requires_grad_(counter(net) > 0.4)
+    return 1
+
+
+def a_global(net):
+    global CALLS
+    CALLS += 1
+    return 1 / CALLS
+
+
+def a_class(net):
+    type(net).total += 1
+    return 1 / type(net).total
+
+
+def an_object(net):
+    net.noise = torch.distributions.Normal(getattr(net, "noise", SimpleNamespace(loc=1.0)).loc * 0.9, 1)
+    return net.noise.loc
+
+
+def a_closure():
+    calls = 0
+
+    def factor(net):
+        nonlocal calls
+        calls += 1
+        return 1 / calls
+
+    return factor
+
+
+KEPT = {
+    "a counter": lambda: Net(counter, calls=0),
+    "a tensor that is set later": lambda: Net(late),
+    "nested": lambda: Net(nested, box=SimpleNamespace(state={"recent": deque([1.0], maxlen=3)})),
+    "one tensor under two names": lambda: Net(shared, first=(t := torch.ones(1)), second=[t]),
+    "an array": lambda: Net(array, values=np.ones(2)),
+    "slots": lambda: Net(slotted, holder=Slotted()),
+    "a growing buffer": lambda: Net(growing),
+    "a frozen weight": lambda: Net(unfreezing, calls=0),
+    "torch's generator": lambda: Net(lambda net: torch.rand((), generator=net.g), g=torch.Generator()),
+    "NumPy's": lambda: Net(lambda net: net.g.random(), g=np.random.default_rng(0)),
+    "NumPy's older": lambda: Net(lambda net: net.g.rand(), g=np.random.RandomState(0)),
+    "Python's": lambda: Net(lambda net: net.g.random(), g=random.Random(0)),
+    "a closure": lambda: Net(a_closure()),
+    "a global": lambda: Net(a_global),
+    "a class attribute": lambda: Net(a_class),
+}
+STARTED_AGAIN = {
+    "an iterator": lambda: Net(lambda net: 1 / next(net.numbers), numbers=count(1)),
+    "a new object": lambda: Net(an_object),
+}
+
+
+def trained(make, folder=None, killed_at=None):
+    """The final weights, a teacher's that the loss keeps, the loop's own log, and the first step that ran."""
+    global CALLS
+    CALLS = Net.total = 0
+    torch.manual_seed(0)
+    model, log, ran = make(), [], bytearray()
+    teacher = deepcopy(model.linear).requires_grad_(False)
+
+    def batch(step):
+        if step == killed_at:
+            raise KeyboardInterrupt
+        ran.append(step)
+        return torch.randn(4, 2)
+
+    def loss(model, x):
+        teacher.weight.data.lerp_(model.linear.weight.data, 0.1)
+        log.append((value := (model(x) - teacher(x) - 1).square().mean()).item())
+        return value
+
+    cell = Cell("arm", 0, torch.device("cpu"), folder, 0.0)
+    train(cell, model, batch, loss, steps=STEPS, optimizer=torch.optim.Adam(model.parameters(), 0.1))
+    return [each.tolist() for each in (*model.parameters(), teacher.weight)], log, ran[0]
+
+
+@pytest.mark.parametrize("kind", KEPT | STARTED_AGAIN)
+def test_a_resumed_loop_is_the_uninterrupted_one(tmp_path, kind):
+    make = (KEPT | STARTED_AGAIN)[kind]
+    with warnings.catch_warnings(record=True, action="always") as warned:
+        for step in (KILLED_AT - 2, KILLED_AT):
+            with pytest.raises(KeyboardInterrupt):
+                trained(make, tmp_path, step)
+        *resumed, first_step = trained(make, tmp_path)
+    assert resumed == list(trained(make)[:2])
+    assert (first_step, bool(warned)) == ((KILLED_AT, False) if kind in KEPT else (0, True))
