@@ -154,7 +154,7 @@ def install(session: nox.Session) -> None:
 def lm_eval(session: nox.Session) -> None:
     """The lm-eval adapter on a local task. It adds lm-eval to the environment."""
     session.run_install(
-        _python(session), "-m", "pip", "install", "lm-eval>=0.4.9", external=True, silent=True
+        _python(session), "-m", "pip", "install", "lm-eval>=0.4.10", external=True, silent=True
     )
     _run(session, "-m", "pytest", "-q", "tests/protocols/test_language.py", "-m", "lm_eval", *session.posargs)
 

@@ -1,11 +1,13 @@
 """Loading from transformers: safetensors weights only, and no remote code."""
 
 import os
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
 
@@ -19,6 +21,14 @@ _UNUSED = {"pooler", "pooler_activation", "masked_spec_embed", "mask_token", "nu
 _CONTEXT_KEYS = ("n_positions", "max_position_embeddings", "max_seq_len", "max_target_positions", "n_ctx")
 _MODEL_FILES = ("config.", "generation_config.", "model.", "tokenizer", "vocab", "merges", "special_tokens")
 _NO_CONVERSION = "DISABLE_SAFETENSORS_CONVERSION"
+# A configuration may name the code of its attention and of its experts, and any other name than these is a
+# repository on the hub. Flash attention falls back on one too, and cannot run in float32 anyway.
+_BACK_END_KEY = re.compile(r"_?(attn|experts)_implementation(_internal)?")
+_OWN_BACK_ENDS = ("eager", "sdpa", "flex_attention", "auto", "grouped_mm", "batched_mm")
+_FLASH = re.compile(r"flash_attention_[0-9]")
+# Before 5.5 a configuration could overrule `trust_remote_code`. Before 5.15 Mamba and its kin fetched kernels
+# whenever they were built, if the package `kernels` was installed.
+_OLDEST, _OLDEST_WITH_KERNELS = (5, 5), (5, 15)
 
 
 def library() -> Any:
@@ -32,7 +42,9 @@ def library() -> Any:
 
 def configuration(name: str) -> Any:
     with _loading(name) as place:
-        return library().AutoConfig.from_pretrained(place, trust_remote_code=False)
+        return library().AutoConfig.from_pretrained(
+            place, trust_remote_code=False, **_back_ends(_settings(place))
+        )
 
 
 def model(name: str, *, head: bool) -> Any:
@@ -42,6 +54,11 @@ def model(name: str, *, head: bool) -> Any:
 def pretrained(loader: Any, name: str) -> Any:
     """The one way to hub weights. transformers would fill with random numbers whatever a checkpoint lacks."""
     with _loading(name) as place:
+        settings = _settings(place)
+        if settings.get("quantization_config") and library().utils.is_kernels_available():
+            raise CompnetsError(
+                "it is quantized, and would run kernels from the hub. Load it in a factory of your own"
+            )
         module, report = loader.from_pretrained(
             place,
             trust_remote_code=False,
@@ -50,6 +67,7 @@ def pretrained(loader: Any, name: str) -> Any:
             key_mapping=_WRAPPERS,
             output_loading_info=True,
             ignore_mismatched_sizes=True,  # they are refused below, by name
+            **_back_ends(settings),
         )
     missing = sorted(key for key in report["missing_keys"] if _UNUSED.isdisjoint(key.split(".")))
     reshaped, extra = sorted(key for key, *_ in report["mismatched_keys"]), sorted(report["unexpected_keys"])
@@ -90,8 +108,42 @@ def tokenizer(name: str) -> str | None:
         )
 
 
+def _settings(place: str) -> dict[str, Any]:
+    """config.json as it is written, before transformers acts on any of it."""
+    return dict(library().PreTrainedConfig.get_config_dict(place)[0])
+
+
+def _back_ends(settings: dict[str, Any]) -> dict[str, None]:
+    """Refuse a back end that is remote code. It returns the options that put the default in flash's place."""
+    names = list(_named_back_ends(settings, is_named=False))
+    if remote := [name for name in names if name not in _OWN_BACK_ENDS and not _FLASH.fullmatch(name)]:
+        raise CompnetsError(
+            f"its config.json names the kernel {remote[0]!r}, which is not one of transformers' own"
+        )
+    return {"attn_implementation": None} if any(map(_FLASH.fullmatch, names)) else {}
+
+
+def _named_back_ends(value: Any, *, is_named: bool) -> Iterator[str]:
+    """At any depth, since each part of a model has a configuration of its own."""
+    if isinstance(value, str) and is_named:
+        yield value
+    elif isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _named_back_ends(item, is_named=is_named or bool(_BACK_END_KEY.fullmatch(str(key))))
+
+
+def _no_kernel(name: str, *args: Any, **kwargs: Any) -> None:
+    raise FileNotFoundError(f"the kernel {name} is remote code")  # on which transformers uses torch's
+
+
 @contextmanager
 def _loading(name: str) -> Iterator[str]:
+    version = library().__version__
+    oldest = _OLDEST_WITH_KERNELS if library().utils.is_kernels_available() else _OLDEST
+    if tuple(map(int, version.split(".")[:2])) < oldest:
+        raise CompnetsError(
+            f"transformers {version} may run remote code unasked: run pip install '.[hf]' in the checkout"
+        )
     if name.startswith((".", "/", "~")) and not Path(name).expanduser().is_dir():
         raise CompnetsError(f"no such folder: {name}")
     folder = Path(name).expanduser()
@@ -105,7 +157,8 @@ def _loading(name: str) -> Iterator[str]:
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     try:
-        yield str(Path(name).expanduser()) if name.startswith("~") else name
+        with mock.patch("transformers.integrations.hub_kernels.get_kernel", _no_kernel):
+            yield str(Path(name).expanduser()) if name.startswith("~") else name
     except Exception as error:
         raise CompnetsError(
             f"cannot load hf:{name} (only safetensors weights are read, and no remote code is run): "

@@ -1,5 +1,8 @@
 """A checkpoint from transformers is loaded whole, or refused."""
 
+import json
+from contextlib import suppress
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -94,6 +97,7 @@ def test_the_hub_is_never_asked_to_convert_pickles(monkeypatch):
     monkeypatch.setattr(inside, "has_file", lambda *args, **kwargs: False)
     monkeypatch.setattr(inside, "is_offline_mode", lambda: False)
     monkeypatch.setattr(inside, "auto_conversion", lambda *args, **kwargs: asked.append(args) or (None,) * 3)
+    monkeypatch.setattr(hub, "_settings", lambda place: {})
     monkeypatch.delenv("DISABLE_SAFETENSORS_CONVERSION", raising=False)
 
     def from_pretrained(name, **options):
@@ -121,3 +125,76 @@ def test_the_hub_is_never_asked_to_convert_pickles(monkeypatch):
 )
 def test_the_context_length_under_any_name(kind, options, longest):
     assert hub.longest_context(transformers.AutoConfig.for_model(kind, **options)) == longest
+
+
+@pytest.fixture
+def fetched(monkeypatch):
+    """The kernels that transformers would download and run. None is."""
+    kernels, asked = transformers.integrations.hub_kernels, []
+
+    def get_kernel(name, **options):
+        asked.append(name)
+        raise FileNotFoundError(name)
+
+    monkeypatch.setattr(kernels, "get_kernel", get_kernel)
+    monkeypatch.setattr(kernels, "is_kernels_available", lambda *a, **k: True, raising=False)
+    monkeypatch.setattr(transformers.modeling_utils, "is_kernels_available", lambda *a, **k: True)
+    monkeypatch.setattr(transformers.utils, "is_kernels_available", lambda *a, **k: True)
+    return asked
+
+
+def configured(**settings):
+    saved_gpt2()
+    file = Path("saved/config.json")
+    file.write_text(json.dumps(json.loads(file.read_text()) | settings))
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"attn_implementation": "someone/kernel"},
+        {"attn_implementation": "paged|someone/kernel@main:run"},
+        {"attn_implementation": {"": "someone/kernel"}},
+        {"_attn_implementation_internal": "someone/kernel"},
+        {"text_config": {"attn_implementation": "someone/kernel"}},
+        {"experts_implementation": "sonicmoe"},
+    ],
+)
+def test_a_configuration_cannot_name_a_kernel_on_the_hub(cli, fetched, settings):
+    configured(**settings)
+    for command in ("check hf:saved", "check hf:saved --no-weights", "perplexity cct:saved --context 8"):
+        run = cli(*command.split())
+        assert (run.status, "not one of transformers' own" in run.text, fetched) == (2, True, []), run.text
+    with pytest.raises(CompnetsError, match="not one of transformers' own"):
+        hub.model("saved", head=True)
+
+
+@pytest.mark.parametrize(("named", "used"), [("eager", "eager"), ("flash_attention_2", "sdpa")])
+def test_flash_attention_does_not_fall_back_on_the_hub(fetched, named, used):
+    configured(attn_implementation=named)
+    built = transformers.AutoModel.from_config(hub.configuration("saved"))
+    assert (
+        built.config._attn_implementation == hub.model("saved", head=True).config._attn_implementation == used
+    )
+    assert not fetched
+
+
+def test_a_model_cannot_fetch_a_kernel_as_it_is_built(fetched):
+    class Fetching(transformers.GPT2LMHeadModel):
+        def __init__(self, config):
+            super().__init__(config)
+            with suppress(Exception):  # as RWKV does on a card
+                transformers.integrations.hub_kernels.get_kernel("someone/kernel")
+
+    saved_gpt2()
+    assert hub.pretrained(Fetching, "saved") and not fetched
+    configured(quantization_config={"quant_method": "fp8"})
+    with pytest.raises(CompnetsError, match="quantized"):
+        hub.model("saved", head=True)
+
+
+def test_a_transformers_that_runs_remote_code_unasked_is_refused(monkeypatch):
+    saved_gpt2()
+    monkeypatch.setattr(hub.library(), "__version__", "5.2.0")
+    with pytest.raises(CompnetsError, match="pip install"):
+        hub.configuration("saved")
