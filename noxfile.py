@@ -61,6 +61,18 @@ def _run(session: nox.Session, *arguments: str) -> None:
     session.run(_python(session), *arguments, external=True)
 
 
+def _run_on_card(session: nox.Session, *arguments: str) -> None:
+    """The shared environment's torch may not work with the card's driver, so this has its own."""
+    if "--no-venv" in sys.argv or {"-h", "--help"} & set(arguments):
+        _run(session, *arguments)
+        return
+    sys.path.insert(0, str(Path(__file__).parent))  # nox does not put it there
+    from nox_gpu import python_for_card
+
+    python = python_for_card(session, ["-e", ".[hf]", "expecttest", "pytest>=8", "pytest-xdist", "sympy"])
+    session.run(python, *arguments, external=True)
+
+
 @nox.session
 def lint(session: nox.Session) -> None:
     """Style, and the lines that imports may not cross."""
@@ -120,7 +132,9 @@ def smoke(session: nox.Session) -> None:
 
 
 def _falsify(session: nox.Session, *arguments: str) -> None:
-    _run(session, "-m", "falsifiers", *arguments, *(["--skip-properties"] if "properties" in _passed else []))
+    # With --slurm the cards are on other machines, so nothing here can tell which torch suits them.
+    run = _run_on_card if "--gpu" in arguments and "--slurm" not in arguments else _run
+    run(session, "-m", "falsifiers", *arguments, *(["--skip-properties"] if "properties" in _passed else []))
 
 
 @nox.session
@@ -183,7 +197,8 @@ def workflow(session: nox.Session) -> None:
 @nox.session
 def acceptance(session: nox.Session) -> None:
     """Everything that must work on a CUDA card. After `--`: `--device cpu`, parts."""
-    _run(session, "-m", "tests.acceptance", *session.posargs)
+    run = _run if {"cpu", "--device=cpu"} & set(session.posargs) else _run_on_card
+    run(session, "-m", "tests.acceptance", *session.posargs)
 
 
 @nox.session

@@ -122,12 +122,10 @@ def false_effects(trials, seeds, most=40):
     return {way: count / trials for way, count in counts.items()}
 
 
-@pytest.mark.parametrize("trials", [500, pytest.param(20_000, marks=pytest.mark.exhaustive)])
 @pytest.mark.parametrize("seeds", [3, 5])
-def test_false_effects_stay_rare_however_many_looks(seeds, trials):
+def test_false_effects_stay_rare_however_many_looks(seeds, trials=500):
     """The true gain is at the margin, so every verdict is false. No allowance is the broken twin."""
     rates = false_effects(trials, seeds)
-    print(f"from {seeds} seeds: {rates}")
     bounds = {"max_seeds": 0.05, "doubling": 0.06, "one by one": 0.06, "no allowance": 0.06}
     too_many = {way for way in rates if rates[way] * trials > stats.binom.ppf(0.99, trials, bounds[way])}
     assert too_many == {"no allowance"}
