@@ -1,10 +1,12 @@
 """A resumed loop ends as an uninterrupted one does, wherever its state is kept."""
 
 import random
+import shutil
 import warnings
 from collections import deque
 from copy import deepcopy
 from itertools import count
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -12,6 +14,7 @@ import pytest
 import torch
 from torch import nn
 
+from compnets import CompnetsError
 from compnets.protocols import Cell, train
 
 STEPS, KILLED_AT = 8, 5
@@ -158,3 +161,18 @@ def test_a_resumed_loop_is_the_uninterrupted_one(tmp_path, kind):
         *resumed, first_step = trained(make, tmp_path)
     assert resumed == list(trained(make)[:2])
     assert (first_step, bool(warned)) == ((KILLED_AT, False) if kind in KEPT else (0, True))
+
+
+def test_a_stored_checkpoint_with_plain_state_resumes(tmp_path):
+    """It names the objects of `trained` and `nested` by their paths, so those must stay as they are."""
+    shutil.copy(Path(__file__).parents[1] / "fixtures/v3/checkpoint-train.safetensors", tmp_path)
+    _, log, first_step = trained(KEPT["nested"], tmp_path)
+    assert (first_step, log) == (KILLED_AT, pytest.approx(trained(KEPT["nested"])[1], rel=1e-4))
+
+
+def test_a_checkpoint_of_objects_that_this_run_lacks_is_dropped(tmp_path):
+    with pytest.raises(KeyboardInterrupt):
+        trained(KEPT["nested"], tmp_path, KILLED_AT)
+    with pytest.raises(CompnetsError, match="which this run lacks"):
+        trained(KEPT["a counter"], tmp_path)
+    assert trained(KEPT["a counter"], tmp_path) == trained(KEPT["a counter"])
