@@ -137,6 +137,16 @@ def test_a_run_that_diverged_or_stopped_is_not_scored_at_an_earlier_epoch(cli, f
     assert (done.status, [each[:2] for each in problems(done) if each[2] != "repeated"]) == (3, [("new", 1)])
 
 
+def test_a_log_without_steps_that_ends_in_a_crash_is_no_rerun(cli):
+    text = log().replace("epoch", "note").replace("score", "score,state") + "new,1,3,0.1,crashed\n"
+    assert judged(cli, text, "--repeats", "last").status == 3
+
+
+def test_a_column_beside_the_seeds_is_named_as_left_out(cli):
+    done = judged(cli, "arm,seed 0,seed 1,seed 2 (rerun)\nold,.1,.11,.5\nnew,.8,.82,.1")
+    assert "Not taken for a seed: seed 2 (rerun)" in done.text
+
+
 def test_the_last_epoch_is_the_latest_whatever_the_order_of_the_rows(cli):
     header, *lines = log().splitlines()
     done = judged(cli, "\n".join([header, *reversed(lines)]), "--repeats", "last")

@@ -78,6 +78,12 @@ def test_a_notebooks_code_is_noticed_too(edit):
         outcome(code.replace(*edit), in_a_file=False)
 
 
+def test_a_module_that_a_library_wrote_and_deleted_is_no_edit():
+    assert outcome(WAYS["by its name"]) == 1
+    Path("helper.py").unlink()
+    assert outcome(WAYS["by its name"]) == 1
+
+
 def test_a_file_that_was_edited_but_not_reloaded_does_not_pass_for_the_code_that_ran():
     Path("mine.py").write_text("def arm(cell): return {'y': 1}")
     study = Experiment("study", {"arm": __import__("mine").arm}, studies.listing, seeds=1)

@@ -177,6 +177,8 @@ def _row_an_arm(layout: Layout, columns: Columns, choices: Choices, holding: Seq
             for row, arm in zip(sheet.rows, arms, strict=True)
             for place, seed in by_seed.items()
         ]
+        if others := [sheet.headings[p] for p in columns.free if p not in by_seed and not sheet.is_index(p)]:
+            layout.notes.append(f"Not taken for a seed: {', '.join(others)}.")
     else:
         _require_no_bare_seeds(sheet, choices)
         if not any(seeds):

@@ -158,6 +158,8 @@ def _scored(
     """The run's rows that have a score, in order. There are none if it failed."""
     crashed = [each.entry for each in readings if _crash(layout, each.entry)]
     live = [each for each in readings if not _crash(layout, each.entry)]
+    if choices.repeats == "last" and not layout.steps and _crash(layout, readings[-1].entry):
+        live = []
     if crashed:
         report = runs.name if live else runs.lose
         report(group, seed, "failed", f"line {crashed[-1].row.line}: {_crash(layout, crashed[-1])}")

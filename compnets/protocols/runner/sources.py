@@ -76,7 +76,7 @@ def changed_among(loaded: Mapping[str, list[str]]) -> str | None:
             path for path in map(_users_path, _files_for(name)) if path and path.name == Path(place).name
         ]
         path = found[-1] if found else _users_path(place)
-        if path is None or _digest(path) != digest:
+        if path and _digest(path) != digest:  # one that is gone was generated, as by torch.compile
             return Path(place).name
     return None
 
