@@ -37,7 +37,7 @@ def gates_of(profile: Profile) -> tuple[str, ...]:
     for mode in MODES:
         sandbox.load(Setting(mode=mode))
         with suppress(ModelRaised, Inapplicable):
-            sandbox.run(watched, sandbox.prepare(profile.resizer.sample({})))
+            sandbox.run(watched, sandbox.prepare(profile.sample({})))
     return tuple(sorted(watcher.gates))
 
 

@@ -2,7 +2,7 @@
 
 import copy
 import difflib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
@@ -73,6 +73,14 @@ class Profile:
             self.doubts.append(self._mask_doubt)
         self.passed.add(leaf.name)
         return own
+
+    def sample(self, sizes: Mapping[str, int]) -> Tensors:
+        """An input of these sizes, and otherwise of small ones."""
+        values = self.resizer.sample(sizes)
+        if self.mask and self.mask.leaf.name in self.signature.leaves:
+            shape = self.mask.leaf.shape(self.resizer.base | dict(sizes))
+            return self.signature.unpadded(values | {self.mask.leaf.name: self.mask.leaf.example.expand(shape)})
+        return values
 
     def never_passed(self) -> list[str]:
         """The sentence about optional arguments, if there are any."""

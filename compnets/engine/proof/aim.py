@@ -22,6 +22,7 @@ from compnets.engine.search.shapes import Draw, Shapes
 BUDGET, LEAST_CASES = 2.5, 24  # estimated seconds for tokens, and cases that run whatever they cost
 LEAST_AT_A_REFUTATION, PAST_A_REFUTATION = 4, 7  # cases whatever they cost, and positions
 WITH_GATES_OPEN = 4  # cases in each mode
+SHARP_ROWS = 4
 ROWS = 16  # runs that one case tries
 LONGEST_RUN = 8
 PAIRED = 12  # tokens of which every pair is tried
@@ -48,10 +49,7 @@ def aimed_draws(attempt: Attempt, shapes: Shapes) -> Iterator[Draw]:
 
 
 def is_runnable(refutation: Refutation, shapes: Shapes) -> bool:
-    seconds = [
-        shapes.seconds(each.get(str(shapes.batch_axis), 1), each.get(str(shapes.axis), 1))
-        for each in refutation.sizes
-    ]
+    seconds = [shapes.seconds(*shapes.of(each)) for each in refutation.sizes]
     return (
         refutation.fits
         and not shapes.is_weightless
@@ -70,36 +68,29 @@ def at_refutation(refutation: Refutation, shapes: Shapes) -> Iterator[Draw]:
 
 
 def _near(refutation: Refutation, shapes: Shapes) -> Iterator[Draw]:
-    scope, rng = shapes.scope, random.Random(shapes.options.seed)
+    scope, rng, target = shapes.scope, random.Random(shapes.options.seed), refutation.target
     sizes = {axis: max(run[axis] for run in refutation.sizes) for axis in refutation.sizes[0]}
-    shorter = min(run.get(str(shapes.axis), 1) for run in refutation.sizes)
-    batch, length = (
-        max(sizes.get(str(shapes.batch_axis), 1), scope.least_batch),
-        sizes.get(str(shapes.axis), 1),
-    )
-    has_masks = (
-        sizes == refutation.sizes[0] and batch == sizes.get(str(shapes.batch_axis), 1) and not scope.prepare
-    )
+    (own_batch, length), shorter = shapes.of(sizes), min(shapes.of(run)[1] for run in refutation.sizes)
+    batch, strength = max(own_batch, scope.least_batch), next(iter(scope.strengths), 0.0)
+    has_masks = sizes == refutation.sizes[0] and batch == own_batch and not scope.prepare
     given = refutation.structure() if has_masks else {}
     for rows, longer in ((0, 0), (1, 0), (0, 1), (1, PAST_A_REFUTATION)):
         cuts = scope.cuts(length + longer, range(shapes.accepted[0], length + longer + 1))
-        wanted = (refutation.target + 1, length // 2, length + longer - 1, refutation.target, shorter, 1, 2)
-        for cut, strength in product(
-            dict.fromkeys(each for each in wanted if each in cuts), scope.strengths[:1] or [0.0]
-        ):
-            draw = Draw(
-                batch + rows,
-                length + longer,
-                cut,
-                refutation.mode,
-                strength,
-                2 * rng.randrange(2**30) + 1,
-                half=refutation.half,
-                sizes=sizes,
-            )
+        wanted = (target + 1, length // 2, length + longer - 1, target, shorter, 1, 2)
+        for cut in dict.fromkeys(each for each in wanted if each in cuts):
+            seed = 2 * rng.randrange(2**30) + 1  # an odd one pads
+            draw = Draw(batch + rows, length + longer, cut, refutation.mode, strength, seed)
+            draw = replace(draw, half=refutation.half, sizes=sizes)
             if given and not rows + longer:
                 yield replace(draw, planting=Planting(given=given))
             yield draw
+            if cut == length + longer - 1 and strength:
+                yield standing_out(draw)
+
+
+def standing_out(draw: Draw) -> Draw:
+    """One leaked key among hundreds drowns in half precision, unless it is unlike them and attention is sharp."""
+    return replace(draw, batch=max(draw.batch, SHARP_ROWS), strength=STRENGTHS[0], planting=Planting(alike=True))
 
 
 def with_gates_open(profile: Profile, shapes: Shapes) -> Iterator[Draw]:

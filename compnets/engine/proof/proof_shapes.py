@@ -46,7 +46,7 @@ class ProofShapes:
         """The first shape, and one in each region in which the clause says something."""
         shapes, draws = self._shapes, {_key(self.first()): self.first()}
         for sizes in regions:
-            batch, length = sizes.get(str(shapes.batch_axis), 1), sizes.get(str(shapes.axis), 1)
+            batch, length = shapes.of(sizes)
             cuts = shapes.scope.cuts(length, range(1, length + 1))
             if (
                 cuts

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from compnets.engine.judge.clause import Pattern
 from compnets.engine.probe.profile import Profile
-from compnets.engine.proof.aim import aimed_draws, at_refutation, is_runnable, with_gates_open
+from compnets.engine.proof.aim import aimed_draws, at_refutation, is_runnable, standing_out, with_gates_open
 from compnets.engine.proof.bounded import Prover
 from compnets.engine.proof.unbounded import Refutation, prove_unbounded, settings
 from compnets.engine.results.result import Proof
@@ -75,6 +75,7 @@ def _in_half(profile: Profile, shapes: Shapes) -> Iterator[Draw]:
             length = shapes.nearest(length)
             cuts = shapes.cuts(length)
             for cut in dict.fromkeys(cuts[-2:]):
-                yield Draw(
+                draw = Draw(
                     shapes.batch_near(batch), length, cut, mode, 0.0, profile.options.seed + cut, half=half
                 )
+                yield from (draw, standing_out(draw)) if shapes.scope.strengths else (draw,)

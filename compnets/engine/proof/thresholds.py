@@ -39,7 +39,7 @@ def thresholds(profile: Profile, shapes: Shapes) -> list[Threshold]:
         if any(region.path.pinned for region in survey.regions) and BATCH in profile.sizes:
             survey = survey_of(profile, survey.mode, pinned=((BATCH, USUAL_BATCH),))
         for _, _, own in visits(profile, survey, [each for each in survey.regions if not each.refusal]):
-            sizes.add((own.get(str(shapes.batch_axis), 1), own[shapes.axis]))
+            sizes.add(shapes.of(own))
         sizes |= {(1, window + 1) for region in survey.returning for window in region.path.windows}
     if survey is None or survey.stop:
         sizes |= {(1, length + 1) for length in named_lengths(profile.sandbox.module)}

@@ -111,7 +111,9 @@ class Shapes:
 
     def measure(self, case: Case) -> tuple[int, int]:
         """The batch and the length."""
-        sizes = self._signature.sizes(case.x)
+        return self.of(self._signature.sizes(case.x))
+
+    def of(self, sizes: Mapping[str, int]) -> tuple[int, int]:
         return sizes.get(self.batch_axis or "", 1), sizes.get(self.axis or "", 1)
 
     def names(self) -> dict[str, str | None]:

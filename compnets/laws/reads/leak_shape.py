@@ -35,7 +35,7 @@ def _last_read(
     profile: Profile, axis: str, length: int, modes: tuple[Mode, ...]
 ) -> tuple[Tensor | None, int]:
     """For each output position, the last input position that it may read."""
-    values, last, operations = profile.resizer.sample({axis: length}), torch.arange(length), 0
+    values, last, operations = profile.sample({axis: length}), torch.arange(length), 0
     for mode in modes:
         trace = Tracer(profile)(
             Labelled(values, ByRow(axis).input_labels(profile.signature, values)), mode, dry=True

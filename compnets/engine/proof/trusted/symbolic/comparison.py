@@ -307,9 +307,7 @@ class _Comparison:
         # A layer that reads a few steps each way obeys the law with a margin, which later layers use up.
         if solver.impossible(self._facts, formula, terms.negate(band(WIDEST_BAND, WIDEST_BAND))):
             ahead = least(lambda span: band(WIDEST_BAND, span))
-            yield band(
-                least(lambda span: band(max(span, -ahead), ahead)) if ahead > -WIDEST_BAND else 0, ahead
-            )
+            yield band(max(least(lambda span: band(max(span, -ahead), ahead)), -ahead), ahead)
         yield terms.either(law, padding)
 
 

@@ -19,6 +19,7 @@ from compnets.engine.proof.trusted.stops import Place, Stop, Stopped, here
 from compnets.engine.proof.trusted.symbolic import solver, terms
 from compnets.engine.proof.trusted.symbolic.graph import Node
 from compnets.engine.proof.trusted.symbolic.terms import Expr, Term
+from compnets.engine.proof.trusted.watch import unwatched
 
 MOST_BRANCHES = 40  # on one path; a loop that counts up to a size would never end
 
@@ -60,7 +61,8 @@ class Path:
         if type(question) is not Term:
             return bool(question)
         if question not in self._settled:
-            self._settled[question] = answer = self._answer(question)
+            with unwatched():
+                self._settled[question] = answer = self._answer(question)
             self._settled[terms.negate(question)] = not answer
         return self._settled[question]
 
