@@ -135,8 +135,8 @@ def _beside_a_proof(profile: Profile, law: str, clause: Pattern, shapes: Shapes,
 def _search(profile: Profile, law: str, clause: Clause, shapes: Shapes, outcome: Outcome) -> Verdict:
     is_proved = bool(outcome.proof and outcome.proof.every_size)
     search = Search(profile, law, clause, shapes, outcome.settled)
-    if is_proved:
-        violation = search.violation_despite_a_proof(outcome.aimed())
+    if is_proved or clause.scope.brief:
+        violation = search.briefly(outcome.aimed())
     else:
         violation = search.violation(chain(outcome.aimed(), draws_at_thresholds(profile, shapes)))
     if violation is None:

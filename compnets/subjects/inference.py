@@ -7,7 +7,7 @@ gives no verdict, and asks for them.
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from itertools import combinations, islice
+from itertools import combinations, islice, takewhile
 
 import torch
 from torch import Tensor, nn
@@ -133,12 +133,19 @@ class _Guess:
         return False
 
     def _with_companions(self, axes: dict[str, Axes]) -> dict[str, Axes]:
-        """Labels that the forward never reads have the axes of the input whose shape they share."""
+        """An input that has the first one's sizes has its axes, if the model takes them resized together.
+
+        The forward may never read it, as with labels, or may read only as much of it as it needs.
+        """
         first = next(iter(self._example))
         for name, value in self._example.items():
-            shares_shape = value.ndim and value.shape == self._example[first].shape[: value.ndim]
-            if shares_shape and not axes[name].named and name not in self._settled:
-                axes[name] = Axes(axes[first].names[: value.ndim])
+            sizes = zip(value.shape, self._example[first].shape, strict=False)
+            shared = len(list(takewhile(lambda pair: pair[0] == pair[1], sizes)))
+            for dim, axis in enumerate(axes[first].names[:shared] if name not in self._settled else ()):
+                if axis != UNNAMED and axes[name].names[dim] == UNNAMED and axis not in axes[name]:
+                    places = [(leaf, d) for leaf in axes for d in axes[leaf].dims(axis)]
+                    if self._can_resize(_Group([*places, (name, dim)], axis), value.shape[dim]):
+                        axes[name] = Axes((*axes[name].names[:dim], axis, *axes[name].names[dim + 1 :]))
         return axes
 
     # What to call them

@@ -47,6 +47,7 @@ class Scope:
     history: Callable[[], None] | None = None  # what happens to the model first, such as training
     prepare: Callable[[Case], Case] | None = None  # from a drawn case to one in the law's terms
     effort: float = 1.0  # its share of a usual search
+    brief: bool = False  # a few cases are enough, since a trace has shown that the rest are like them
 
     def prepared(self, case: Case) -> Case:
         return self.prepare(case) if self.prepare else case

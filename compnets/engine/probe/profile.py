@@ -79,7 +79,9 @@ class Profile:
         values = self.resizer.sample(sizes)
         if self.mask and self.mask.leaf.name in self.signature.leaves:
             shape = self.mask.leaf.shape(self.resizer.base | dict(sizes))
-            return self.signature.unpadded(values | {self.mask.leaf.name: self.mask.leaf.example.expand(shape)})
+            return self.signature.unpadded(
+                values | {self.mask.leaf.name: self.mask.leaf.example.expand(shape)}
+            )
         return values
 
     def never_passed(self) -> list[str]:

@@ -90,7 +90,9 @@ def _near(refutation: Refutation, shapes: Shapes) -> Iterator[Draw]:
 
 def standing_out(draw: Draw) -> Draw:
     """One leaked key among hundreds drowns in half precision, unless it is unlike them and attention is sharp."""
-    return replace(draw, batch=max(draw.batch, SHARP_ROWS), strength=STRENGTHS[0], planting=Planting(alike=True))
+    return replace(
+        draw, batch=max(draw.batch, SHARP_ROWS), strength=STRENGTHS[0], planting=Planting(alike=True)
+    )
 
 
 def with_gates_open(profile: Profile, shapes: Shapes) -> Iterator[Draw]:

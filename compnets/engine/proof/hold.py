@@ -21,7 +21,6 @@ from compnets.engine.proof.trusted.watch import unwatched
 from compnets.engine.sandbox.index_guard import IndexGuard
 from compnets.engine.sandbox.sandbox import Inapplicable, ModelRaised, Setting
 from compnets.engine.search.shapes import Shapes
-from compnets.subjects.axes import BATCH
 from compnets.subjects.signature import Sizes
 
 MOST_SECONDS = 5.0  # estimated, for one region's forward
@@ -46,14 +45,12 @@ def _held(profile: Profile, survey: Survey, shapes: Shapes) -> Held:
     for region, example, sizes in visits(profile, survey, survey.regions):
         if region.is_deliberate:
             held.assumes += [RETURNS]
-        longest = max((size for axis, size in sizes.items() if axis != BATCH), default=1)
-        is_cheap = (
-            longest <= shapes.accepted[-1] or shapes.seconds(sizes.get(BATCH, 1), longest) <= MOST_SECONDS
-        )
-        if not (is_cheap and fits_in_memory(profile, survey, sizes)):
+        is_cheap = shapes.is_usual(sizes) or shapes.seconds(*shapes.of(sizes)) <= MOST_SECONDS
+        # Where one piece stood for many, the real forward makes more calls.
+        if region.path.has_pieces or not (is_cheap and fits_in_memory(profile, survey, sizes)):
             if region.outputs:
                 held.assumes.append(
-                    f"the real forward goes as it was traced at {described(sizes)}, too large to run"
+                    f"the real forward, which was not run there, goes as traced at {described(sizes)}"
                 )
             continue
         real = _real_calls(profile, survey, example, sizes)

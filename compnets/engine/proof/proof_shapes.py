@@ -51,7 +51,7 @@ class ProofShapes:
             if (
                 cuts
                 and shapes.scope.least_batch <= batch
-                and length <= 2 * LONGEST_PROVED
+                and batch * length <= 2 * LONGEST_PROVED + 2 * USUAL_BATCH
                 and (batch, length) != (USUAL_BATCH, USUAL_SIZE)
             ):
                 draw = replace(self._of(batch, length, cuts), sizes=sizes)

@@ -8,7 +8,8 @@ from compnets.engine.probe.limits import named_lengths
 from compnets.engine.probe.memory import LIVE_TENSORS, bytes_at_hand
 from compnets.engine.probe.profile import Profile
 from compnets.engine.proof.survey import PAIR_BYTES, USUAL_BATCH, Survey, fits_in_memory, survey_of, visits
-from compnets.engine.proof.trusted.stops import Unsupported
+from compnets.engine.proof.trusted.stops import RANDOM, Unsupported
+from compnets.engine.sandbox.sandbox import Mode
 from compnets.engine.search.plan import SEEDS
 from compnets.engine.search.shapes import Draw, Shapes
 from compnets.subjects.axes import BATCH
@@ -25,6 +26,15 @@ class Threshold:
     batch: int
     length: int
     fits: bool  # in memory
+
+
+def is_a_pure_function(profile: Profile, mode: Mode) -> bool:
+    """Whether every region was traced to its end, and none keeps state or draws a random number."""
+    with suppress(Unsupported):
+        survey = survey_of(profile, mode)
+        is_followed = not survey.stop and all(each.outputs or each.is_deliberate for each in survey.regions)
+        return is_followed and not any(RANDOM in region.path.assumes for region in survey.regions)
+    return False
 
 
 def thresholds(profile: Profile, shapes: Shapes) -> list[Threshold]:
@@ -62,12 +72,14 @@ def draws_at_thresholds(profile: Profile, shapes: Shapes) -> Iterator[Draw]:
     for threshold in thresholds(profile, shapes):
         batch, first = max(threshold.batch, scope.least_batch), threshold.length
         cases = [(first + PAST, first), (first, first // 2), (first - 1, first - 2), (first + PAST, 2)]
-        left -= len(cases) * shapes.seconds(batch, first)
-        if not threshold.fits or (left < 0 and first > shapes.accepted[-1]):
+        cost = len(cases) * shapes.seconds(batch, first)
+        if not threshold.fits or cost > left:
+            rows = f" in a batch of {threshold.batch:,}" * (threshold.batch > 1)
             profile.leave_out(
-                f"a {shapes.axis} of {first:,} or more, where the model may go another way: it is too costly to search"
+                f"a {shapes.axis} of {first:,}{rows}, where the model may go another way: it is too costly to search"
             )
-            return
+            continue
+        left -= cost
         for count, (length, cut) in enumerate(cases):
             length = min(length, profile.resizer.limit(str(shapes.axis)) or length)
             length += -(length - shapes.accepted[0]) % shapes.accepted.step

@@ -20,7 +20,9 @@ class Planting:
     start: int = 0
     in_other: bool = False
     spread: int = 1  # from one planted row to the next
-    alike: bool = False  # `x` is one token or vector throughout, so its largest activation is far below `other`'s
+    alike: bool = (
+        False  # `x` is one token or vector throughout, so its largest activation is far below `other`'s
+    )
     gain: float = 1.0  # of all features
     level: float | None = None  # of the first row's features at `start`
     given: Mapping[str, Tensor] = field(default_factory=dict)  # masks and segments that a solver chose

@@ -50,7 +50,7 @@ class Search:
             or self._remembered()
         )
 
-    def violation_despite_a_proof(self, aimed: Iterable[Draw]) -> Violation | None:
+    def briefly(self, aimed: Iterable[Draw]) -> Violation | None:
         """A proof sees neither NaN nor a constant output, so a few cases run. More do only if those fall short."""
         self._tries_second_calls = False
         found = self._planned(self.plan.beside_a_proof()) or self._aim(aimed) or self._remembered()

@@ -116,6 +116,10 @@ class Shapes:
     def of(self, sizes: Mapping[str, int]) -> tuple[int, int]:
         return sizes.get(self.batch_axis or "", 1), sizes.get(self.axis or "", 1)
 
+    def is_usual(self, sizes: Mapping[str, int]) -> bool:
+        """Whether a search goes that far anyway."""
+        return all(size <= max(self._profile.sizes[axis][-1], SMALL_BATCH) for axis, size in sizes.items())
+
     def names(self) -> dict[str, str | None]:
         """What the lengths and batch sizes in a result count."""
         return {"axis": self.axis, "batch_axis": self.batch_axis}

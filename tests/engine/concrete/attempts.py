@@ -2,7 +2,7 @@
 
 from compnets.engine.law import Pattern
 from compnets.engine.probe.profile import Profile
-from compnets.engine.proof.proof import Prover
+from compnets.engine.proof.prove import prove
 from compnets.engine.sandbox.options import Options
 from compnets.engine.sandbox.quiet import quiet
 from compnets.engine.sandbox.sandbox import open_sandbox
@@ -15,8 +15,9 @@ def proofs(subject, law, **options):
     law, options = as_law(law), Options(**options)
     with quiet(), open_sandbox(subject, options) as sandbox:
         profile = Profile(sandbox, law._hints()).for_one_law()
+        profile = (law._needs_the_sense and profile.with_mask()) or profile
         return {
-            clause.name: Prover(profile, clause, Shapes(profile, clause.scope)).run().proof
+            clause.name: prove(profile, clause, Shapes(profile, clause.scope)).proof
             for clause in law._clauses(profile)
             if isinstance(clause, Pattern)
         }

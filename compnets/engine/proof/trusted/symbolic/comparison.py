@@ -27,6 +27,7 @@ from compnets.subjects.axes import BATCH, Axes
 
 LIGHT, HEAVY = 24, 3000  # formulas up to the first are kept as they are, and those past the second given up
 STEPS_A_CALL, LEAST_STEPS = 100, 5000  # of the walk; beyond them it has lost its way
+MOST_FAILURES = 24  # of the law to stand in for a formula; after so many, the solver is spared the rest
 WIDEST_BAND = 2**13
 FRAMES_A_CALL = 60  # of Python's stack
 
@@ -61,6 +62,7 @@ class _Comparison:
         self._summaries: dict[tuple[Node, Node], tuple[Index, Expr]] = {}
         self._walked: dict[tuple[Node, Index, Node, Index], Expr] = {}
         self._first_doubt: list[Doubt] = []
+        self._failures = 0
 
     def of_regions(self, one: Region, other: Region, outputs: Mapping[str, Axes]) -> list[Doubt]:
         claim = self._claim
@@ -234,6 +236,8 @@ class _Comparison:
     def _summary(self, node: Mix, at: Index, formula: Expr) -> Expr:
         if type(formula) is not Term or (formula.weight <= LIGHT and not formula.height):
             return formula
+        if self._failures > MOST_FAILURES:
+            return True
         if solver.impossible(self._facts, formula):
             return False
         failed = None
@@ -242,6 +246,7 @@ class _Comparison:
                 if solver.impossible(self._facts, formula, terms.negate(guess)):
                     return guess
                 failed = Doubt((self._facts, formula, terms.negate(guess)), node.place)
+        self._failures += bool(failed)
         if failed and formula.height and not self._first_doubt:
             self._first_doubt.append(failed)
         return formula if formula.weight <= HEAVY else True

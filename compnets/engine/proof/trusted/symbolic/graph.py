@@ -70,8 +70,8 @@ class Node:
         return terms.either(*[when for when, value in self.values(at) if test(value)])
 
     def formula(self, at: Index) -> Expr:
-        """The value of a whole number or a truth, or None unless it is known in every case."""
-        values = self.values(at)
+        """The value if it is a whole number or a truth, or None unless it is known in every case."""
+        values = [(when, int(v) if type(v) is float and v.is_integer() else v) for when, v in self.values(at)]
         if any(type(value) in (Unknown, float) for _, value in values):
             return None
         result = values[-1][1]

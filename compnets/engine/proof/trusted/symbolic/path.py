@@ -48,6 +48,7 @@ class Path:
     # A size was used in a way that is harmless if the call then raises, or if it then returns.
     printed: Stop | None = None
     hashed: Stop | None = None
+    has_pieces: bool = False  # one piece of a split stood for them all
     windows: set[int] = field(default_factory=set)  # numbers that positions met, for a search to go past
     counts: dict[str, int] = field(default_factory=dict)
     _settled: dict[Term, bool] = field(default_factory=dict)

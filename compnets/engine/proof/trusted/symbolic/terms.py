@@ -78,7 +78,17 @@ class Term:
         raise TypeError("a formula has no truth value until a path decides it")
 
     def __repr__(self) -> str:
-        return f"{self.op}[{self.label}]{self.args}" if self.args else str(self.label)
+        if self.op == "sum":
+            parts = [
+                " * ".join(map(str, [factor] * (factor != 1 or not each) + [*each]))
+                for each, factor in polynomial(self).items()
+            ]
+            return f"({' + '.join(parts)})"
+        return (
+            self.label
+            if self.op in ("size", "index")
+            else f"{self.label or self.op}({', '.join(map(str, self.args))})"
+        )
 
 
 def _make(op: str, label: Any, *args: Expr) -> Term:

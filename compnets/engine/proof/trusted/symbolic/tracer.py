@@ -409,7 +409,7 @@ class Tracer(TorchFunctionMode):
             or not is_split_to_be_joined(place.file, place.line)
         ):
             return None
-        piece = moves.alias(x, x)
+        piece, self._path.has_pieces = moves.alias(x, x), True
         self._pieces = self._pieces or Pieces(x.shape[0], split_size)
         self._pieces.add(piece, split_size)
         return piece

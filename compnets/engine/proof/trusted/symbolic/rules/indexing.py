@@ -69,9 +69,7 @@ def gathered(
         places = [index.formula(at) for index in indices.values()]
         if any(place is None for place in places):
             return [Case(True, anywhere, at)]
-        places = [
-            terms.choose(terms.less(p, 0), p + x.shape[d], p) for d, p in zip(dims, places, strict=True)
-        ]
+        places = [_from_the_start(place, x.shape[dim]) for dim, place in zip(dims, places, strict=True)]
         return [Case(True, x, mixing.placed(rest(at), dims, tuple(places)))]
 
     result = (
@@ -81,6 +79,19 @@ def gathered(
     )
     result.note = x.note if isinstance(x.note, Below) else None
     return result
+
+
+def _from_the_start(place: Expr, size: Expr) -> Expr:
+    """A negative index counts from the end. A sort gives none, and must stay bare so that undoing it cancels."""
+    inner = (
+        place.args[0]
+        if type(place) is Term and place.op == "floor" and terms.less(0, place.args[1]) is True
+        else place
+    )
+    is_sorted = (
+        type(inner) is Term and inner.op == "apply" and inner.label.startswith((terms.ORDER, terms.PLACE))
+    )
+    return place if is_sorted else terms.choose(terms.less(place, 0), place + size, place)
 
 
 def gather(x: Node, dim: int, index: Node, *, sparse_grad: bool = False) -> Node:

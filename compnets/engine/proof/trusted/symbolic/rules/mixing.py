@@ -15,6 +15,12 @@ from compnets.engine.proof.trusted.symbolic.rules.moves import broadcast_shapes,
 from compnets.engine.proof.trusted.symbolic.rules.pointwise import cast, elementwise
 from compnets.engine.proof.trusted.symbolic.terms import Expr, Term
 
+_COUNTING = (
+    torch.int64,
+    torch.int32,
+    torch.float32,
+    torch.float64,
+)  # types in which flags are summed exactly
 Counts = Callable[[Index], Expr]  # of an element of the operand
 
 
@@ -124,9 +130,11 @@ def _summed(x: Node, dims: list[int], before: Callable[[Index], Expr] | None = N
         summand=summand,
         wild=graph.may_be_extreme(x),
     )
-    if x.dtype != torch.int64 or not x.is_known or x.formula(x.anywhere()) is None:
+    if x.dtype not in _COUNTING or not x.is_known or x.formula(x.anywhere()) is None:
         return plain
-    return known(shape, x.dtype, lambda at: formula(at, dims), plain)
+    if x.dtype != torch.int64 and terms.within(x.formula(x.anywhere()), 2) is not True:  # they are no flags
+        return plain
+    return known(shape, x.dtype, lambda at: pointwise.fitted(formula(at, dims), x.dtype), plain)
 
 
 def _to_sum(x: Node, dtype: torch.dtype | None) -> Node:

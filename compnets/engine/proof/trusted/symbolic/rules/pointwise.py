@@ -197,9 +197,9 @@ class _Call:
             )  # or else bit by bit
         common = torch.result_type(*map(stand_in, self._given)) if self._name in COMPARISONS else self.dtype
         if self._name == "to":
-            return _fitted(numbers[0], common)
-        numbers = [each if each is None else terms.as_number(_fitted(each, common)) for each in numbers]
-        return _fitted(rule(*numbers), self.dtype)
+            return fitted(numbers[0], common)
+        numbers = [each if each is None else terms.as_number(fitted(each, common)) for each in numbers]
+        return fitted(rule(*numbers), self.dtype)
 
     def _absorbed(self, at: Index, side: int, value: Any, other: Unknown, when: Expr) -> Case | None:
         """One operand is known and the other is not. The result may be a constant, or that other one."""
@@ -230,7 +230,7 @@ def assumption_behind(mask: float) -> str:
     return HALF if mask == graph.HALF_MASK else BOUNDED
 
 
-def _fitted(value: Expr, dtype: torch.dtype) -> Expr:
+def fitted(value: Expr, dtype: torch.dtype) -> Expr:
     """A whole number after it is stored in this type. Small integers wrap round, and half floats round."""
     if dtype == torch.bool:
         return terms.as_truth(value)
