@@ -23,7 +23,7 @@ from compnets.engine.judge.judge import FLOAT64_FLOOR
 from compnets.engine.judge.judgement import Judgement
 from compnets.engine.judge.sides import compare
 from compnets.engine.probe.profile import Profile
-from compnets.engine.sandbox.places import Place, definition_of
+from compnets.engine.sandbox.places import LastComputed, Place, definition_of, is_models_code
 from compnets.engine.sandbox.sandbox import Inapplicable, Setting
 from compnets.engine.search.shapes import Shapes
 from compnets.subjects.axes import BATCH, UNNAMED, Axes
@@ -69,13 +69,14 @@ def locate(profile: Profile, clause: Clause, trial: Trial, judgement: Judgement)
     if not isinstance(clause, Equation) or not clause.remarks.locatable:
         return None
     sandbox = profile.sandbox
-    with suppress(*USER_FAULTS), Recorder(sandbox.module, clause.second_parts(trial)) as recorder:
+    with suppress(*USER_FAULTS):
+        recorder = Recorder(clause.second_parts(trial), dict(sandbox.module.named_modules()))
         layouts = dict(_layouts(profile, clause, trial, recorder))
         cases = []
 
         def recording(model: Model, case: Case) -> tuple[Tensors, Tensors]:
             cases.append(case)
-            return clause.sides(recorder.watching(model), case)
+            return clause.sides(recorder.watching(model, sandbox.call), case)
 
         recorder.tapes.clear()
         if compare(profile, replace(clause, sides=recording), trial, judgement.arithmetic).identical:
@@ -89,7 +90,7 @@ def locate(profile: Profile, clause: Clause, trial: Trial, judgement: Judgement)
                 )
         if clause.second:
             verdicts |= dict.fromkeys(_folded(verdicts, recorder.tapes[0]), False)
-        return _first_lasting(profile, verdicts, recorder.tapes[0])
+        return first_lasting(profile, verdicts, recorder.tapes[0])
     return None
 
 
@@ -107,7 +108,7 @@ def _folded(verdicts: dict[tuple[Point, int], bool | None], tape: Tape) -> list[
     ]
 
 
-def _first_lasting(
+def first_lasting(
     profile: Profile, verdicts: dict[tuple[Point, int], bool | None], tape: Tape
 ) -> Culprit | None:
     """The first break that no enclosing submodule mends before it returns."""
@@ -122,9 +123,22 @@ def _first_lasting(
             is_own_code = not type(module.get_submodule(point.submodule)).__module__.startswith("torch.")
             if (point.before or not is_own_code) and line.source:
                 return Culprit(replace(line, submodule=point.submodule), point.before)
-            return Culprit(definition_of(module, point.submodule), point.before)
+            if point.before:
+                return Culprit(definition_of(module, point.submodule), point.before)
+            return Culprit(_place_of_output(profile, point.submodule, tape))
     has_parts = next(module.children(), None) is not None
-    return Culprit(definition_of(module, "")) if judged or not has_parts else None
+    return Culprit(_place_of_output(profile, "", tape)) if judged or not has_parts else None
+
+
+def _place_of_output(profile: Profile, path: str, tape: Tape) -> Place:
+    """In a model that is made of torch's layers alone, it is the line on which the layer computes."""
+    sandbox = profile.sandbox
+    place = definition_of(sandbox.module, path)
+    if not place.source or is_models_code(place.source):
+        return place
+    last = LastComputed(sandbox.module.get_submodule(path))
+    sandbox.forward(tape.inputs, watcher=last)
+    return replace(place, line=last.line or place.line)
 
 
 def _breaks(
@@ -170,7 +184,7 @@ def _layouts(
     sizes, outputs = [], []
     for wanted in _two_sizes(profile, clause):
         values = sandbox.prepare(profile.resizer.sample(wanted))
-        outputs.append(recorder.run(values, partial(sandbox.forward, values)))
+        outputs.append(sandbox.run(partial(recorder.run, sandbox.call), values))
         sizes.append(signature.sizes(values))
     # A dimension is known by its two sizes.
     known = {

@@ -1,7 +1,7 @@
 """Recording what goes into and comes out of every submodule."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
@@ -43,41 +43,39 @@ class Tape:
     order: list[tuple[Point, int]] = field(default_factory=list)
 
 
-class Recorder(ExitStack):
-    def __init__(self, model: nn.Module, companions: Mapping[str, nn.Module]) -> None:
-        super().__init__()
+class Recorder:
+    def __init__(self, *parts: Mapping[str, nn.Module]) -> None:
+        """Each of `parts` holds the submodules of one model, by path."""
         self.tapes: list[Tape] = []
         self._running: list[str] = []
         self._room = MOST_NUMBERS
-        named = {id(part): (path, part) for path, part in (*companions.items(), *model.named_modules())}
-        for path, part in named.values():
+        self._paths: dict[nn.Module, str] = {}
+        for path, part in (item for named in parts for item in named.items()):
             plain = ".".join(name for name in path.split(".") if name not in _WRAPPERS)
             is_wrapper = any(name in _WRAPPERS for name in part._modules)
             if plain and not is_wrapper and not isinstance(part, torch.jit.ScriptModule):
-                self.enter_context(
-                    part.register_forward_pre_hook(partial(self._before, plain), with_kwargs=True)
-                )
-                self.enter_context(part.register_forward_hook(partial(self._after, plain)))
+                self._paths[part] = plain
 
-    def run(self, inputs: Tensors, forward: Callable[[], Tensors]) -> Tensors:
+    def run(self, forward: Via, inputs: Tensors) -> Tensors:
+        """The hooks last for this one call, since the sandbox's reset before each would remove them."""
         self.tapes.append(Tape(inputs))
         self._running = [""]
-        try:
-            return forward()
-        finally:
-            self._running = []
+        with ExitStack() as hooks:
+            for part, path in self._paths.items():
+                before = partial(self._before, path)
+                hooks.enter_context(part.register_forward_pre_hook(before, with_kwargs=True))
+                hooks.enter_context(part.register_forward_hook(partial(self._after, path)))
+            return forward(inputs)
 
-    def watching(self, model: Model) -> Model:
-        return _Watched(self, model)
+    def watching(self, model: Model, forward: Via) -> Model:
+        return _Watched(self, model, forward)
 
     def _before(self, path: str, module: nn.Module, args: Any, kwargs: Any) -> None:
-        if self._running:
-            self._keep(Point(self._running[-1], before=path), (args, kwargs))
-            self._running.append(path)
+        self._keep(Point(self._running[-1], before=path), (args, kwargs))
+        self._running.append(path)
 
     def _after(self, path: str, module: nn.Module, args: Any, output: Any) -> None:
-        if self._running:
-            self._keep(Point(self._running.pop()), output)
+        self._keep(Point(self._running.pop()), output)
 
     def _keep(self, point: Point, values: Any) -> None:
         found = next((t for t in tensors_in(values, "").values() if t.is_floating_point()), None)
@@ -93,9 +91,9 @@ class Recorder(ExitStack):
 
 
 class _Watched:
-    def __init__(self, recorder: Recorder, model: Model) -> None:
-        self._recorder, self._model = recorder, model
+    def __init__(self, recorder: Recorder, model: Model, forward: Via) -> None:
+        self._recorder, self._model, self._forward = recorder, model, forward
         self.signature, self.outputs, self.elements = model.signature, model.outputs, model.elements
 
     def __call__(self, values: Tensors, via: Via | None = None) -> Tensors:
-        return self._recorder.run(values, partial(self._model, values, via))
+        return self._model(values, partial(self._recorder.run, via or self._forward))

@@ -8,10 +8,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from types import FrameType
+from typing import Any
 
 import torch
 from torch import nn
 
+from compnets.engine.sandbox.dispatch import Interceptor
 from compnets.subjects.modules import forward_of
 
 # Nobody mends a fault in torch's layers or in our own files, so a place is the nearest line outside them.
@@ -50,10 +52,25 @@ def definition_of(model: nn.Module, path: str) -> Place:
     for depth in range(len(names), -1, -1):
         forward = forward_of(model.get_submodule(".".join(names[:depth])))
         code = getattr(inspect.unwrap(forward), "__code__", None)
-        if code and _is_models_code(code.co_filename):
+        if code and is_models_code(code.co_filename):
             return Place(path, code.co_filename, code.co_firstlineno)
     code = getattr(forward_of(model.get_submodule(path)), "__code__", None)
     return Place(path, code.co_filename, code.co_firstlineno) if code else Place(path)
+
+
+class LastComputed(Interceptor):
+    """The line of a layer's forward on which it last computed anything, as opposed to viewing it."""
+
+    def __init__(self, layer: nn.Module) -> None:
+        super().__init__()
+        self._layer, self._code = layer, getattr(forward_of(layer), "__code__", None)
+        self.line: int | None = None
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        for frame, line in () if func.is_view else traceback.walk_stack(inspect.currentframe()):
+            if frame.f_code is self._code and frame.f_locals.get("self") is self._layer:
+                self.line = line
+        return func(*args, **(kwargs or {}))
 
 
 def _place_in(frames: Iterable[tuple[FrameType, int]], paths: Mapping[int, str]) -> Place:
@@ -63,13 +80,13 @@ def _place_in(frames: Iterable[tuple[FrameType, int]], paths: Mapping[int, str])
         file = frame.f_code.co_filename
         if file == _SANDBOX or (source and submodule is not None):
             break
-        if source is None and _is_models_code(file):
+        if source is None and is_models_code(file):
             source, line = file, number
         if submodule is None and frame.f_code.co_varnames[:1] == ("self",):
             submodule = paths.get(id(frame.f_locals.get("self")))
     return Place(submodule or "", source, line)
 
 
-def _is_models_code(file: str) -> bool:
+def is_models_code(file: str) -> bool:
     is_harness = file.startswith(f"{_OURS}{os.sep}") and not file.startswith(str(_OURS / "models"))
     return not (is_harness or file.startswith(_NOT_THE_MODELS))

@@ -22,6 +22,7 @@ from compnets.engine.law import (
     Judgement,
     Mode,
     Profile,
+    Tensors,
     Trial,
     Trials,
     Verdict,
@@ -165,13 +166,15 @@ class Taps:
             spare = iter(swap[1].made[channel][start:])
             return tree_map_only(Tensor, lambda tensor: _replaced(tensor, spare), output)
 
-        with ExitStack() as hooks:
-            for each in self.channels:
-                hooks.enter_context(
-                    each.module.register_forward_pre_hook(partial(before, each), with_kwargs=True)
-                )
-                hooks.enter_context(each.module.register_forward_hook(partial(after, each)))
-            outputs = self.sandbox.forward(self.sandbox.prepare(case.other if other else case.x), case.seed)
+        def tapped(values: Tensors) -> Tensors:
+            with ExitStack() as hooks:  # within the run, since the reset before it removes hooks
+                for each in self.channels:
+                    taken = partial(before, each)
+                    hooks.enter_context(each.module.register_forward_pre_hook(taken, with_kwargs=True))
+                    hooks.enter_context(each.module.register_forward_hook(partial(after, each)))
+                return self.sandbox.call(values)
+
+        outputs = self.sandbox.run(tapped, self.sandbox.prepare(case.other if other else case.x), case.seed)
         heard.outputs = [y.detach() for y in outputs.values()]
         if not swap and not all(map(is_finite, chain(heard.outputs, *heard.made.values()))):
             raise FloatingPointError("the output or a channel is NaN or infinite")

@@ -137,8 +137,7 @@ class Derivatives:
         point = Weights(NUDGE, seed + again, keep_signs=True).values(point, units)
         run = _Run(self._profile, values, seed, cuts, way)
         try:
-            with run.stand_ins.installed():
-                return slopes(run.evaluate, point, self._direction(point, units, seed), way.ruler)
+            return slopes(run.evaluate, point, self._direction(point, units, seed), way.ruler)
         finally:
             self.detaches = run.detaches.places if run.detaches else self.detaches
 
@@ -180,7 +179,7 @@ class _Run:
         for name, parameter in sources.items():
             parameter.data = point[name].clone()
         # With gradients on in every run, since without them some layers take another kernel.
-        with differentiating():
+        with differentiating(), self.stand_ins.installed():
             for name in point.keys() - self._sandbox.trainable.keys():
                 sources[name] = point[name].clone().requires_grad_()
                 values[name.removeprefix(INPUT)] = sources[name].clone()
