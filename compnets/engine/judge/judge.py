@@ -9,20 +9,27 @@ precision are judged in float64, with the model's own casts to narrower floats o
 import random
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import TypeVar
 
 import torch
 from torch import Tensor
 
 from compnets._support.errors import CompnetsError
 from compnets.engine.judge.cases import Case, Model, Trial
-from compnets.engine.judge.clause import Clause, Equation, Predicate
+from compnets.engine.judge.clause import Clause, Equation, Pattern, Predicate
 from compnets.engine.judge.comparison import Comparison, Pair
 from compnets.engine.judge.judgement import Arithmetic, Judgement
 from compnets.engine.judge.sides import compare
 from compnets.engine.probe.profile import Profile
-from compnets.engine.sandbox.draw_log import REDRAWN, DrawLog, draws_differ_innocently
+from compnets.engine.sandbox.draw_log import (
+    REDRAWN,
+    DrawLog,
+    RouteLog,
+    draws_differ_innocently,
+    draws_in_step,
+)
 from compnets.engine.sandbox.places import module_paths
-from compnets.engine.sandbox.rewriter import FLOAT32_EPS
+from compnets.engine.sandbox.rewriter import FLOAT32_EPS, INDEX_DRAWS, Spared
 from compnets.engine.sandbox.sandbox import Inapplicable, ModelRaised
 from compnets.subjects.leaves import Tensors
 
@@ -36,6 +43,13 @@ FINE_JITTER = 4 * FLOAT32_EPS  # for float64, where it stands for constants that
 JITTERS, FEW_JITTERS, HASTY_JITTERS = 16, 6, 2  # runs that measure noise: usual, for large models, to shrink
 TAILS = (0.001, 0.999)  # frozen draws sit here too, so that a branch taken rarely is taken
 LOOKS = 3  # frozen runs after which a model that drew only dropout masks is taken to draw no more
+
+NEEDS_DRAWS = (
+    "both calls drew the same random numbers, and the gap shows only when those differ from one another"
+)
+UNEQUAL_DRAWS = "faults that show only when random numbers differ from one another, where those were frozen"
+
+Log = TypeVar("Log", bound=DrawLog)
 
 
 class Judge:
@@ -87,13 +101,18 @@ class Judge:
             return frozen
         if not suspect:
             return self._weigh(trial, Arithmetic(), seeded)
+        if found := self._with_draws_in_step(trial, seeded):
+            return found
         if (
             frozen.status == "held"
             and seeded.drew_noise
             and seeded.same_shape
             and seeded.exceeds(self._gross)
         ):
-            return self._explained(trial, seeded, frozen)
+            explained = self._explained(trial, seeded, frozen)
+            if explained.frozen:
+                self._profile.leave_out(UNEQUAL_DRAWS)
+            return explained
         return frozen
 
     def _with_draws_frozen(self, trial: Trial) -> Judgement:
@@ -110,6 +129,33 @@ class Judge:
                 break
         return judgements[0]
 
+    def _with_draws_in_step(self, trial: Trial, seeded: Comparison) -> Judgement | None:
+        """A pattern leaves each input in its place, so draws that both calls make alike need no freezing."""
+        shapes = {tuple(x.shape for x in call.inputs.values()) for call in seeded.calls}
+        floor = max(REORDERING * self._eps, self._clause.tolerance.floor)
+        is_in_place = isinstance(self._clause, Pattern) and len(shapes) == 1 and seeded.same_shape
+        if not (is_in_place and seeded.drew_noise and seeded.exceeds(floor)):
+            return None
+        logs = self._draw_logs(trial, RouteLog)
+        count = draws_in_step(logs)
+
+        def violation(spared: Spared) -> Judgement | None:
+            # In the model's own precision alone: in another, a seed gives other numbers and other routes.
+            arithmetic = Arithmetic(rewritten=True, quantile=_quantile(trial), spared=spared)
+            base = self._compare(trial, arithmetic)
+            if not (base.finite and base.same_shape and base.noise_aligned):
+                return None
+            return self._violation(
+                trial, replace(arithmetic, jitter=max(self._eps, COARSE_JITTER)), base, floor
+            )
+
+        if count and (found := violation(Spared(count))):
+            return replace(found, message=NEEDS_DRAWS)
+        # Later indices are seldom drawn for each routed token, but we cannot tell that they are not.
+        if any(each.operator in INDEX_DRAWS for each in logs[0].forward[count:]):
+            return violation(Spared(count, indices=True)) and Judgement("unexplained", seeded)
+        return None
+
     def _explained(self, trial: Trial, seeded: Comparison, frozen: Judgement) -> Judgement:
         """The sides differ under equal seeds and agree when frozen. That holds only if we can say why."""
         assert frozen.comparison
@@ -120,7 +166,7 @@ class Judge:
         explained, has_one_input = replace(frozen, frozen=True), seeded.has_one_input()
         if not (has_one_input or frozen.comparison.drew_in_backward):
             return explained  # the law moved or resized the inputs, and the masks stayed where they were
-        logs = self._draw_logs(trial)
+        logs = self._draw_logs(trial, DrawLog)
         redrawn = next((log.redrawn for log in logs if log.redrawn), None)
         if redrawn is None:
             return (
@@ -135,13 +181,13 @@ class Judge:
             return replace(found, message=REDRAWN, place=redrawn)
         return Judgement("unexplained", seeded)
 
-    def _draw_logs(self, trial: Trial) -> list[DrawLog]:
-        logs: list[DrawLog] = []
+    def _draw_logs(self, trial: Trial, kind: type[Log]) -> list[Log]:
+        logs: list[Log] = []
         paths = {id(part): path for path, part in self._clause.second_parts(trial).items()}
         paths |= module_paths(self._sandbox.module)
 
-        def new_log() -> DrawLog:
-            logs.append(DrawLog(paths))
+        def new_log() -> Log:
+            logs.append(kind(paths))
             return logs[-1]
 
         compare(self._profile, self._clause, trial, Arithmetic(), new_log)

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from compnets.engine.judge.cases import Trial
 from compnets.engine.judge.comparison import Comparison
 from compnets.engine.sandbox.places import Place
+from compnets.engine.sandbox.rewriter import NONE_SPARED, Spared
 
 # lossy: only a cast to half precision parts the sides. unresolved: they differ, but not reproducibly.
 # unexplained: they agree only with random draws frozen, and we cannot say why.
@@ -20,6 +21,7 @@ class Arithmetic:
     wide: bool = False  # in float64
     rewritten: bool = False  # each operator is watched and, if wide, the model's own casts are overridden
     quantile: float | None = None  # at which random draws are frozen
+    spared: Spared = NONE_SPARED  # from that
     jitter: float = 0.0
     jitter_seed: int = 0
 

@@ -67,7 +67,10 @@ def compare(
     rewriter = None
     if arithmetic.rewritten:
         rewriter = Rewriter(
-            profile.sandbox.setting.precision, arithmetic.quantile, clause.tolerance.no_dropout
+            profile.sandbox.setting.precision,
+            arithmetic.quantile,
+            clause.tolerance.no_dropout,
+            arithmetic.spared,
         )
     model = Recorded(profile, clause, case.seed, watcher or (lambda: rewriter))
     seed_everything(case.seed)
@@ -93,7 +96,8 @@ def compare(
         model.calls,
         model.elements,
         drew_noise=bool(frozen) or any(stream != untouched for stream in model.streams),
-        noise_aligned=all(stream == model.streams[0] for stream in model.streams),
+        noise_aligned=all(stream == model.streams[0] for stream in model.streams)
+        and (rewriter is None or rewriter.froze_all),
         coarsest_eps=rewriter.coarsest_eps if rewriter else 0.0,
         used_quantile=bool(frozen - DROPOUTS),
         has_missing=has_missing,

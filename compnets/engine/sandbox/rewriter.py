@@ -1,6 +1,7 @@
 """Rewriting the operations of a forward, without touching the model's code, so that two are comparable."""
 
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
@@ -14,7 +15,14 @@ from compnets.engine.sandbox.dispatch import (
     operator_name,
     results_of,
 )
-from compnets.engine.sandbox.frozen_draws import DROPOUTS, FREEZERS, FUSED_RATES, without_dropout
+from compnets.engine.sandbox.frozen_draws import (
+    DROPOUTS,
+    FREEZERS,
+    RATES,
+    is_fused,
+    is_random,
+    without_dropout,
+)
 
 FLOAT32_EPS = torch.finfo(torch.float32).eps
 
@@ -30,6 +38,18 @@ def widened(dtype: torch.dtype, to: torch.dtype | None) -> torch.dtype:
     return to.to_complex() if dtype.is_complex else to
 
 
+@dataclass(frozen=True)
+class Spared:
+    """The draws that stay random while the others are frozen."""
+
+    first: int = 0  # so many in each call of the model
+    indices: bool = False  # and all that draw places, as a sample of keys does
+
+
+NONE_SPARED = Spared()
+INDEX_DRAWS = frozenset({"randint", "randint_like", "random", "randperm", "multinomial"})
+
+
 class Rewriter(Interceptor):
     """Overrides casts to floats narrower than `widen_to`, and freezes random draws at a `quantile`.
 
@@ -39,13 +59,23 @@ class Rewriter(Interceptor):
     """
 
     def __init__(
-        self, widen_to: torch.dtype | None, quantile: float | None = None, no_dropout: bool = False
+        self,
+        widen_to: torch.dtype | None,
+        quantile: float | None = None,
+        no_dropout: bool = False,
+        spared: Spared = NONE_SPARED,
     ) -> None:
         super().__init__()
         self._widen_to, self._quantile, self._no_dropout = widen_to, quantile, no_dropout
+        self._spared, self._draws = spared, 0
         self.coarsest_eps = 0.0
         self.frozen: set[str] = set()
         self.drew_in_backward = False
+        self.froze_all = True  # false after a random operator that has no known quantiles
+
+    def __enter__(self) -> Any:
+        self._draws = 0
+        return super().__enter__()
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, operator_name(func)
@@ -53,16 +83,23 @@ class Rewriter(Interceptor):
             written = int(func._schema.is_mutable)
             args = (*args[:written], *map(self._widened, args[written:]))
             kwargs = {key: self._widened(value) for key, value in kwargs.items()}
-        if self._quantile and name in FREEZERS:
-            return self._frozen(func, name, self._quantile, args, kwargs)
-        if self._quantile and ("attention" in name or "rnn" in name):
+        if self._quantile and is_fused(func):
             args, kwargs = self._without_fused_dropout(func, args, kwargs)
+        elif self._quantile and is_random(func):
+            if name not in FREEZERS:
+                self.froze_all = False
+            elif not self._spares(name):
+                return self._frozen(func, name, self._quantile, args, kwargs)
         kernel = _grouped_product if self._widen_to and name == "_grouped_mm" else func
         result = kernel(*args, **kwargs)
         for tensor in results_of(result):
             if is_real_or_complex(tensor.dtype):
                 self.coarsest_eps = max(self.coarsest_eps, torch.finfo(tensor.dtype).eps)
         return result
+
+    def _spares(self, name: str) -> bool:
+        self._draws += 1
+        return self._draws <= self._spared.first or (self._spared.indices and name in INDEX_DRAWS)
 
     def _frozen(self, func: Any, name: str, quantile: float, args: Any, kwargs: dict[str, Any]) -> Any:
         self.frozen.add(name)
@@ -86,7 +123,7 @@ class Rewriter(Interceptor):
     ) -> tuple[Any, dict[str, Any]]:
         """Fused attention and cuDNN draw their masks inside the kernel, so there the rate is set to zero."""
         named = named_arguments(func, args, kwargs)
-        rates = {key: 0.0 for key in FUSED_RATES if named.get(key)}
+        rates = {key: 0.0 for key in RATES if named.get(key)}
         if rates:
             self.frozen.add("fused dropout")
         named |= rates
