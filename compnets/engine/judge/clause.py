@@ -95,6 +95,7 @@ class SecondModel:
     left: Callable[[Model, Case], Tensors]  # the one side that can
     # The other model's submodules, under the paths of those that they stand for.
     parts: Callable[[Trial], Mapping[str, nn.Module]] = lambda trial: {}
+    is_eager: bool = False  # it runs torch's operators one by one, and can be made again in float64
 
 
 @dataclass(frozen=True)

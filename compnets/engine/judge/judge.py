@@ -8,6 +8,7 @@ precision are judged in float64, with the model's own casts to narrower floats o
 
 import random
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import TypeVar
 
@@ -16,7 +17,7 @@ from torch import Tensor
 
 from compnets._support.errors import CompnetsError
 from compnets.engine.judge.cases import Case, Model, Trial
-from compnets.engine.judge.clause import Clause, Equation, Pattern, Predicate
+from compnets.engine.judge.clause import Clause, Equation, Pattern, Predicate, SecondModel
 from compnets.engine.judge.comparison import Comparison, Pair
 from compnets.engine.judge.judgement import Arithmetic, Judgement
 from compnets.engine.judge.sides import compare
@@ -29,7 +30,7 @@ from compnets.engine.sandbox.draw_log import (
     draws_in_step,
 )
 from compnets.engine.sandbox.places import module_paths
-from compnets.engine.sandbox.rewriter import FLOAT32_EPS, INDEX_DRAWS, Spared
+from compnets.engine.sandbox.rewriter import FLOAT32_EPS, INDEX_DRAWS, Shaker, Spared
 from compnets.engine.sandbox.sandbox import Inapplicable, ModelRaised
 from compnets.subjects.leaves import Tensors
 
@@ -44,9 +45,7 @@ JITTERS, FEW_JITTERS, HASTY_JITTERS = 16, 6, 2  # runs that measure noise: usual
 TAILS = (0.001, 0.999)  # frozen draws sit here too, so that a branch taken rarely is taken
 LOOKS = 3  # frozen runs after which a model that drew only dropout masks is taken to draw no more
 
-NEEDS_DRAWS = (
-    "both calls drew the same random numbers, and the gap shows only when those differ from one another"
-)
+NEEDS_DRAWS = "both calls drew the same random numbers, and the gap needs those to differ from one another"
 UNEQUAL_DRAWS = "faults that show only when random numbers differ from one another, where those were frozen"
 
 Log = TypeVar("Log", bound=DrawLog)
@@ -221,13 +220,43 @@ class Judge:
         if clause.tolerance.floor and not own.exceeds(clause.tolerance.floor):
             return held
         if clause.second:
-            found = self._violation(
-                trial, replace(arithmetic, jitter=FINE_JITTER), own, clause.tolerance.floor
-            )
-            return found or (
-                Judgement("unresolved", own) if own.exceeds(max(UNRESOLVED, clause.tolerance.floor)) else held
-            )
+            return self._weigh_second(trial, arithmetic, own, clause.second) or held
         return self._weigh_both_sides(trial, arithmetic, own) or held
+
+    def _weigh_second(
+        self, trial: Trial, arithmetic: Arithmetic, own: Comparison, second: SecondModel
+    ) -> Judgement | None:
+        """None if the gap is rounding. That of the second model is first taken to be like the first's."""
+        floor = self._clause.tolerance.floor
+        found = self._violation(trial, replace(arithmetic, jitter=FINE_JITTER), own, floor)
+        if not (found or own.exceeds(max(UNRESOLVED, floor))):
+            return None
+        # But one form of a formula may cancel where another does not.
+        fine = Arithmetic(wide=True, rewritten=True, quantile=arithmetic.quantile or _quantile(trial))
+        with suppress(CompnetsError, Inapplicable):
+            wide = self._compare(trial, fine) if second.is_eager and self._sandbox.has_float64 else None
+            if wide and wide.finite and wide.same_shape:
+                if wide.exceeds(floor):
+                    found = found or self._violation(trial, replace(fine, jitter=FINE_JITTER), wide, floor)
+                elif not found or self._is_rounding(trial, arithmetic, own):
+                    return None
+        return found or Judgement("unresolved", own)
+
+    def _is_rounding(self, trial: Trial, arithmetic: Arithmetic, own: Comparison) -> bool:
+        """Agreement in float64 is not enough: a kernel may be wrong in float32 alone, or cast to half."""
+        tolerance = self._clause.tolerance
+        standing = {name: pair.beyond(tolerance.floor) for name, pair in own.pairs.items()}
+        for index in range(JITTERS):
+            shaker = Shaker(trial.case.seed + index, arithmetic.quantile, tolerance.no_dropout)
+            again = compare(self._profile, self._clause, trial, arithmetic, lambda each=shaker: each)  # type: ignore[misc]
+            if shaker.coarsest_eps > self._eps:
+                return False
+            for name, pair in own.pairs.items():
+                if again.finite and (moved := _movement(pair, again.pairs.get(name))) is not None:
+                    standing[name] &= pair.gap.abs() > MARGIN * moved
+            if not any(flags.any() for flags in standing.values()):
+                return True
+        return False
 
     def _weigh_both_sides(self, trial: Trial, arithmetic: Arithmetic, own: Comparison) -> Judgement | None:
         """None if the gap is rounding."""

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map_only
 
 from compnets.engine.sandbox.dispatch import (
     Interceptor,
@@ -23,6 +24,7 @@ from compnets.engine.sandbox.frozen_draws import (
     is_random,
     without_dropout,
 )
+from compnets.engine.sandbox.weights import normal_like
 
 FLOAT32_EPS = torch.finfo(torch.float32).eps
 
@@ -137,6 +139,33 @@ class Rewriter(Interceptor):
         if isinstance(value, list | tuple):
             return [self._widened(item) for item in value]
         return widened(value, self._widen_to) if isinstance(value, torch.dtype) else value
+
+
+class Shaker(Rewriter):
+    """Moves the result of each operator by a rounding error. Whatever amplifies rounding amplifies this.
+
+    Moving the weights would not do: a term that a far larger one has absorbed is lost alike every time.
+    """
+
+    def __init__(self, seed: int, quantile: float | None, no_dropout: bool) -> None:
+        super().__init__(None, quantile, no_dropout)
+        self._generator = torch.Generator().manual_seed(seed)
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = super().__torch_dispatch__(func, types, args, kwargs)
+        if func.is_view or not any(each.is_floating_point() for each in results_of(args)):  # it is exact
+            return result
+        shaken = tree_map_only(Tensor, self._shaken, result)
+        if not func._schema.is_mutable:
+            return shaken
+        for written, value in zip(results_of(result), results_of(shaken), strict=True):
+            written.copy_(value)
+        return result
+
+    def _shaken(self, value: Tensor) -> Tensor:
+        if not value.is_floating_point() or value.layout != torch.strided or value.is_nested:
+            return value
+        return value.clone().mul_(1 + torch.finfo(value.dtype).eps * normal_like(value, self._generator))
 
 
 def _generator_kept(device: torch.device) -> AbstractContextManager[None]:

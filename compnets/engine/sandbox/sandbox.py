@@ -137,7 +137,7 @@ class Sandbox:
             self.forward(self.prepare(self.earlier_input(setting.warm_up)), watcher=watcher)
             self._start_from_here()
         if setting.history:
-            with _default_dtype(setting.precision):
+            with default_dtype(setting.precision):
                 setting.history()
             self.module.train(setting.mode == "train")
             self._start_from_here()
@@ -233,7 +233,7 @@ class Sandbox:
         arguments = {name: value.clone() for name, value in values.items()}
         # Eval without gradients and train with them, as in use: the two take different kernels.
         with (
-            _default_dtype(self.setting.precision),
+            default_dtype(self.setting.precision),
             torch.set_grad_enabled(mode == "train"),
             self.autocast(),
             self.guarded(values),
@@ -337,7 +337,7 @@ def _running_statistics(module: nn.Module) -> Iterator[str]:
 
 
 @contextmanager
-def _default_dtype(dtype: torch.dtype | None) -> Iterator[None]:
+def default_dtype(dtype: torch.dtype | None) -> Iterator[None]:
     before = torch.get_default_dtype()
     torch.set_default_dtype(dtype or before)
     try:

@@ -17,12 +17,12 @@ from compnets.engine.law import (
     Tensors,
     Trial,
 )
-from compnets.engine.sandbox.sandbox import ModelRaised, Sandbox, Setting
+from compnets.engine.sandbox.sandbox import ModelRaised, Sandbox, Setting, default_dtype
 from compnets.engine.sandbox.snapshot import Snapshot
+from compnets.laws.real_positions import at_real_positions
 from compnets.subjects.display import show_shapes
 
-# The second model cannot be run again at other weights, so its rounding is taken to be like the first's.
-# Another kernel for one function, such as a fast exponential, differs by up to this share besides.
+# Another kernel for one function, such as a fast exponential, differs by up to this share beyond rounding.
 KERNEL_FLOOR = 1e-5
 
 
@@ -57,7 +57,8 @@ class Counterparts:
             if earlier.same_as(setting):
                 return counterpart
         self._sandbox.reset(seed=0)
-        self._made.append((setting, self._make()))
+        with default_dtype(setting.precision):  # so that a factory builds it as wide as the first now is
+            self._made.append((setting, self._make()))
         return self._made[-1][1]
 
     def parts(self, trial: Trial) -> Mapping[str, nn.Module]:
@@ -91,14 +92,7 @@ class Counterparts:
         return call
 
     def at_real_positions(self, model: Model | Profile, values: Tensors, outputs: Tensors) -> Tensors:
-        """Zero at padding, where two correct kernels may leave different things."""
-        signature, kept = self._profile.signature, dict(outputs)
-        for axis, real in signature.real_positions(values).items():
-            for name, axes in model.outputs.items():
-                if name in kept and axis in axes and axis not in axes.strided:
-                    for flags in signature.spread_rows(axes, real.to(kept[name].device), axis):
-                        kept[name] = _masked(kept[name], flags)
-        return kept
+        return at_real_positions(self._profile.signature, model.outputs, values, outputs)
 
 
 def copy_of(sandbox: Sandbox) -> nn.Module:
@@ -109,13 +103,6 @@ def copy_of(sandbox: Sandbox) -> nn.Module:
         return copy.deepcopy(sandbox.module, computed)
     except USER_FAULTS as error:
         raise CompnetsError(f"the model cannot be copied for the transform: {describe(error)}") from error
-
-
-def _masked(output: Tensor, flags: Tensor) -> Tensor:
-    fits = output.ndim == flags.ndim and all(
-        n in (1, m) for n, m in zip(flags.shape, output.shape, strict=True)
-    )
-    return output.masked_fill(~flags, 0) if fits else output  # a wrong shape is the comparison's to report
 
 
 def _buffers(snapshot: Snapshot) -> list[Tensor]:

@@ -28,7 +28,8 @@ from compnets.engine.law import (
 from compnets.engine.probe.reading import AWAKE
 from compnets.engine.sandbox.sandbox import Setting
 from compnets.laws.shipping.counterparts import KERNEL_FLOOR
-from compnets.laws.shipping.transformed import SharedGradients, Transformed
+from compnets.laws.shipping.shared_gradients import SharedGradients
+from compnets.laws.shipping.transformed import Transformed
 from compnets.laws.shipping.transforms import READY, forget_compilations, transform_of
 
 PARTS = ("eval", "train", "gradients")
@@ -39,7 +40,10 @@ PROBE_LENGTH = 5  # enough for batch statistics and for dropout to show
 class Equivalent(Law):
     """`transform(copy of the model)` returns a callable with the same outputs, at any weights.
 
-    Gradients are compared too, where both have them. Outputs at padding are not.
+    Outputs at padding are not compared. Gradients are, for the inputs and for each parameter that the second
+    model keeps, copies or gets through a `Port`; the result lists any others. Two forms of one formula may
+    round very differently, as when one cancels. They pass if they agree in float64 and their gap in float32
+    is no more than their rounding was measured to make.
 
     >>> import compnets, torch
     >>> def without_bias(layer):
@@ -97,7 +101,10 @@ class Equivalent(Law):
         modes = self._chosen_modes or _modes_of(profile, second)
         is_compiled = second.probe(modes[0]).is_compiled
         is_dear = transform.is_dear or profile.sandbox.large
+        is_eager = not (is_compiled or transform.is_dear or transform.is_lossy)
         least = 2 if is_compiled else 1  # a size of 1 is compiled apart, for each axis
+        if is_compiled:
+            profile.leave_out("a batch or a length of 1, for which the model would be compiled again")
         scope = Scope(
             # A stated tolerance is meant for weights like the model's own.
             strengths=STRENGTHS[:1] if is_dear or self._tolerance else STRENGTHS,
@@ -112,19 +119,22 @@ class Equivalent(Law):
                 mode,
                 f"f(x) = {transform.name}(f)(x)",
                 second.sides,
-                second=SecondModel(second.left, second.parts),
+                second=SecondModel(second.left, second.parts, is_eager),
                 scope=replace(scope, modes=(mode,), effort=EFFORT[mode]),
                 tolerance=tolerance,
             )
             for mode in modes
         ]
-        has_gradients = self._gradients and not transform.is_lossy
-        if has_gradients and (shared := SharedGradients(profile, second, modes[-1])):
+        if transform.is_lossy or not self._gradients:
+            profile.leave_out("gradients")
+        elif shared := SharedGradients(profile, second, modes[-1]):
+            if len(modes) > 1:
+                profile.leave_out('gradients in eval mode; modes="eval" compares those')
             gradients = Equation(
                 "gradients",
                 f"the gradients through f = the gradients through {transform.name}(f)",
                 shared.sides,
-                second=SecondModel(shared.left, second.parts),
+                second=SecondModel(shared.left, second.parts, is_eager),
                 scope=replace(scope, modes=modes[-1:], effort=EFFORT["gradients"]),
                 remarks=Remarks(owner=shared.owner, explain=shared.explain, locatable=False),
                 tolerance=tolerance,
@@ -135,10 +145,11 @@ class Equivalent(Law):
 
 def _modes_of(profile: Profile, second: Transformed) -> tuple[Mode, ...]:
     if second.transform.is_for_inference:
+        profile.leave_out("train mode, since the transform makes a model for inference")
         return ("eval",)
     second.probe("eval")
     if reason := _why_not_for_training(profile, second):
-        profile.notes.append(f"train mode was not checked, since {reason}")
+        profile.leave_out(f"train mode, since {reason}")
         return ("eval",)
     return ("eval", "train")
 

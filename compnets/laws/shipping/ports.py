@@ -29,7 +29,8 @@ class Port:
         factory: Makes the other implementation. It is called as the subject's model is.
         names: From paths of the model's submodules or tensors to the other's. The longest that fits renames a
             tensor, and submodules that it pairs are compared to find where the two part.
-        convert: Changes the renamed state dictionary further, as by transposing or joining tensors.
+        convert: Changes the renamed state dictionary further, as by transposing or joining tensors. Written
+            with torch's operators, it also tells how the gradients of the two correspond.
     """
 
     factory: Callable[[], nn.Module]
@@ -37,14 +38,18 @@ class Port:
     convert: Callable[[State], State] | None = None
 
     def __call__(self, model: nn.Module) -> nn.Module:
-        state = {_renamed(name, self.names): value for name, value in model.state_dict().items()}
-        other = self.factory()
+        state, other = model.state_dict(), self.factory()
         device = next((value.device for value in state.values()), None)
-        keys = other.to(device).load_state_dict(self.convert(state) if self.convert else state, strict=False)
+        keys = other.to(device).load_state_dict(self.converted(state), strict=False)
         if keys.missing_keys:
             spare = f"; {', '.join(keys.unexpected_keys)} found no place" if keys.unexpected_keys else ""
             raise CompnetsError(f"the map gives no weight to {', '.join(keys.missing_keys)}{spare}")
         return other.train(model.training)
+
+    def converted(self, state: State) -> State:
+        """The model's state dictionary as the other takes it."""
+        renamed = {_renamed(name, self.names): value for name, value in state.items()}
+        return self.convert(renamed) if self.convert else renamed
 
     def counterparts(self, other: nn.Module) -> dict[str, nn.Module]:
         """The other's submodules, under the model's paths."""

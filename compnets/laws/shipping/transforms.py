@@ -66,11 +66,8 @@ def forget_compilations(transform: Transform) -> None:
 
 
 @contextmanager
-def within_compiler_limit(compiled: bool) -> Iterator[None]:
+def within_compiler_limit(profile: Profile) -> Iterator[None]:
     """With eager's random numbers, and without the fall back on eager that would make any case pass."""
-    if not compiled:
-        yield
-        return
     dynamo, inductor = import_module("torch._dynamo"), import_module("torch._inductor.config")
     shapes = import_module("torch.fx.experimental._config")
     with ExitStack() as undo:
@@ -81,6 +78,7 @@ def within_compiler_limit(compiled: bool) -> Iterator[None]:
         try:
             yield
         except dynamo.exc.FailOnRecompileLimitHit as error:
+            profile.leave_out(f"inputs that would need more than {MOST_COMPILATIONS} compilations")
             raise Inapplicable("it would have to be compiled again") from error
 
 
