@@ -1,6 +1,7 @@
 """From what a user calls a model (a module, a factory or a plain function) to one `nn.Module`."""
 
 import inspect
+import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -8,6 +9,13 @@ from typing import Any
 from torch import nn
 
 from compnets._support.errors import USER_FAULTS, CompnetsError, describe
+
+# From Python 3.14 on, a signature evaluates annotations, whose names may be imported only for type checking.
+_UNEVALUATED: dict[str, Any] = {}
+if sys.version_info >= (3, 14):
+    from annotationlib import Format
+
+    _UNEVALUATED = {"annotation_format": Format.STRING}
 
 
 class Function(nn.Module):
@@ -43,9 +51,18 @@ def forward_of(module: nn.Module) -> Callable[..., Any]:
     return module.function if isinstance(module, Function) else module.forward
 
 
+def takes(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> bool:
+    """Whether such a call fits the function's signature. False if it has none."""
+    try:
+        inspect.signature(function, **_UNEVALUATED).bind(*args, **kwargs)
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
 def parameters_of(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
     try:
-        return dict(inspect.signature(function).parameters)
+        return dict(inspect.signature(function, **_UNEVALUATED).parameters)
     except (TypeError, ValueError):  # a scripted forward or a builtin has no signature
         return {}
 
@@ -70,13 +87,7 @@ def _held_by(function: Callable[..., Any]) -> dict[str, Any]:
 def _may_be_factory(model: Any) -> bool:
     if isinstance(model, nn.Module):
         return False
-    if isinstance(model.func if isinstance(model, partial) else model, type):
-        return True
-    try:
-        inspect.signature(model).bind()
-    except (TypeError, ValueError):
-        return False
-    return True
+    return isinstance(model.func if isinstance(model, partial) else model, type) or takes(model)
 
 
 def _made_by(factory: Callable[..., Any]) -> Any:

@@ -1,7 +1,7 @@
 """Transforms that capture a model's graph on one input: export, trace and ONNX."""
 
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 from importlib import import_module
 from importlib.util import find_spec
@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils._python_dispatch import _disable_current_modes
 
 from compnets._support.errors import CompnetsError
 from compnets.engine.law import (
@@ -20,7 +21,14 @@ from compnets.engine.sandbox.dispatch import Interceptor, results_of
 
 # Capture takes a size of 1 for a constant, and two equal sizes for one. These are for axes that are so small.
 DISTINCT_SIZES = (3, 5, 7, 11, 13)
-_LEFT_OUT = "the exported program refuses inputs that give a dynamic axis the size 1, so those were left out"
+MOST_LENGTHS = 3  # that are exported one by one, at each set of weights
+_SIZES_OF_ONE = "inputs that give a dynamic axis the size 1, which the exported program refuses"
+_UNROLLED = (
+    "one program for all lengths: this release of torch unrolls recurrent layers, so a few lengths were "
+    "exported one by one"
+)
+
+Graph = Callable[..., Sequence[Tensor]]
 
 
 @dataclass(frozen=True)
@@ -38,32 +46,61 @@ class OnLeaves:
 class _Flat(nn.Module):
     def __init__(self, model: nn.Module, profile: Profile) -> None:
         super().__init__()
-        self.model, self._caller, self.training = model, profile.sandbox.caller, model.training
+        self.model, self._profile, self.training = model, profile, model.training
         values = profile.sandbox.prepare(usual_input(profile))
         self.example, self.inputs, self.outputs = tuple(values.values()), list(values), list(profile.outputs)
-        resizable = {axis for axis, sizes in profile.sizes.items() if len(sizes) > 1}
-        self.dynamic = [
-            [dim for dim, axis in enumerate(profile.signature.axes[name].names) if axis in resizable]
-            for name in values
-        ]
 
     def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
-        returned = self._caller.returned(self.model, dict(zip(self.inputs, tensors, strict=True)))
-        outputs = self._caller.outputs(returned)
+        caller = self._profile.sandbox.caller
+        outputs = caller.outputs(caller.returned(self.model, dict(zip(self.inputs, tensors, strict=True))))
         return tuple(outputs[name] for name in self.outputs)
 
-    def program(self) -> torch.export.ExportedProgram:
-        shapes = tuple(dict.fromkeys(dims, torch.export.Dim.DYNAMIC) for dims in self.dynamic)
-        with ExitStack() as loops:
-            # By default export unrolls these layers, which fixes the length.
-            if any(isinstance(part, nn.LSTM | nn.GRU) for part in self.modules()):
-                patches = import_module("torch.export._patches")
-                loops.enter_context(patches.register_lstm_while_loop_decomposition())
-                loops.enter_context(patches.register_gru_while_loop_decomposition())
-            return torch.export.export(self, self.example, dynamic_shapes=(shapes,), strict=False)
-
-    def on_leaves(self, graph: Callable[..., Sequence[Tensor]]) -> OnLeaves:
+    def on_leaves(self, graph: Graph) -> OnLeaves:
         return OnLeaves(graph, self.inputs, self.outputs)
+
+    def captured(self, runner: Callable[[torch.export.ExportedProgram], Graph]) -> Graph:
+        """With every resizable axis dynamic, if this release of torch can do that."""
+        profile = self._profile
+        resizable = {axis for axis, sizes in profile.sizes.items() if len(sizes) > 1}
+        is_recurrent = any(isinstance(part, nn.LSTM | nn.GRU) for part in self.modules())
+        loops = _recurrent_loops() if is_recurrent else []
+        if loops or not is_recurrent:
+            with ExitStack() as patched:  # ONNX exports the program once more
+                for loop in loops:
+                    patched.enter_context(loop)
+                return runner(self._program(self.example, resizable))
+        profile.leave_out(_UNROLLED)
+        graphs: dict[object, Graph] = {}
+
+        def graph(*tensors: Tensor) -> Sequence[Tensor]:
+            sizes = profile.signature.sizes(dict(zip(self.inputs, tensors, strict=True)))
+            dynamic = {axis for axis in resizable if axis == profile.batch_axis and sizes[axis] > 1}
+            fixed = tuple(None if axis in dynamic else size for axis, size in sizes.items())
+            if fixed not in graphs:
+                if len(graphs) == MOST_LENGTHS:
+                    raise Inapplicable(_UNROLLED)
+                with _disable_current_modes():  # the judge may be watching this call
+                    graphs[fixed] = runner(self._program([each.detach() for each in tensors], dynamic))
+            return graphs[fixed](*tensors)
+
+        return graph
+
+    def _program(self, example: Sequence[Tensor], dynamic: set[str]) -> torch.export.ExportedProgram:
+        layouts = [self._profile.signature.axes[name].names for name in self.inputs]
+        shapes = tuple(
+            {dim: torch.export.Dim.DYNAMIC for dim, axis in enumerate(names) if axis in dynamic}
+            for names in layouts
+        )
+        return torch.export.export(self, tuple(example), dynamic_shapes=(shapes,), strict=False)
+
+
+def _recurrent_loops() -> list[AbstractContextManager[Any]]:
+    """By default export unrolls an LSTM or a GRU, which fixes the length. Older releases must."""
+    try:
+        patches = import_module("torch.export._patches")
+    except ImportError:
+        return []
+    return [patches.register_lstm_while_loop_decomposition(), patches.register_gru_while_loop_decomposition()]
 
 
 def usual_input(profile: Profile) -> Tensors:
@@ -83,16 +120,15 @@ def usual_input(profile: Profile) -> Tensors:
 
 def exported(model: nn.Module, profile: Profile) -> OnLeaves:
     flat = _Flat(model, profile)
-    module = flat.program().module()
+    module = flat.captured(lambda program: program.module())
 
     def graph(*tensors: Tensor) -> Any:
         try:
             return module(*tensors)
         except (AssertionError, RuntimeError) as error:
             if _sizes_of_one(flat, tensors) > _sizes_of_one(flat, flat.example):
-                if _LEFT_OUT not in profile.notes:
-                    profile.notes.append(_LEFT_OUT)
-                raise Inapplicable(_LEFT_OUT) from error
+                profile.leave_out(_SIZES_OF_ONE)
+                raise Inapplicable(_SIZES_OF_ONE) from error
             raise
 
     return flat.on_leaves(graph)
@@ -124,10 +160,14 @@ def traced(model: nn.Module, profile: Profile) -> OnLeaves:
 def in_onnx(model: nn.Module, profile: Profile) -> OnLeaves:
     if not all(map(find_spec, ("onnxruntime", "onnxscript"))):
         raise CompnetsError("it needs onnxruntime and onnxscript, which the extra compnets[onnx] installs")
+    flat = _Flat(model, profile)
+    return flat.on_leaves(flat.captured(_in_onnxruntime))
+
+
+def _in_onnxruntime(exported: torch.export.ExportedProgram) -> Graph:
     import onnxruntime
 
-    flat = _Flat(model, profile)
-    program = torch.onnx.export(flat.program(), (), dynamo=True, verbose=False)
+    program = torch.onnx.export(exported, (), dynamo=True, verbose=False)
     assert program
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
@@ -139,4 +179,4 @@ def in_onnx(model: nn.Module, profile: Profile) -> OnLeaves:
         feed = {name: tensor.numpy(force=True) for name, tensor in zip(names, tensors, strict=True)}
         return [torch.as_tensor(output) for output in session.run(None, feed)]
 
-    return flat.on_leaves(graph)
+    return graph

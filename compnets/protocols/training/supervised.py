@@ -1,12 +1,12 @@
 """What the protocols that train on labels share: a user's model, loss, metric and training recipe."""
 
-import inspect
 import math
 import re
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import torch
@@ -31,6 +31,7 @@ from compnets.protocols.runner.observer import Observer
 from compnets.protocols.runner.sources import source_digests
 from compnets.protocols.training.loop import History, cosine, train
 from compnets.protocols.training.precision import has_bfloat16, widened
+from compnets.subjects.modules import takes
 
 NO_LABEL = -100
 
@@ -265,11 +266,7 @@ def _spread(model: Callable[..., Any], x: Any) -> Any:
 
 
 def _binds(model: nn.Module, x: Any) -> bool:
-    try:
-        _spread(inspect.signature(model.forward).bind, x)
-    except TypeError:
-        return False
-    return True
+    return bool(_spread(partial(takes, model.forward), x))
 
 
 def _device_of(output: Any) -> torch.device:
