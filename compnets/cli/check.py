@@ -41,7 +41,8 @@ def add_arguments(parser: ArgumentParser) -> None:
         "padding-invariant, permutation-equivariant, rotation-equivariant, translation-invariant=INPUT, "
         "equivariant, deterministic, streaming, functorial, passthrough, live, device-agnostic, "
         "equivalent=TRANSFORM (compile, export, trace, onnx, checkpoint, merge, attention, half, bfloat16, "
-        "int8 or file.py:name), round-trip, gradients, accumulation=file.py:step, "
+        "int8 or file.py:name), parallel=file.py:plan,ranks=2,split=batch[,step=file.py:step], "
+        "round-trip, gradients, accumulation=file.py:step, "
         "channels-alive, channels-orthogonal, channels-separate; with --group, homomorphism, relations or "
         "commutators; or your own as file.py:name. NAME=VALUE,OPTION=VALUE gives a law its arguments. "
         "May be repeated (default: the laws that the subject declares, or else those that apply to it)",

@@ -127,7 +127,7 @@ class Session(ExitStack):
         )
 
     def _run(self, law: Law, profile: Profile, work: Work) -> Verdict:
-        with running_eagerly(profile.sandbox, unless=law._runs_compiled) as rewritten:
+        with profile.at_the_end, running_eagerly(profile.sandbox, unless=law._runs_compiled) as rewritten:
             verdict = work(profile)
         return replace(
             verdict,

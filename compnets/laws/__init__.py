@@ -11,6 +11,7 @@ from compnets.laws.reads.segment_independent import SegmentIndependent
 from compnets.laws.shipping.deterministic import Deterministic
 from compnets.laws.shipping.device_agnostic import DeviceAgnostic
 from compnets.laws.shipping.equivalent import Equivalent
+from compnets.laws.shipping.parallel.plan import Parallel
 from compnets.laws.shipping.ports import Port
 from compnets.laws.shipping.round_trip import RoundTrip
 from compnets.laws.shipping.streaming import Streaming
@@ -49,6 +50,7 @@ __all__ = [
     "Live",
     "Local",
     "PaddingInvariant",
+    "Parallel",
     "Passthrough",
     "PermutationEquivariant",
     "Port",

@@ -3,7 +3,7 @@
 import inspect
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from compnets._support.errors import CompnetsError, unknown
@@ -11,10 +11,15 @@ from compnets._support.references import resolve
 from compnets.algebra import Group
 from compnets.engine.law import Law
 from compnets.laws.catalogue import LAWS
+from compnets.laws.shipping.equivalent import in_parallel
 from compnets.laws.structure.tracking import TrackingLaw
+from compnets.subjects.modules import parameters_of
 from compnets.subjects.subject import Subject
 
 Laws = Iterable[Law | str] | Law | str
+
+# What may stand before the arguments in NAME=VALUE,OPTION=VALUE.
+_WRITTEN: dict[str, Callable[..., Law]] = {**LAWS, "parallel": in_parallel}
 
 
 def named_laws(subject: Subject, laws: Laws | None) -> list[Law] | None:
@@ -58,22 +63,24 @@ def as_law(law: object, group: Group | None = None) -> Law:
     return found
 
 
-def _parameters(kind: type[Law]) -> dict[str, inspect.Parameter]:
-    return dict(list(inspect.signature(kind.__init__).parameters.items())[1:])
+def _parameters(kind: Callable[..., Law]) -> dict[str, inspect.Parameter]:
+    if isinstance(kind, type):
+        return dict(list(parameters_of(kind.__init__).items())[1:])  # type: ignore[misc]
+    return parameters_of(kind)
 
 
 def _has_arguments(text: str) -> bool:
     name, *arguments = re.split("[=,]", text)
-    return name in LAWS and any(arguments)
+    return name in _WRITTEN and any(arguments)
 
 
 def _with_arguments(text: str) -> Law:
     """`local=3,axis=width` is `Local(3, axis="width")`."""
     head, *options = re.split(r",\s*(?=\w+=)", text)
     name, _, first = head.partition("=")
-    if name not in LAWS:
+    if name not in _WRITTEN:
         raise CompnetsError(f"{text!r} should be NAME, NAME=VALUE or NAME=VALUE,OPTION=VALUE")
-    kind = LAWS[name]
+    kind = _WRITTEN[name]
     keywords = {key: _value(value) for key, _, value in (option.partition("=") for option in options)}
     if strangers := [key for key in keywords if key not in _parameters(kind)]:
         raise unknown(f"option of {name}:", strangers[0], _parameters(kind))

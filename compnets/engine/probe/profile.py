@@ -3,6 +3,7 @@
 import copy
 import difflib
 from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
@@ -50,6 +51,7 @@ class Profile:
         self.notes += [f"by convention, {sentence}" for sentence in self.signature.conventions]
         self.not_checked = list(self._left_out())
         self.searched: dict[str, object] = {}  # what a law adds to the account of its search
+        self.at_the_end = ExitStack()  # of each law, however it ends: for processes that it has started
         self.doubts = list(self.signature.doubts)
         self.passed: set[str] = {self.mask.leaf.name} if self.mask and self.mask.required else set()
         self.shared: dict[object, Any] = {}  # what is found later, once for all laws

@@ -28,9 +28,10 @@ from compnets.engine.law import (
 from compnets.engine.probe.reading import AWAKE
 from compnets.engine.sandbox.sandbox import Setting
 from compnets.laws.shipping.counterparts import KERNEL_FLOOR
+from compnets.laws.shipping.parallel.plan import Parallel
 from compnets.laws.shipping.shared_gradients import SharedGradients
 from compnets.laws.shipping.transformed import Transformed
-from compnets.laws.shipping.transforms import READY, forget_compilations, transform_of
+from compnets.laws.shipping.transforms import READY, Transform, forget_compilations, transform_of
 
 PARTS = ("eval", "train", "gradients")
 EFFORT = {"eval": 0.5, "train": 0.2, "gradients": 0.2}
@@ -54,8 +55,8 @@ class Equivalent(Law):
     'falsified'
 
     Args:
-        transform: A function, a `Port`, `file.py:name`, or one of "compile", "export", "trace", "onnx",
-            "checkpoint", "merge", "attention", "half", "bfloat16" and "int8".
+        transform: A function, a `Port`, a `Parallel`, `file.py:name`, or one of "compile", "export", "trace",
+            "onnx", "checkpoint", "merge", "attention", "half", "bfloat16" and "int8".
         tolerance: The share of the output by which the two may differ. Half precision and quantisation need
             one; other rounding is measured.
         modes: By default eval mode, and train mode unless the transform makes a model for inference.
@@ -68,7 +69,7 @@ class Equivalent(Law):
 
     def __init__(
         self,
-        transform: Callable[[Any], Any] | str,
+        transform: Callable[[Any], Any] | Parallel | str,
         *,
         tolerance: float = 0.0,
         modes: Modes = None,
@@ -77,7 +78,7 @@ class Equivalent(Law):
         if not isinstance(tolerance, int | float) or not 0 <= tolerance < 1:
             raise CompnetsError(f"tolerance is a share of the output, from 0 to below 1, not {tolerance!r}")
         self._transform = transform_of(transform)
-        if self._transform.is_lossy and not tolerance:
+        if isinstance(self._transform, Transform) and self._transform.is_lossy and not tolerance:
             raise CompnetsError(
                 f"{transform} changes the outputs, so say by what share it may: "
                 f'Equivalent("{transform}", tolerance=0.05), or equivalent={transform},tolerance=0.05'
@@ -86,16 +87,27 @@ class Equivalent(Law):
         super().__init__(modes=modes)
 
     def _options(self) -> dict[str, Any] | None:
+        options = {"tolerance": self._tolerance, "modes": self._chosen_modes, "gradients": self._gradients}
+        if isinstance(self._transform, Parallel):
+            return (parallel := self._transform._options()) and {"parallel": parallel, **options}
         if self._transform in READY.values():  # torch.compile itself stands for "compile"
-            options = {
-                "tolerance": self._tolerance,
-                "modes": self._chosen_modes,
-                "gradients": self._gradients,
-            }
             return {"transform": self._transform.name, **options}
         return super()._options()
 
+    @classmethod
+    def _from_options(cls, options: dict[str, Any]) -> Law:
+        options = dict(options)
+        if "parallel" in options:
+            options["transform"] = Parallel(**options.pop("parallel"))
+        return cls(**options)
+
     def _clauses(self, profile: Profile) -> list[Clause]:
+        if isinstance(self._transform, Parallel):
+            # Importing torch's distributed tensors takes a second.
+            from compnets.laws.shipping.parallel.clauses import clauses_of
+
+            floor = max(self._tolerance, KERNEL_FLOOR)
+            return clauses_of(profile, self._transform, self._modes, floor, gradients=self._gradients)
         transform, second = self._transform, Transformed(profile, self._transform, self._tolerance)
         forget_compilations(transform)
         modes = self._chosen_modes or _modes_of(profile, second)
@@ -141,6 +153,20 @@ class Equivalent(Law):
             )
             clauses.append(gradients)
         return clauses
+
+
+def in_parallel(
+    plan: str,
+    ranks: int | str = 2,
+    split: str | None = None,
+    step: str | None = None,
+    tolerance: float = 0.0,
+    modes: Modes = None,
+    gradients: bool = True,
+) -> Equivalent:
+    """For the command line's `parallel=file.py:plan,ranks=2,split=batch`."""
+    parallel = Parallel(plan, ranks, split, step)
+    return Equivalent(parallel, tolerance=tolerance, modes=modes, gradients=gradients)
 
 
 def _modes_of(profile: Profile, second: Transformed) -> tuple[Mode, ...]:

@@ -19,6 +19,7 @@ from compnets.engine.law import (
     Profile,
 )
 from compnets.laws.shipping.exporting import exported, in_onnx, traced
+from compnets.laws.shipping.parallel.plan import Parallel
 from compnets.subjects.modules import Function
 
 MOST_COMPILATIONS = 12  # of one function; each takes seconds, and inputs that would need more are left out
@@ -39,7 +40,7 @@ class Transform:
         return self.function(model.function if isinstance(model, Function) else model)
 
 
-def transform_of(given: object) -> Transform:
+def transform_of(given: object) -> Transform | Parallel:
     if given is torch.compile:
         return READY["compile"]
     if isinstance(given, str) and not is_reference(given):
@@ -47,6 +48,8 @@ def transform_of(given: object) -> Transform:
             raise unknown("transform", given, READY)
         return READY[given]
     function = resolve(given) if isinstance(given, str) else given
+    if isinstance(function, Parallel):
+        return function
     if not callable(function) or isinstance(function, nn.Module):
         raise CompnetsError(
             f"a transform is a function from a model to a model, not {type(function).__name__}. "
