@@ -52,7 +52,7 @@ def mlp(model=Mlp):
     )
 
 
-def llama():
+def llama(longest=32):
     import transformers
 
     sizes = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "num_attention_heads": 4}
@@ -63,7 +63,7 @@ def llama():
         "attention_mask": (torch.arange(8) < torch.tensor([[8], [8], [5], [3]])).long(),
     }
     return compnets.Subject(
-        lambda: transformers.LlamaForCausalLM(config), example=example, limits={"time": 32}, name="llama"
+        lambda: transformers.LlamaForCausalLM(config), example=example, limits={"time": longest}, name="llama"
     )
 
 

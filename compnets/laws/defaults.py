@@ -10,6 +10,7 @@ from compnets.engine.sandbox.eager import running_eagerly
 from compnets.engine.sandbox.quiet import quiet
 from compnets.engine.sandbox.sandbox import Inapplicable, ModelRaised, Setting, TimedOut
 from compnets.engine.session import Session
+from compnets.laws.shipping.caches import returns_its_cache
 from compnets.laws.shipping.streams import can_stream
 from compnets.subjects.axes import BATCH, NODE, TIME, XYZ
 from compnets.subjects.roles import Hints
@@ -61,7 +62,8 @@ def _applicable(profile: Profile) -> Defaults:
     )
     unsure = [f"if {doubt.name} marks padding, give it a role" for doubt in signature.doubts]
     laws.add("padding-invariant", is_masked, next(iter(unsure), "no mask, lengths or --pad" * is_sequence))
-    laws.add("streaming", can_stream(profile), "no stream method" * is_sequence)
+    streams = can_stream(profile) or returns_its_cache(profile, TIME)
+    laws.add("streaming", streams, "no stream method, and the call returns no cache" * is_sequence)
     segments = [pair for pair in signature.of_kind(Segments) if pair[0].name in signature.segment_leaves()]
     axes = {axis for leaf, each in segments for axis in (each.axis(leaf), leaf.axes.indexes) if axis}
     laws.add("segment-independent", any(map(profile.outputs_with, axes)))

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from compnets._support import hub
 from compnets._support.errors import CompnetsError
-from compnets.laws.shipping.streams import cache_argument
+from compnets.laws.shipping.caches import cache_argument
 from compnets.subjects.inputs import tokens
 from compnets.subjects.modules import parameters_of
 from compnets.subjects.subject import Subject

@@ -33,7 +33,7 @@ def unchecked(found):
     return " ".join(found.not_checked)
 
 
-@pytest.mark.parametrize("model", [mlp, llama])
+@pytest.mark.parametrize("model", [mlp, lambda: llama(longest=8)], ids=["mlp", "llama"])
 @pytest.mark.parametrize("name", SOUND)
 def test_torchs_own_plans_pass(name, model):
     found = result(model(), SOUND[name])

@@ -1,9 +1,11 @@
 """A model gives the same answers in one pass, in chunks and step by step."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from compnets._support.wording import some_of
 from compnets.engine.judge.cases import Via
 from compnets.engine.judge.gradient import (
     differentiating,
@@ -19,6 +21,7 @@ from compnets.engine.law import (
     Clause,
     Equation,
     Hints,
+    Inapplicable,
     Law,
     Model,
     Modes,
@@ -28,12 +31,16 @@ from compnets.engine.law import (
     Tensors,
     checked_name,
 )
-from compnets.engine.sandbox.sandbox import Setting
+from compnets.engine.sandbox.sandbox import ModelRaised, Setting
+from compnets.laws.real_positions import at_real_positions
 from compnets.laws.shipping.streams import Stream, state_tensors
 from compnets.subjects.axes import TIME
+from compnets.subjects.structure import Lengths, Padding
 
 PARTS = ("chunked", "step", "state", "gradients")
 SINGLE_STEPS = 12  # round the cut; every step of a long input would cost a forward each
+
+_OTHER_SIDE = {"left": "right", "right": "left"}
 
 Pieces = Callable[[Case], list[int]]
 
@@ -41,8 +48,12 @@ Pieces = Callable[[Case], list[int]]
 class Streaming(Law):
     """In eval mode, feeding an input in pieces, with a state between them, agrees with the forward.
 
-    The pieces go to the module's method `stream(..., state) -> (y, state)`, to the subject's adapter of that
-    name, or else to the forward with its cache argument, such as `past_key_values`. The first state is None.
+    The pieces go to the module's method `stream(..., state) -> (y, state)`, or to the subject's adapter of
+    that name. Either takes the inputs by name, in their order, or as one `x` in the form of the example.
+    Otherwise they go to the forward with its cache argument, such as `past_key_values` or `cache`, and the
+    cache is looked for in what the forward returns. The first state is None.
+
+    If the example has a mask, rows are padded on the example's side and compared at their real positions.
     Outputs, final states and gradients are compared. `gradients=False` suits a state that is detached,
     and `state=False` one whose layout depends on the pieces.
 
@@ -72,43 +83,45 @@ class Streaming(Law):
         profile.require_output_axis(self._axis)
         forms = _Forms(profile, self._axis)
 
-        def clause(
-            name: str, equation: str, sides: Any, pieces: Pieces = forms.chunks, **remarks: Any
-        ) -> Clause:
-            return Equation(
-                name,
-                equation,
-                partial(sides, pieces),
-                remarks=Remarks(detail=lambda case: f"streamed in pieces of {pieces(case)}", **remarks),
-                scope=Scope(
-                    axis=self._axis,
-                    cut="pieces",
-                    modes=self._modes,
-                    least_length=2,
-                    padded=False,
-                    effort=1 / len(PARTS),
-                ),
-            )
+        profile.leave_out_outputs_without(self._axis)
+        # Other laws leave the cache to this one, which says below what it leaves out of that.
+        states = tuple(f"{name.rstrip('.')}," for name in profile.sandbox.caller.state)
+        profile.not_checked[:] = [each for each in profile.not_checked if not each.startswith(states)]
+        scope = Scope(axis=self._axis, cut="pieces", modes=self._modes, least_length=2, effort=1 / len(PARTS))
+
+        def clause(name: str, equation: str, sides: Any, pieces: Pieces, scope: Scope, **more: Any) -> Clause:
+            remarks = Remarks(detail=lambda case: f"streamed in pieces of {pieces(case)}", **more)
+            return Equation(name, equation, partial(sides, pieces), remarks=remarks, scope=scope)
 
         clauses = [
-            clause("chunked", "f(x) = stream over x in chunks", forms.outputs),
-            clause("step", "f(x) = stream over x in single steps", forms.outputs, forms.steps),
+            clause("chunked", "f(x) = stream over x in chunks", forms.outputs, forms.chunks, scope),
+            clause("step", "f(x) = stream over x in single steps", forms.outputs, forms.steps, scope),
         ]
-        # A cache's layout depends on how it was filled, and it is not made to carry gradients.
-        has_state, has_gradients = (False, False) if forms.stream.cache_argument else forms.probe()
-        if has_state and self._state:
+        no_state, no_gradients = forms.obstacles()
+        # What a state holds at a padded position is anybody's guess, and NaN there would spoil a gradient.
+        unpadded = partial(clause, pieces=forms.chunks, scope=replace(scope, padded=False), locatable=False)
+        if no_state or not self._state:
+            profile.leave_out(f"the final state{no_state}")
+        else:
             hint = (
                 "each state is flattened. If its layout may depend on the pieces, use Streaming(state=False)"
             )
             equation = "the state after stream(x) = the state after streaming x in chunks"
-            clauses.append(clause("state", equation, forms.states, hint=hint, locatable=False))
-        if has_gradients and self._gradients:
+            clauses.append(unpadded("state", equation, forms.states, hint=hint))
+        if no_gradients or not self._gradients:
+            profile.leave_out(f"gradients{no_gradients}")
+        else:
             hint = "if the state is detached on purpose, use Streaming(gradients=False)"
             equation = "the gradients through f(x) = the gradients through stream, in chunks"
-            clauses.append(
-                clause("gradients", equation, forms.gradients, hint=hint, owner=forms.owner, locatable=False)
-            )
-        return clauses
+            clauses.append(unpadded("gradients", equation, forms.gradients, hint=hint, owner=forms.owner))
+        for leaf, mask in profile.signature.of_kind(Padding):
+            if mask.axis(leaf) == self._axis and mask.side != "any" and not isinstance(mask, Lengths):
+                profile.leave_out(
+                    f"padding on the {_OTHER_SIDE[mask.side]}; the example's mask sets the side"
+                )
+            if clauses[2:]:
+                profile.leave_out("the state and the gradients of padded rows")
+        return [*clauses[:-1], replace(clauses[-1], vacuous=forms.unstreamed)]
 
 
 class _Forms:
@@ -117,6 +130,7 @@ class _Forms:
         self._lengths = profile.sizes[axis]
         self.stream = Stream(profile, axis)
         self._streamed_names: list[str] = []  # the outputs that the stream has too; the probe finds them
+        self._lacking: dict[str, None] = {}  # outputs that have the axis, and that the stream did not give
 
     def chunks(self, case: Case) -> list[int]:
         rest = self._length(case) - case.cut
@@ -132,8 +146,36 @@ class _Forms:
         return sizes if all(n in self._lengths for n in sizes) else self.chunks(case)
 
     def outputs(self, pieces: Pieces, model: Model, case: Case) -> tuple[Tensors, Tensors]:
-        whole, streamed = model(case.x), model(case.x, self._streamed(pieces(case)))
+        sizes, signature = pieces(case), self._profile.signature
+
+        def at_real(form: Via) -> Tensors:
+            # Within the call, so that NaN at padding counts for nothing, and after it, for inner values.
+            masked = partial(at_real_positions, signature, model.outputs, case.x)
+            return masked(model(case.x, lambda values: masked(form(values))))
+
+        whole = at_real(self._sandbox.call)
+        try:
+            streamed = at_real(self._streamed(sizes))
+        except ModelRaised as error:
+            real = signature.real_positions(case.x).get(self._axis)
+            if real is None or self.stream.cached or all(each.any(1).all() for each in real.split(sizes, 1)):
+                raise
+            self._profile.leave_out("pieces in which a row is all padding, on which the stream raises")
+            raise Inapplicable("a row of a piece is all padding") from error
+        timed = [name for name in whole if self._axis in model.outputs[name] and name not in streamed]
+        self._lacking |= {
+            n: None for n in timed if not (self.stream.cached and self.stream.cached.is_cache(n))
+        }
         return {name: whole[name] for name in streamed}, streamed
+
+    def unstreamed(self) -> str | None:
+        if not self._lacking:
+            return None
+        self._profile.leave_out(names := some_of(self._lacking))
+        return (
+            f"the pieces cannot be joined to give {names}, which has the axis {self._axis}. Return it from "
+            "the stream too, or pick the outputs to check with Subject(..., output=...)"
+        )
 
     def states(self, pieces: Pieces, model: Model, case: Case) -> tuple[Tensors, Tensors]:
         def state(sizes: list[int], values: Tensors) -> Tensors:
@@ -144,35 +186,37 @@ class _Forms:
         )
 
     def gradients(self, pieces: Pieces, model: Model, case: Case) -> tuple[Tensors, Tensors]:
-        forms = (self._forward, self._streamed(pieces(case)))
+        forms = (self._sandbox.call, self._streamed(pieces(case)))
         left, right = (model(case.x, partial(self._gradient, form)) for form in forms)
         return left, right
 
     def owner(self, position: tuple[int, ...]) -> str:
         return f"the gradient of {owner_at(position, self._sandbox.trainable)}"
 
-    def probe(self) -> tuple[bool, bool]:
-        """Whether the state holds tensors, and whether both forms can be differentiated."""
+    def obstacles(self) -> tuple[str, str]:
+        """Why the final state cannot be compared, and why gradients cannot. Empty where they can."""
+        if self.stream.cached:
+            return ", since a cache's layout depends on how it was filled", " through a cache"
         sandbox, unit = self._sandbox, self._lengths[0]
         sizes = [unit, unit] if 2 * unit in self._lengths else [unit]
 
-        def look(values: Tensors) -> tuple[bool, bool]:
+        def look(values: Tensors) -> tuple[str, str]:
             with differentiating():
                 real_inputs(self._profile.signature, values)
                 outputs, state = self.stream.run(values, sizes)
                 self._streamed_names = list(outputs)
-                has_state = bool(state_tensors(state))
-                if not (
-                    linear_loss(outputs).requires_grad and linear_loss(self._forward(values)).requires_grad
+                no_state = "" if state_tensors(state) else ", which holds no tensor"
+                if not all(
+                    linear_loss(each).requires_grad for each in (outputs, self._shared(sandbox.call(values)))
                 ):
-                    return has_state, False
+                    return no_state, ", since the forward or the stream has none"
             try:
                 self._gradient(self._streamed(sizes), values)
-            except RuntimeError as error:  # a cache that is written in place has no backward
+            except RuntimeError as error:
                 if "inplace" not in str(error):
                     raise
-                return has_state, False
-            return has_state, True
+                return no_state, ", since the stream writes its state in place, and so has no backward"
+            return no_state, ""
 
         sandbox.load(Setting())
         return sandbox.run(look, sandbox.prepare(self._profile.resizer.sample({self._axis: sum(sizes)})))
@@ -180,8 +224,7 @@ class _Forms:
     def _length(self, case: Case) -> int:
         return self._profile.signature.sizes(case.x)[self._axis]
 
-    def _forward(self, values: Tensors) -> Tensors:
-        outputs = self._sandbox.call(values)
+    def _shared(self, outputs: Tensors) -> Tensors:
         return {name: outputs[name] for name in self._streamed_names}
 
     def _streamed(self, sizes: list[int]) -> Via:
@@ -190,4 +233,4 @@ class _Forms:
     def _gradient(self, form: Via, values: Tensors) -> Tensors:
         with differentiating():
             sources = self._sandbox.trainable | real_inputs(self._profile.signature, values)
-            return flattened(gradients_of(linear_loss(form(values)), sources), sources)
+            return flattened(gradients_of(linear_loss(self._shared(form(values))), sources), sources)

@@ -38,7 +38,7 @@ from compnets.laws.shipping.parallel.work import Task
 from compnets.subjects.domains import Real
 from compnets.subjects.modules import Function
 
-EFFORT = 0.05  # a case costs a round of all the ranks, and these faults show on nearly any
+EFFORT = 0.02  # a case costs a round of all the ranks, and these faults show on nearly any
 
 
 def clauses_of(

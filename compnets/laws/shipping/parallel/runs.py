@@ -41,6 +41,7 @@ class Runs:
     def __init__(self, profile: Profile, parallel: Parallel) -> None:
         self.profile, self.parallel, self._sandbox = profile, parallel, profile.sandbox
         self.axes = [axis for axis in dict.fromkeys(parallel.split) if axis]
+        self._layouts = profile.outputs | profile.train_outputs
         self.outputs = self._outputs_to_compare()
         sandbox = self._sandbox
         on_cards = sandbox.device.type == "cuda" and torch.cuda.device_count() >= parallel.ranks
@@ -79,7 +80,7 @@ class Runs:
             with without_dropout() as rewriter:
                 found = self._step(runner, values, single) if task == "step" else runner.outputs(values)
             single.order = replace(single.order, freezes=bool(rewriter.frozen))
-            left_out = self.profile.outputs.keys() - self.outputs
+            left_out = self._layouts.keys() - self.outputs
             return self.at_real(values, {name: y for name, y in found.items() if name not in left_out})
 
         single.found = model(case.x, run)
@@ -111,7 +112,7 @@ class Runs:
 
     def shares(self, rank: int, sizes: dict[str, int], output: str) -> dict[int, Share]:
         """The rank's part of the input, by the dimensions of an output."""
-        axes = self.profile.outputs[output]
+        axes = self._layouts[output]
         shares = self.parallel._shares(rank, sizes)
         return {axes.dims(axis)[0]: share for axis, share in shares.items() if axis in axes}
 
@@ -119,22 +120,22 @@ class Runs:
         return list(zip(self.parallel._coordinates(rank), self.parallel.mesh.values(), strict=True))
 
     def at_real(self, values: Tensors, outputs: Tensors) -> Tensors:
-        return at_real_positions(self.profile.signature, self.profile.outputs, values, outputs)
+        return at_real_positions(self.profile.signature, self._layouts, values, outputs)
 
     def _outputs_to_compare(self) -> list[str]:
         """An output without the axis that is dealt out, such as a mean loss, is each rank's own affair."""
         profile = self.profile
         for axis in self.axes:
             profile.require_axis(axis)
-        dealt = [name for name, axes in profile.outputs.items() if all(axis in axes for axis in self.axes)]
+        dealt = [name for name, axes in self._layouts.items() if all(axis in axes for axis in self.axes)]
         if not dealt and profile.batch_axis not in self.axes:  # the plan can only be meant to pool them
-            return list(profile.outputs)
+            return list(self._layouts)
         if not dealt and not self.parallel.step:
             raise CompnetsError(
                 f"no output has the axis {' and '.join(self.axes)}, so the law cannot supply a loss that is "
                 "right for each rank's part. Give your own with Parallel(..., step=...)"
             )
-        for name in profile.outputs:
+        for name in self._layouts:
             if name not in dealt:
                 profile.leave_out(f"{name}, which each rank computes from its own part of the input")
         return dealt
@@ -152,7 +153,9 @@ class Runs:
     def _directions(self, values: Tensors, single: Single) -> Callable[[Tensors], Tensors]:
         def directions(outputs: Tensors) -> Tensors:
             found, start = {}, 1
-            for name in filter(lambda name: outputs[name].is_floating_point(), self.outputs):
+            for name in [
+                name for name, y in outputs.items() if name in self.outputs and y.is_floating_point()
+            ]:
                 y = outputs[name].detach().cpu()
                 weights = generic_weights(y.numel(), start).view(y.shape).float()
                 found[name], start = weights.masked_fill(y.abs() > MASKED_LOGIT, 0), start + y.numel()

@@ -61,8 +61,9 @@ class Comparisons:
     def outputs(self, single: Single, case: Case, rank: int, found: Tensors) -> Compared:
         runs, compared = self._runs, dict[str, tuple[View, Tensor]]()
         sizes = runs.profile.signature.sizes(case.x)
-        real = runs.at_real(case.x, {name: torch.ones_like(single.found[name]) for name in runs.outputs})
-        for name in runs.outputs:
+        ones = {name: torch.ones_like(y) for name, y in single.found.items() if name in runs.outputs}
+        real = runs.at_real(case.x, ones)
+        for name in real:
             if name not in found:
                 raise CompnetsError(f"rank {rank} returns {', '.join(found)}, and not {name}")
             y, shares = found[name], runs.shares(rank, sizes, name)
