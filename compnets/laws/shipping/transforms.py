@@ -19,6 +19,7 @@ from compnets.engine.law import (
     Profile,
 )
 from compnets.laws.shipping.exporting import exported, in_onnx, traced
+from compnets.laws.shipping.parallel.plan import Parallel
 from compnets.subjects.modules import Function
 
 MOST_COMPILATIONS = 12  # of one function; each takes seconds, and inputs that would need more are left out
@@ -39,7 +40,7 @@ class Transform:
         return self.function(model.function if isinstance(model, Function) else model)
 
 
-def transform_of(given: object) -> Transform:
+def transform_of(given: object) -> Transform | Parallel:
     if given is torch.compile:
         return READY["compile"]
     if isinstance(given, str) and not is_reference(given):
@@ -47,6 +48,8 @@ def transform_of(given: object) -> Transform:
             raise unknown("transform", given, READY)
         return READY[given]
     function = resolve(given) if isinstance(given, str) else given
+    if isinstance(function, Parallel):
+        return function
     if not callable(function) or isinstance(function, nn.Module):
         raise CompnetsError(
             f"a transform is a function from a model to a model, not {type(function).__name__}. "
@@ -66,11 +69,8 @@ def forget_compilations(transform: Transform) -> None:
 
 
 @contextmanager
-def within_compiler_limit(compiled: bool) -> Iterator[None]:
+def within_compiler_limit(profile: Profile) -> Iterator[None]:
     """With eager's random numbers, and without the fall back on eager that would make any case pass."""
-    if not compiled:
-        yield
-        return
     dynamo, inductor = import_module("torch._dynamo"), import_module("torch._inductor.config")
     shapes = import_module("torch.fx.experimental._config")
     with ExitStack() as undo:
@@ -81,6 +81,7 @@ def within_compiler_limit(compiled: bool) -> Iterator[None]:
         try:
             yield
         except dynamo.exc.FailOnRecompileLimitHit as error:
+            profile.leave_out(f"inputs that would need more than {MOST_COMPILATIONS} compilations")
             raise Inapplicable("it would have to be compiled again") from error
 
 
