@@ -5,6 +5,7 @@ import math
 import pickle
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 import torch
@@ -145,8 +146,10 @@ def test_the_phases_activate_in_order_and_end_at_the_best_weights(text):
 def test_a_killed_schedule_resumes_to_the_same_weights(text, tmp_path, die_at):
     with pytest.raises(KeyboardInterrupt):
         fitted(text, tmp_path, die_at)
-    (resumed, history, calls), (whole, expected, _) = fitted(text, tmp_path), fitted(text)
-    assert len(calls) == 29 - die_at and history == expected
+    with mock.patch.object(Corpus, "sample", autospec=True, side_effect=Corpus.sample) as sample:
+        resumed, history, calls = fitted(text, tmp_path)
+    whole, expected, all_calls = fitted(text)
+    assert sample.call_count == 29 - die_at and (history, calls) == (expected, all_calls)
     torch.testing.assert_close(resumed.state_dict(), whole.state_dict(), rtol=0, atol=0)
 
 

@@ -33,7 +33,7 @@ from compnets.protocols.runner.observer import Observer
 from compnets.protocols.runner.sources import names_in
 
 _SCALARS = (type(None), bool, int, float, str)
-_COLLECTIONS: dict[str, Any] = {kind.__name__: kind for kind in (list, tuple, set, torch.Size)}
+_COLLECTIONS: dict[str, Any] = {kind.__name__: kind for kind in (list, tuple, set, frozenset, torch.Size)}
 _DICTIONARIES: dict[str, Any] = {kind.__name__: kind for kind in (dict, OrderedDict)}
 _GENERATORS = (torch.Generator, np.random.Generator, np.random.RandomState, random.Random)
 # Of other libraries' objects only these are followed, and those that the model itself holds. A progress bar
@@ -157,7 +157,8 @@ class PlainState:
         """`fresh` has the new objects so far, by id. It keeps them alive, so that no id is used twice."""
         if type(value) in _SCALARS:
             return value
-        if id(value) in self._paths:
+        # What cannot change goes by value, since a phase that a resumed run skips may have made it.
+        if id(value) in self._paths and type(value) not in (tuple, frozenset):
             return ["old", self._paths[id(value)]]
         if id(value) in fresh:
             return ["again", id(value)]
