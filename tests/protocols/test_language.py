@@ -142,6 +142,7 @@ def test_the_phases_activate_in_order_and_end_at_the_best_weights(text):
     assert PhasedTraining()._phases() == list(PHASES)
 
 
+@pytest.mark.filterwarnings("error:a checkpoint cannot hold")
 @pytest.mark.parametrize("die_at", [4, 20])
 def test_a_killed_schedule_resumes_to_the_same_weights(text, tmp_path, die_at):
     with pytest.raises(KeyboardInterrupt):

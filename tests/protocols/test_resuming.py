@@ -5,6 +5,7 @@ import shutil
 import warnings
 from collections import deque
 from copy import deepcopy
+from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 from types import SimpleNamespace
@@ -93,6 +94,22 @@ def an_object(net):
     return net.noise.loc
 
 
+@dataclass(frozen=True)
+class Record:
+    level: float
+
+
+def replaced(net):
+    net.record = Record(0.9 * net.record.level)
+    return net.record.level
+
+
+def a_cycle(net):
+    net.ring = [counter(net)]
+    net.ring.append(net.ring)
+    return net.ring[0]
+
+
 def a_closure():
     calls = 0
 
@@ -117,12 +134,14 @@ KEPT = {
     "NumPy's": lambda: Net(lambda net: net.g.random(), g=np.random.default_rng(0)),
     "NumPy's older": lambda: Net(lambda net: net.g.rand(), g=np.random.RandomState(0)),
     "Python's": lambda: Net(lambda net: net.g.random(), g=random.Random(0)),
+    "an object that is replaced": lambda: Net(replaced, record=Record(1.0)),
     "a closure": lambda: Net(a_closure()),
     "a global": lambda: Net(a_global),
     "a class attribute": lambda: Net(a_class),
 }
 STARTED_AGAIN = {
     "an iterator": lambda: Net(lambda net: 1 / next(net.numbers), numbers=count(1)),
+    "a cycle": lambda: Net(a_cycle, calls=0),
     "a new object": lambda: Net(an_object),
 }
 
@@ -176,3 +195,17 @@ def test_a_checkpoint_of_objects_that_this_run_lacks_is_dropped(tmp_path):
     with pytest.raises(CompnetsError, match="which this run lacks"):
         trained(KEPT["a counter"], tmp_path)
     assert trained(KEPT["a counter"], tmp_path) == trained(KEPT["a counter"])
+
+
+def test_what_the_state_dictionary_has_is_not_stored_twice(tmp_path):
+    class Keeping(Net):
+        def get_extra_state(self):
+            return self.best
+
+    def keep(net):
+        net.best = [torch.rand(10_000)]
+        return 1
+
+    with pytest.raises(KeyboardInterrupt):
+        trained(lambda: Keeping(keep), tmp_path, 1)
+    assert 40_000 < (tmp_path / "checkpoint-train.safetensors").stat().st_size < 50_000

@@ -16,8 +16,9 @@ _ADVICE = "; delete it to train that cell from the start"
 
 
 def save_state(path: Path, state: object) -> None:
-    tensors: dict[str, Tensor] = {}
-    header = {"state": _pack(state, tensors)}
+    found: dict[int, tuple[str, Tensor]] = {}
+    header = {"state": _pack(state, found)}
+    tensors = {name: torch.view_as_real(t) if t.is_complex() else t for name, t in found.values()}
     write_tensors(path, tensors, "checkpoint", CHECKPOINT_FORMAT, header)
 
 
@@ -29,11 +30,11 @@ def load_state(path: Path) -> Any:
         raise CompnetsError(f"{path} is damaged{_ADVICE}") from error
 
 
-def _pack(value: Any, tensors: dict[str, Tensor]) -> Any:
+def _pack(value: Any, tensors: dict[int, tuple[str, Tensor]]) -> Any:
     """The state's own JSON form. A pytree's description cannot be stored, and would import what it names."""
     if isinstance(value, Tensor):
-        tensors[str(len(tensors))] = torch.view_as_real(value) if value.is_complex() else value
-        return {"complex" if value.is_complex() else "tensor": str(len(tensors) - 1)}
+        name, _ = tensors.setdefault(id(value), (str(len(tensors)), value))  # each is stored once
+        return {"complex" if value.is_complex() else "tensor": name}
     if isinstance(value, Mapping):  # as pairs, since an optimiser's keys are numbers
         return {"pairs": [[key, _pack(item, tensors)] for key, item in value.items()]}
     if isinstance(value, tuple):

@@ -161,9 +161,17 @@ class PlainState:
         if id(value) in self._paths and type(value) not in (tuple, frozenset):
             return ["old", self._paths[id(value)]]
         if id(value) in fresh:
+            if fresh[id(value)] is None:  # it holds itself
+                raise Unkeepable(path)
             return ["again", id(value)]
+        fresh[id(value)] = None
         if type(value) is Tensor and value.layout == torch.strided:
-            parts = ["tensor", value.detach(), value.is_cpu, value.is_leaf and value.requires_grad]
+            parts = [
+                "tensor",
+                value.detach() if value.requires_grad else value,
+                value.is_cpu,
+                value.is_leaf and value.requires_grad,
+            ]
         elif isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufc":
             numbers = torch.from_numpy(np.frombuffer(value.tobytes(), np.uint8).copy())
             parts = ["array", numbers, value.dtype.str, value.shape, isinstance(value, np.generic)]
@@ -176,6 +184,8 @@ class PlainState:
                 [self._encoded(each, f"{path}.{key}", fresh) for each in (key, value[key])] for key in value
             ]
             parts = [type(value).__name__, pairs]
+        elif id(type(value)) in self._paths and _is_record(value):
+            parts = ["object", self._encoded([type(value), vars(value)], path, fresh)]
         else:
             raise Unkeepable(path)
         fresh[id(value)] = value
@@ -197,6 +207,10 @@ class PlainState:
                 fresh[name] = getattr(torch, text.removeprefix("torch."))
             case ["new", name, ["device", text]]:
                 fresh[name] = torch.device(text)
+            case ["new", name, ["object", parts]]:
+                kind, attributes = decoded(parts)
+                fresh[name] = object.__new__(kind)
+                vars(fresh[name]).update(attributes)
             case ["new", name, [kind, pairs]] if kind in _DICTIONARIES:
                 fresh[name] = _DICTIONARIES[kind]((decoded(key), decoded(item)) for key, item in pairs)
             case ["new", name, [kind, items]]:
@@ -272,6 +286,13 @@ def _is_followed(value: Any) -> bool:
     plain = (Tensor, np.ndarray, dict, list, tuple, deque, set, FunctionType, MethodType, CellType, partial)
     module = type(value).__module__
     return isinstance(value, plain + _TRAINED) or module.startswith("compnets.") or _is_users(module)
+
+
+def _is_record(value: Any) -> bool:
+    """Whether an object is nothing but its class and its attributes."""
+    kind: Any = type(value)
+    is_plain = kind.__new__ is object.__new__ and not hasattr(value, "__slots__")
+    return is_plain and _is_followed(value) and not isinstance(value, _TRAINED)
 
 
 def _is_users(module: str | None) -> bool:
