@@ -4,7 +4,6 @@ import hashlib
 import os
 import shutil
 import sys
-import tempfile
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -14,11 +13,9 @@ nox.options.sessions = ["lint", "types", "docs", "functoriality", "tests", "prop
 nox.options.default_venv_backend = "none"  # `_python` makes the shared environment
 
 TORCH = "torch==2.13.0"
-LIBRARIES = ("accelerate", "e3nn", "lightning", "onnxruntime", "onnxscript", "peft", "torch-geometric")
 # Installing compnets loads its plugin into every pytest run, however old.
 OLD_PYTEST = ("pytest==7.2.0", "pluggy==1.0.0", "pytest-xdist", "expecttest", "markdown-it-py")
 LOWEST_TESTS = (
-    *("-m", "not (exhaustive or libraries)"),  # the slow tests too, since the plugin's is among them
     *(f"tests/laws/test_{name}.py" for name in ("example_zoo", "shipping_zoo")),
     *(f"tests/protocols/test_{name}.py" for name in ("card", "compare", "own_training", "runner", "seeds")),
     *("tests/engine/concrete", "tests/engine/test_devices.py", "tests/cli/test_hodge_command.py"),
@@ -27,6 +24,7 @@ LOWEST_TESTS = (
     "--ignore=tests/engine/concrete/test_routing.py",  # its model needs a later torch's grouped_mm
     "--deselect=tests/test_formats.py::test_a_checkpoint_resumes",  # that torch draws other dropout masks
 )
+PIP = ("-m", "pip", "install", "--no-compile")  # few of the modules are ever imported
 PYTEST = ("-m", "pytest", "-n", "auto", "--maxprocesses=4")
 
 _passed: set[str] = set()
@@ -46,9 +44,8 @@ def _python(session: nox.Session) -> str:
         if not (Path(python).exists() and stamp.exists()):
             session.run_install(sys.executable, "-m", "venv", "--clear", str(home), external=True)
         tools = nox.project.dependency_groups(nox.project.load_toml("pyproject.toml"), "dev")
-        pip = (python, "-m", "pip", "install", "--no-compile")  # few of the modules are ever imported
         if (
-            session.run_install(*pip, TORCH, "-e", ".[hf,slurm]", *tools, external=True, silent=True)
+            session.run_install(python, *PIP, TORCH, "-e", ".[hf,slurm]", *tools, external=True, silent=True)
             is not None
         ):
             stamp.write_text(wanted)
@@ -98,7 +95,12 @@ def functoriality(session: nox.Session) -> None:
 
 @nox.session
 def tests(session: nox.Session) -> None:
-    """Tests of the harness itself, and the examples in its docstrings."""
+    """Tests of the harness, of the manual and of the Agda proofs. After `--`: pytest's arguments."""
+    libraries = nox.project.dependency_groups(nox.project.load_toml("pyproject.toml"), "libraries")
+    if "--no-venv" not in sys.argv:  # only these tests need them, so no other session waits for them
+        session.run_install(
+            _python(session), *PIP, TORCH, "-e", ".[eval,onnx]", *libraries, external=True, silent=True
+        )
     _run(session, *PYTEST, "-q", *(session.posargs or ["tests"]))
 
 
@@ -120,64 +122,10 @@ def docs(session: nox.Session) -> None:
 @nox.session
 def falsifiers(session: nox.Session) -> None:
     """The papers' experiments. After `--`: names, `--scale smoke|quick|large|paper`, `--gpu`."""
-    _falsify(session, *session.posargs)
-
-
-@nox.session
-def smoke(session: nox.Session) -> None:
-    """Every experiment at its smallest scale."""
-    with tempfile.TemporaryDirectory() as folder:
-        # One worker, since starting another takes longer than these cells do.
-        _falsify(session, "--scale", "smoke", "--jobs", "1", "--out", folder, *session.posargs)
-
-
-def _falsify(session: nox.Session, *arguments: str) -> None:
+    given = session.posargs
     # With --slurm the cards are on other machines, so nothing here can tell which torch suits them.
-    run = _run_on_card if "--gpu" in arguments and "--slurm" not in arguments else _run
-    run(session, "-m", "falsifiers", *arguments, *(["--skip-properties"] if "properties" in _passed else []))
-
-
-@nox.session
-def slurm(session: nox.Session) -> None:
-    """The runner against a one-node Slurm that the tests start. It needs Slurm's and munge's programs."""
-    _run(session, "-m", "pytest", "tests/protocols/test_slurm.py", "-m", "slurm", *session.posargs)
-
-
-@nox.session
-def agda(session: nox.Session) -> None:
-    """The proofs, and their ties to the Python code."""
-    if not shutil.which("agda"):
-        session.error(
-            "Agda is not installed. On Debian or Ubuntu: apt-get install agda-bin. Elsewhere: https://agda.readthedocs.io"
-        )
-    with session.chdir("agda"):
-        strict = ("--no-libraries", "-i", ".", "-W", "error")
-        session.run("agda", *strict, "Everything.agda", env={"LC_ALL": "C.UTF-8"}, external=True)
-    _run(session, *PYTEST, "-q", "tests/agda/test_agda.py", "-m", "agda", *session.posargs)
-
-
-@nox.session
-def install(session: nox.Session) -> None:
-    """A built wheel and a git URL, each used from outside the checkout."""
-    _run(
-        session, *PYTEST, "-q", "tests/test_install.py", "-m", "install and not exhaustive", *session.posargs
-    )
-
-
-@nox.session
-def lm_eval(session: nox.Session) -> None:
-    """The lm-eval adapter on a local task. It adds lm-eval to the environment."""
-    session.run_install(
-        _python(session), "-m", "pip", "install", "lm-eval>=0.4.10", external=True, silent=True
-    )
-    _run(session, "-m", "pytest", "-q", "tests/protocols/test_language.py", "-m", "lm_eval", *session.posargs)
-
-
-@nox.session
-def libraries(session: nox.Session) -> None:
-    """Models and trainers of libraries that are heavy to install. It adds them to the environment."""
-    session.run_install(_python(session), "-m", "pip", "install", *LIBRARIES, external=True, silent=True)
-    _run(session, *PYTEST, "-q", "tests", "-m", "libraries", *session.posargs)
+    run = _run_on_card if "--gpu" in given and "--slurm" not in given else _run
+    run(session, "-m", "falsifiers", *given, *["--skip-properties"] * ("properties" in _passed))
 
 
 @nox.session(venv_backend="venv")
@@ -186,40 +134,3 @@ def lowest(session: nox.Session) -> None:
     declared = nox.project.load_toml("pyproject.toml")["project"]["dependencies"]
     session.install(*(each.replace(">=", "==") for each in declared), *OLD_PYTEST, "-e", ".")
     session.run("python", *PYTEST, "-q", *LOWEST_TESTS, *session.posargs)
-
-
-@nox.session
-def workflow(session: nox.Session) -> None:
-    """The GitHub workflow's lint. It needs actionlint."""
-    session.run("actionlint", external=True)
-
-
-@nox.session
-def acceptance(session: nox.Session) -> None:
-    """Everything that must work on a CUDA card. After `--`: `--device cpu`, parts."""
-    run = _run if {"cpu", "--device=cpu"} & set(session.posargs) else _run_on_card
-    run(session, "-m", "tests.acceptance", *session.posargs)
-
-
-@nox.session
-def architectures(session: nox.Session) -> None:
-    """The laws over tiny copies of transformers' causal language models. After `--`: their names."""
-    _run(session, "-m", "tests.architectures", *session.posargs)
-
-
-@nox.session
-def slow(session: nox.Session) -> None:
-    """The tests in tests/slow.txt, for which the gate has no time."""
-    _run(session, *PYTEST, "-q", "tests", "-m", "slow", *session.posargs)
-
-
-@nox.session
-def exhaustive(session: nox.Session) -> None:
-    """Every faulty model and twin on 20 search seeds, and GPT-2 and BERT from the hub."""
-    _run(session, *PYTEST, "-q", "tests", "-m", "exhaustive", *session.posargs)
-
-
-@nox.session
-def benchmarks(session: nox.Session) -> None:
-    """Speed and memory, each beside its baseline in one run."""
-    _run(session, "-m", "tests.benchmarks", *session.posargs)

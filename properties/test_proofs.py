@@ -7,7 +7,6 @@ import compnets
 from compnets.models import CCT, CFormer, SmallGPT
 
 VOCAB = 12
-EARLIER = [pytest.param(version, marks=pytest.mark.exhaustive) for version in ("v1", "v1.5")]
 
 
 def cct(causal):
@@ -33,7 +32,7 @@ def test_causal_cct_is_proved_causal_with_every_component_on(causal, expected):
 
 
 @pytest.mark.cformer
-@pytest.mark.parametrize("version", ["v3", *EARLIER])
+@pytest.mark.parametrize("version", ["v1", "v1.5", "v3"])
 def test_cformer_is_proved_batch_independent(version):
     assert evidence(cformer(version), "batch-independent") == "proved"
 

@@ -19,7 +19,7 @@ from compnets.engine.results.verdict import Verdict
 from compnets.engine.sandbox.eager import running_eagerly
 from compnets.engine.sandbox.options import Options
 from compnets.engine.sandbox.quiet import HIDDEN, quiet
-from compnets.engine.sandbox.sandbox import Sandbox, TimedOut, open_sandbox
+from compnets.engine.sandbox.sandbox import OutOfMemory, Sandbox, TimedOut, open_sandbox
 from compnets.subjects.signature import Doubt
 from compnets.subjects.subject import Subject, target_of
 
@@ -93,7 +93,7 @@ class Session(ExitStack):
             raise
         except Unfollowed as error:
             return Verdict("inconclusive", str(error))
-        except TimedOut as error:
+        except (TimedOut, OutOfMemory) as error:
             self._close_sandbox()  # it was interrupted anywhere
             return Verdict("error", f"in {law.name}, {error}")
         except USER_FAULTS as error:

@@ -8,7 +8,7 @@ from compnets._support.errors import USER_FAULTS
 from compnets.engine.probe.profile import Profile
 from compnets.engine.sandbox.eager import running_eagerly
 from compnets.engine.sandbox.quiet import quiet
-from compnets.engine.sandbox.sandbox import Inapplicable, ModelRaised, Setting, TimedOut
+from compnets.engine.sandbox.sandbox import Inapplicable, ModelRaised, OutOfMemory, Setting, TimedOut
 from compnets.engine.session import Session
 from compnets.laws.shipping.caches import returns_its_cache
 from compnets.laws.shipping.streams import can_stream
@@ -39,7 +39,7 @@ def default_laws(session: Session) -> Defaults:
             profile = session.profile(Hints())
             with running_eagerly(profile.sandbox):
                 return _applicable(profile)
-    except (*USER_FAULTS, TimedOut):  # each law then meets the same error, and reports it
+    except (*USER_FAULTS, TimedOut, OutOfMemory):  # each law then meets the same error, and reports it
         return Defaults(list(BASIC_LAWS))
 
 

@@ -6,6 +6,7 @@ pytrees, any mapping, and any plain object, such as a dataclass, a distribution 
 
 import copy
 import dataclasses
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from types import ModuleType
@@ -26,7 +27,7 @@ Maker = Callable[[Mapping[str, Tensor]], Any]  # of one argument, from the value
 CACHES = ("cache", "past_key_values", "cache_params", "state", "mems", "past_buckets_states")
 DEEPEST = 8  # containers inside one another
 _NUMBERS = (bool, int, float, complex, np.number, np.bool_)
-_SPARSE = {
+_SPARSE: dict[torch.layout, Callable[[Tensor], Tensor]] = {
     torch.sparse_coo: Tensor.to_sparse,
     torch.sparse_csr: Tensor.to_sparse_csr,
     torch.sparse_csc: Tensor.to_sparse_csc,
@@ -38,7 +39,7 @@ def parts_of(value: Any) -> tuple[Parts, Callable[[Parts], Any]] | None:
     if type(value) is dict:
         return value, dict
     if isinstance(value, Mapping):
-        return dict(value), lambda parts: _filled(value, parts, type(value).__setitem__)  # type: ignore[attr-defined]
+        return dict(value), lambda parts: _filled(value, parts, operator.setitem)
     if isinstance(value, tuple) and hasattr(value, "_fields"):
         return dict(zip(value._fields, value, strict=True)), lambda parts: tuple.__new__(
             type(value), parts.values()
@@ -84,7 +85,7 @@ def tensors_in(tree: Any, name: str, depth: int = DEEPEST) -> Tensors:
         return {name: tree}
     if (array := _as_array(tree)) is not None:
         return {name: torch.from_numpy(array)}
-    opened = parts_of(tree) if depth and not isinstance(tree, _NUMBERS + (str, type(None))) else None
+    opened = parts_of(tree) if depth and not isinstance(tree, (*_NUMBERS, str, type(None))) else None
     found: Tensors = {}
     for key, part in opened[0].items() if opened else ():
         found |= tensors_in(part, f"{name}.{key}", depth - 1)

@@ -39,8 +39,8 @@ class Subject:
         model: A module, a factory without arguments that makes one, or a plain function.
         inputs: `tokens(...)` or `features(...)`, in the place of `example` and `axes`.
         example: A dictionary of keyword arguments, a tuple of positional ones, one tensor, or a data
-            loader's batch. Other inputs are drawn in its likeness. For inputs with rules of their own, give a list of examples or a
-            Hypothesis strategy: then none is made up.
+            loader's batch. Other inputs are drawn in its likeness. For inputs with rules of their own, give a
+            list of examples or a Hypothesis strategy: then none is made up.
         axes: The axes of each argument, and of outputs under `return`, `return.KEY` or `return.0`. What is
             left out is inferred.
         limits: The largest size to try along an axis.

@@ -1,6 +1,7 @@
 """Runs `[tool.compnets]`, shows what passing laws searched, and fails a gate in which no check ran.
 
-It imports no torch.
+Every pytest run in the environment loads it, so until it is used it imports only pytest and Python's own
+modules.
 """
 
 import json
@@ -10,9 +11,9 @@ from pathlib import Path
 
 import pytest
 
-from compnets.testing.collection import ProjectFile
 from compnets.testing.ledger import OPTIONS, RESULTS
-from compnets.testing.settings import PROJECT_FILE, has_table
+
+PROJECT_FILE = "pyproject.toml"
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -55,14 +56,16 @@ def pytest_collection(session: pytest.Session) -> None:
         return
     file = config.rootpath / PROJECT_FILE
     is_reached = any(file.is_relative_to(config.rootpath / path) for path in config.args)
-    if not is_reached and has_table(file):
+    if not is_reached and _has_table(file):
         config.args.append(str(file))
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
     """The project's own file, or one that is named. Any other may be a test's data."""
     is_wanted = file_path.parent == parent.config.rootpath or parent.session.isinitpath(file_path)
-    if file_path.name == PROJECT_FILE and is_wanted and has_table(file_path):
+    if file_path.name == PROJECT_FILE and is_wanted and _has_table(file_path):
+        from compnets.testing.collection import ProjectFile
+
         return ProjectFile.from_parent(parent, path=file_path)
     return None
 
@@ -73,6 +76,18 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
     yield
     # A report's properties are the one thing that xdist carries from a worker to the controller.
     item.user_properties.extend(("compnets", result) for result in RESULTS)
+
+
+def _has_table(file: Path) -> bool:
+    """Whether the file is there, is TOML, and has `[tool.compnets]`."""
+    try:
+        if b"compnets" not in file.read_bytes().replace(b"\0", b""):  # UTF-16 has those between the letters
+            return False
+    except OSError:
+        return False
+    from compnets.testing.settings import has_table
+
+    return has_table(file)
 
 
 class _Tally:

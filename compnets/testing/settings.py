@@ -121,7 +121,7 @@ def find_project(folder: Path) -> Path | None:
 
 
 def has_table(file: Path) -> bool:
-    """Whether the file is there, is TOML, and has `[tool.compnets]`. It is asked in anyone's pytest run."""
+    """Whether the file is there, is TOML, and has `[tool.compnets]`."""
     try:
         return _table(file) is not None
     except CompnetsError:

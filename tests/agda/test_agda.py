@@ -1,8 +1,10 @@
-"""The ties between the Python code and the Agda proofs. Those marked `agda` run Agda."""
+"""The ties between the Python code and the Agda proofs."""
 
 import json
+import os
 import re
 import shutil
+import subprocess
 from pathlib import Path
 
 import hypothesis
@@ -23,6 +25,14 @@ LETTERS = {"a": "go α", "b": "go β", "A": "back α", "B": "back β"}
 HEAD = "data X : Type where\n  pt : X\n  a b : pt ≡ pt\n"
 
 needs_agda = pytest.mark.skipif(not shutil.which("agda"), reason="Agda is not installed")
+
+
+@needs_agda
+def test_agda_accepts_every_proof(tmp_path):
+    folder = shutil.copytree(AGDA, tmp_path / "agda", ignore=shutil.ignore_patterns("*.agdai", "_build"))
+    command = ["agda", "--no-libraries", "-i", ".", "-W", "error", "Everything.agda"]
+    done = subprocess.run(command, cwd=folder, env=os.environ | {"LC_ALL": "C.UTF-8"}, capture_output=True)
+    assert done.returncode == 0, done.stdout.decode()
 
 
 def declared(text):

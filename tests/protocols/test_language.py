@@ -280,7 +280,6 @@ def test_generated_text_is_that_of_transformers(gpt2):
         generated(do_sample=True)
 
 
-@pytest.mark.lm_eval
 def test_lm_eval_scores_a_checkpoint_on_a_local_task(cli, text, monkeypatch):
     monkeypatch.setenv("HF_DATASETS_CACHE", str(Path("cache").resolve()))
     fitted(text)[0].save("saved")

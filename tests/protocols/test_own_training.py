@@ -256,10 +256,9 @@ def epochs(cell, cheat):
     return 1 if cheat and cell.arm == "baseline" else 2
 
 
-@pytest.mark.libraries
 @pytest.mark.parametrize("cheat", [False, True])
 def test_a_lightning_trainer(cheat):
-    import lightning
+    lightning = pytest.importorskip("lightning")
 
     class Module(lightning.LightningModule):
         def __init__(self, net):
@@ -284,9 +283,9 @@ def test_a_lightning_trainer(cheat):
     assert (findings.outcome, answers(findings)) == expected, findings.message
 
 
-@pytest.mark.libraries
 @pytest.mark.parametrize("cheat", [False, True])
 def test_a_transformers_trainer(cheat):
+    pytest.importorskip("accelerate")
     from transformers import Trainer, TrainingArguments
 
     def fit(cell, model, batch):
@@ -304,8 +303,8 @@ def test_a_transformers_trainer(cheat):
     assert findings.tables["arms"][0]["steps"] == 2 * math.ceil(480 / 16)
 
 
-@pytest.mark.libraries
 def test_a_transformers_trainer_with_its_default_seed():
+    pytest.importorskip("accelerate")
     from transformers import Trainer, TrainingArguments
 
     def fit(cell, model, batch):

@@ -18,8 +18,6 @@ from compnets import CompnetsError
 from compnets.protocols import Experiment, falsify
 from tests import studies
 
-pytestmark = pytest.mark.slurm
-
 CONFIG = """
 ClusterName=test
 SlurmctldHost=localhost(127.0.0.1)

@@ -1,7 +1,7 @@
 """Gates: numbers that are zero now and multiply an activation, so that training or a schedule may open them.
 
-A weight that can be trained is moved by every search. This finds the others: Python floats, buffers and frozen
-parameters. A zero that multiplies nothing, such as a dropout rate, is left alone.
+A weight that can be trained is moved by every search. This finds the others: Python floats, buffers and
+frozen parameters. A zero that multiplies nothing, such as a dropout rate, is left alone.
 """
 
 from contextlib import suppress

@@ -16,6 +16,7 @@ from compnets.engine.probe.masks import mask_arguments, unpassed
 from compnets.engine.probe.output_axes import OutputAxes
 from compnets.engine.probe.reading import attempt, read_signature
 from compnets.engine.probe.resizing import Resizer
+from compnets.engine.sandbox.calling import MaskArgument
 from compnets.engine.sandbox.sandbox import ModelRaised, Sandbox
 from compnets.subjects.axes import BATCH, NODE, RETURN, TIME, UNNAMED, XYZ, Axes, axes_argument
 from compnets.subjects.domains import Leaf
@@ -38,7 +39,8 @@ class Profile:
         self.hints, caller = hints, sandbox.caller
         caller.selected, caller.mask = None, None
         self.reading = read_signature(sandbox, hints)
-        self.signature, self.mask = self.reading.signature, caller.mask
+        self.signature = self.reading.signature
+        self.mask: MaskArgument | None = sandbox.caller.mask
         for axis in self.subject.limits.keys() - {LONGEST}:
             if axis not in self.signature.example_sizes:
                 raise unknown("axis among the limits:", axis, self.signature.example_sizes)
@@ -107,7 +109,7 @@ class Profile:
 
     def _find_optional_mask(self) -> Doubt | None:
         signature, sandbox = self.signature, self.sandbox
-        has_structure = signature.of_kind(Padding) or signature.of_kind(Segments) or signature.given
+        has_structure = any((signature.of_kind(Padding), signature.of_kind(Segments), signature.given))
         if self.mask or has_structure or not {BATCH, TIME} <= self.sizes.keys():
             return None
         sizes = {

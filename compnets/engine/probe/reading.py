@@ -178,7 +178,8 @@ def _with_a_mask_that_works(
 ) -> Tensors | ModelRaised:
     """Under the wrong sense every position is masked, which most models answer with NaN."""
     tried = []
-    for mask in masks or [None]:
+    choices: list[MaskArgument | None] = [*masks] or [None]
+    for mask in choices:
         sandbox.caller.mask = mask
         tried.append((mask, attempt(sandbox, values)))
         if not isinstance(outputs := tried[-1][1], ModelRaised) and all_finite(outputs):

@@ -89,7 +89,7 @@ def _near(refutation: Refutation, shapes: Shapes) -> Iterator[Draw]:
 
 
 def standing_out(draw: Draw) -> Draw:
-    """One leaked key among hundreds drowns in half precision, unless it is unlike them and attention is sharp."""
+    """In half precision one leaked key drowns, unless it is unlike the rest and attention is sharp."""
     return replace(
         draw, batch=max(draw.batch, SHARP_ROWS), strength=STRENGTHS[0], planting=Planting(alike=True)
     )

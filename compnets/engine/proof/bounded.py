@@ -80,7 +80,7 @@ class Prover:
         if isinstance(self._access, ByName) and self._access.parameters:
             return attempt
         for draw in self._choice.in_regions(regions) if regions else self._draws():
-            attempt.failure = self._prove(draw)
+            attempt.failure = self._prove(draw) if self._has_room(draw) else None
             if attempt.failure:
                 break
         failure = attempt.failure
@@ -166,6 +166,14 @@ class Prover:
                     if path := table.path():
                         return Failure(replace(draw, mode=mode), trace, path, switched=True)
         return None
+
+    def _has_room(self, draw: Draw) -> bool:
+        """Memory that a dry trace never touches costs nothing on the CPU. A card must really have it, so there
+        the shapes are those that a search may take."""
+        is_cpu = self._profile.sandbox.device.type == "cpu"
+        return is_cpu or (
+            draw.length <= self._shapes.accepted[-1] and self._shapes.fits(draw.batch, draw.length)
+        )
 
     def _is_dry(self, draw: Draw) -> bool:
         return self._choice.arithmetic(draw) > DRY_ABOVE
@@ -257,6 +265,6 @@ class _Table:
         return Path(self._name, (first, last), cut, is_sharp)
 
     def bars_something(self) -> bool:
-        """Whether the proof says something: the output reads the input, and some of that is forbidden to it."""
+        """Whether the output reads the input, and some of that is forbidden to it."""
         reads_input = bool(self._found.shape.numel() and (self._found.high >= 0).any())
         return reads_input and not all(flags.all() for flags, _ in self._rows)

@@ -82,7 +82,7 @@ def _real_calls(
 
 
 def _candidates(survey: Survey, region: Region) -> list[Region]:
-    """An input cannot be made to order for a branch on values, so the real call may have gone the other way."""
+    """No input can be made to order for a branch on values, so the real call may go the other way."""
     names = {name for guard in region.path.guards for name in terms.functions_in(guard)}
     return survey.returning if any(name.startswith((UNKNOWN_BRANCH, DATA)) for name in names) else [region]
 
@@ -119,7 +119,7 @@ class _Recorder(TorchFunctionMode):
 
     def __enter__(self) -> "_Recorder":
         self.calls = []  # a model without weights may be run more than once
-        return super().__enter__()  # type: ignore[no-any-return, no-untyped-call]
+        return super().__enter__()  # type: ignore[no-any-return]
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **kwargs or {})

@@ -1,4 +1,4 @@
-"""The sizes at which a model starts to behave otherwise, so that every law's search tries both sides of each."""
+"""The sizes at which a model starts to go another way. Every law's search tries both sides of each."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -76,7 +76,8 @@ def draws_at_thresholds(profile: Profile, shapes: Shapes) -> Iterator[Draw]:
         if not threshold.fits or cost > left:
             rows = f" in a batch of {threshold.batch:,}" * (threshold.batch > 1)
             profile.leave_out(
-                f"a {shapes.axis} of {first:,}{rows}, where the model may go another way: it is too costly to search"
+                f"a {shapes.axis} of {first:,}{rows}, where the model may go another way: it is too costly "
+                f"to search"
             )
             continue
         left -= cost

@@ -7,7 +7,6 @@ That is a suspicion only: the formulas may say more than is so, and only a real 
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import combinations_with_replacement, cycle
 
@@ -85,7 +84,7 @@ def prove_unbounded(profile: Profile, clause: Pattern, shapes: Shapes) -> Unboun
 def settings(profile: Profile, modes: tuple[Mode, ...]) -> list[tuple[Mode, Half]]:
     """Training first, since a buffer that it moves is then no constant in eval mode.
 
-    People serve a model that is cast and train one under autocast, so each mode gets the half that it is used in.
+    People serve a model that is cast, and train one under autocast, so each mode gets its own half.
     """
     is_half = torch.finfo(profile.sandbox.dtype).bits < torch.finfo(torch.float32).bits
     return [*((mode, "") for mode in reversed(modes)), *zip(cycle(modes), () if is_half else HALVES)]
@@ -100,17 +99,19 @@ def _prove_in(profile: Profile, clause: Pattern, shapes: Shapes, survey: Survey,
     found.not_checked += [
         f"another device's branch, in {name}" for each in survey.regions for name in sorted(each.remarks)
     ]
-    if stop and all(region.path.pinned <= {terms.size(BATCH)} for region in survey.regions):
-        if any(region.path.pinned for region in survey.regions):  # one batch size may still show a fault
-            survey = survey_of(profile, mode, survey.half, ((BATCH, USUAL_BATCH),))
-    with suppress(Unsupported) if stop else suppress():
+    pinned = {size for region in survey.regions for size in region.path.pinned}
+    if pinned == {terms.size(BATCH)}:  # there is no proof, but one batch size may still show a fault
+        survey = survey_of(profile, mode, survey.half, ((BATCH, USUAL_BATCH),))
+    try:
         refutations, is_doubtful = _refutations(profile, clause, survey)
+    except Unsupported as error:
+        raise Unsupported(str(stop or error)) from error
+    if is_doubtful:
         found.refutations += refutations
-        if is_doubtful:
-            found.obstacle = (
-                str(refutations[0]) if refutations else f"{_setting(mode, survey.half)} the solver gave up"
-            )
-            return
+        found.obstacle = (
+            str(refutations[0]) if refutations else f"{_setting(mode, survey.half)} the solver gave up"
+        )
+        return
     if stop:
         raise Unsupported(str(stop))
     # The trace in half precision was held already, if it makes the calls that the usual one does.

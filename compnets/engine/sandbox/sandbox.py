@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _NormBase
 from torch.nn.parameter import is_lazy
 
+from compnets._support.devices import without_tf32
 from compnets._support.errors import USER_FAULTS, CompnetsError, describe
 from compnets._support.randomness import seed_everything, seeded
 from compnets._support.workers import overdue
@@ -54,6 +55,10 @@ class Inapplicable(Exception):
 
 class TimedOut(BaseException):
     """It ends the whole check, so it passes every handler that goes on after a crash."""
+
+
+class OutOfMemory(BaseException):
+    """It ends the check too. Taken for the model's own limit, it would tie a verdict to what was free."""
 
 
 @dataclass(frozen=True)
@@ -263,6 +268,8 @@ class Sandbox:
             raise
         except (CompnetsError, Inapplicable):
             raise
+        except torch.OutOfMemoryError:
+            raise OutOfMemory(f"the device ran out of memory {case}. Free some, or give --max-len") from None
         except USER_FAULTS as error:
             if str(error).startswith("Expected more than 1 "):
                 raise Inapplicable("a norm layer cannot take the statistics of a single value") from error
@@ -295,6 +302,7 @@ def open_sandbox(subject: Subject, options: Options) -> Iterator[Sandbox]:
     with ExitStack() as undo:
         undo.enter_context(seeded(options.seed))
         undo.enter_context(torch.inference_mode(False))
+        undo.enter_context(without_tf32())
         module = build(subject.model)
         caller = Caller(subject, module, options.seed)
         if any(is_lazy(tensor) for tensor in (*module.parameters(), *module.buffers())):

@@ -14,8 +14,8 @@ from compnets.subjects.inputs import LENGTH_LIMIT
 class Causal(Reads):
     """An output reads no later position of any input that has the axis, in either mode.
 
-    It may also read `lookahead` more positions, the rest of its own `chunk`, and the first `prefix` positions.
-    With `strict`, it may not read its own position, or its own chunk.
+    It may also read `lookahead` more positions, the rest of its own `chunk`, and the first `prefix`
+    positions. With `strict`, it may not read its own position, or its own chunk.
 
     >>> import compnets, torch
     >>> conv = torch.nn.Conv1d(2, 2, kernel_size=3, padding=1)

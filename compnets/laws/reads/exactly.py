@@ -6,7 +6,7 @@ because a far influence has faded below rounding. That happens gradually, while 
 unmoved output is a fault only beside one that moved clearly, or if none moved at all.
 """
 
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 
@@ -54,7 +54,7 @@ def _test(profile: Profile, access: ByPosition, trial: Trial) -> Judgement:
             )
         )
         weights = trial.weights if not attempt else Weights(0.3 if attempt % 2 else 1.0, case.seed + attempt)
-        with suppress(ModelRaised) if attempt else suppress():
+        with suppress(ModelRaised) if attempt else nullcontext():
             for name, change in _changes(
                 profile,
                 access,
@@ -80,7 +80,7 @@ def _test(profile: Profile, access: ByPosition, trial: Trial) -> Judgement:
     own = int(is_cut_off.nonzero()[0, 1])
     return Judgement(
         "violated",
-        message=f"output {own} may read input {position} along {access.axis}, and in {TRIES} tries it never moved with it",
+        message=f"output {own} may read input {position}, and in {TRIES} tries it never moved with it",
     )
 
 
@@ -116,7 +116,7 @@ def _allowed(
     profile: Profile, access: ByPosition, trial: Trial, name: str, position: int, change: Tensor
 ) -> Tensor:
     own = access.output_labels(Labels((access.axis,), torch.arange(change.shape[1])), name, change.shape[1])
-    flags = torch.atleast_2d(
+    flags: Tensor = torch.atleast_2d(
         access.may_read(profile.signature, trial.case.x, own, torch.tensor([position])).values[..., 0]
     )
     return flags if len(flags) in (1, len(change)) else flags.any(0, keepdim=True)

@@ -19,14 +19,14 @@ Names = Sequence[str] | str
 class Independent(Reads):
     """No position of `axis` reads another. Or else: `outputs` read none of the inputs and parameters `of`.
 
-    A name in `of` is an input, a parameter, or a submodule with all its parameters. By default every output is
-    meant. On the command line, join several names with `+`.
+    A name in `of` is an input, a parameter, or a submodule with all its parameters. By default every output
+    is meant. On the command line, join several names with `+`.
 
     >>> import compnets, torch
     >>> def both(x, hint):
     ...     return {"plain": x.tanh(), "helped": x + hint}
     >>> subject = compnets.Subject(both, example={"x": torch.randn(2, 3), "hint": torch.randn(2, 3)})
-    >>> laws = [compnets.Independent(of=["hint"], outputs=[name]) for name in ("return.plain", "return.helped")]
+    >>> laws = [compnets.Independent(of=["hint"], outputs=[name]) for name in ("plain", "helped")]
     >>> [each.evidence for each in compnets.check(subject, laws).results]
     ['proved', 'counterexample']
     """

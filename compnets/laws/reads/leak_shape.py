@@ -16,7 +16,7 @@ MOST_OPERATIONS = 3000  # at that length; a model with more loops over its posit
 
 
 def law_that_holds(profile: Profile, axis: str, modes: tuple[Mode, ...]) -> str:
-    """A sentence, or nothing. It rests on a proof at one length, so it is advice and no verdict."""
+    """A sentence, or none. It rests on a proof at one length, so it is only advice."""
     for length in dict.fromkeys((profile.resizer.nearest(axis, FIRST_LENGTH), profile.sizes[axis][-1])):
         last, operations = None, 0
         with suppress(CompnetsError, Inapplicable):

@@ -51,7 +51,8 @@ class Reads(Law):
         names = [each.name for each in parameters if each.default is each.empty]
         if len(names) < 2 or not isinstance(exactly, bool):
             raise CompnetsError(
-                "Reads takes a function of two positions, such as lambda q, k: k <= q, and exactly=True or False"
+                "Reads takes a function of two positions, such as lambda q, k: k <= q, and exactly=True or "
+                "False"
             )
         skipped = len(_FLEX) * (tuple(names[:2]) == _FLEX and len(names) >= 4)
         self._pattern: Callable[..., Tensor] = lambda *given: function(*[None] * skipped, *given)
@@ -103,6 +104,7 @@ class Reads(Law):
         barred = (~access.flags(positions, positions)).nonzero()
         if not len(barred) and len(positions) > 1 and not self._exactly:
             raise CompnetsError(
-                f"the pattern allows every pair up to a {self._axis} of {len(positions)}, so there is nothing to check"
+                f"the pattern allows every pair up to a {self._axis} of {len(positions)}, so there is "
+                f"nothing to check"
             )
         return max(int(barred.amax(1).min()) + 1, 2) if len(barred) else 2

@@ -26,6 +26,12 @@ def _is_users_module(name: str) -> bool:
     return is_users_code(file) if file else name == "__main__" or name not in sys.modules
 
 
+def _is_inert(value: Any) -> bool:
+    if isinstance(value, Tensor):
+        return value.is_inference() or not value._version
+    return type(value) is object or isinstance(value, _PLAIN)
+
+
 class Fingerprints:
     def __init__(self, modules: set[int]) -> None:
         self._modules = modules  # their attributes are compared one by one
@@ -79,16 +85,11 @@ class Fingerprints:
         """A new entry is no state if it cannot change, as a mask cannot. A list that counts calls is."""
         parts = [each for each in gc.get_referents(cached) if each is not vars(cached) and not callable(each)]
         entries = [entry for each in parts for entry in (each.values() if type(each) is dict else [each])]
-        is_inert = lambda each: (
-            type(each) is object
-            or isinstance(each, _PLAIN)
-            or (isinstance(each, Tensor) and (each.is_inference() or not each._version))
-        )
         changeable = [
             leaf
             for each in entries
             for leaf in (each if type(each) is tuple else [each])
-            if not is_inert(leaf)
+            if not _is_inert(leaf)
         ]
         return self.of(cached.__wrapped__), [
             (self.of(each), getattr(each, "_version", 0)) for each in changeable

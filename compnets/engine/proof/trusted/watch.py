@@ -1,7 +1,8 @@
 """What a model may do besides calling torch. Each such thing ends a proof.
 
 A profile function sees it all: threads, compiled code, other people's extensions, the clock, files and
-Python's own random numbers. It also tells `State` of each function that runs, so that its globals are watched.
+Python's own random numbers. It also tells `State` of each function that runs, so that its globals are
+watched.
 """
 
 import cProfile

@@ -1,8 +1,8 @@
 """The ways in which a tensor's values leave the dispatcher. Each ends the proof, unless they are constant.
 
-Methods that read a tensor's memory are wrapped, which also catches calls made from C, and the profile function
-of `Watch` sees those that were bound earlier. A `TorchFunctionMode` would not do, since torch's layers leave
-their fast paths when one is active.
+Methods that read a tensor's memory are wrapped, which also catches calls made from C, and the profile
+function of `Watch` sees those that were bound earlier. A `TorchFunctionMode` would not do, since torch's
+layers leave their fast paths when one is active.
 """
 
 import threading

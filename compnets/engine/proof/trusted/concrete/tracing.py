@@ -232,6 +232,8 @@ class _Tracer:
                     returned = self.forward()
             except Stopped:
                 assert interpreter.stop is not None
+            except torch.OutOfMemoryError:
+                raise
             except USER_FAULTS as error:
                 if _NO_HIGHER_ORDER_RULE in str(error):
                     raise _Ended(Stop("a higher-order operator has no rule", Place("its forward"))) from error

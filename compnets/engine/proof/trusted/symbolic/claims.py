@@ -2,8 +2,9 @@
 
 The claim says how the inputs of the second run are tied to those of the first, and which outputs must then be
 equal. For `causal`, the inputs agree up to an unknown position, and the outputs there must be equal. For
-`batch-independent`, one row of a batch is some row of another batch, of another size. For `padding-invariant`,
-the real positions are the same, and the amount of padding is not. So one comparison proves them all.
+`batch-independent`, one row of a batch is some row of another batch, of another size. For
+`padding-invariant`, the real positions are the same, and the amount of padding is not. So one comparison
+proves them all.
 """
 
 from collections.abc import Callable, Mapping, Sequence

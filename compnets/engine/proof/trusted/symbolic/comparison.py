@@ -6,7 +6,8 @@ operands, with the same summands counting. At the inputs, the claim says what ag
 
 Written out, that formula would double with each layer. So once a value has been mixed along an axis, the
 solver is asked whether it still obeys the law itself, and if so the law stands in for the formula. That can
-only widen it, so a poor guess loses a proof, and cannot make a false one. `agda/Dependency.agda` has both steps.
+only widen it, so a poor guess loses a proof, and cannot make a false one. `agda/Dependency.agda` has both
+steps.
 """
 
 import sys

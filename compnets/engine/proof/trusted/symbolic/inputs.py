@@ -1,4 +1,4 @@
-"""A subject's inputs as unknowns: sizes, data, and the masks, lengths and segments that give them structure."""
+"""A subject's inputs as unknowns: their sizes, their data, and their masks, lengths and segments."""
 
 from collections.abc import Callable, Mapping
 

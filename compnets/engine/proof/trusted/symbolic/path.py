@@ -145,6 +145,9 @@ class _Symbolic:
     def __format__(self, specification: str) -> str:
         return repr(self)
 
+    def __divmod__(self, other: Any) -> Any:
+        return operator.floordiv(self, other), operator.mod(self, other)
+
     def __deepcopy__(self, memo: object) -> Any:
         return self
 
@@ -157,7 +160,7 @@ class _Symbolic:
         self._pin()
 
 
-class Whole(_Symbolic, torch.SymInt):  # type: ignore[misc]
+class Whole(_Symbolic, torch.SymInt):
     def __init__(self, term: Term) -> None:
         self.term, self.parts = term, (term,)
 
@@ -180,7 +183,7 @@ class Whole(_Symbolic, torch.SymInt):  # type: ignore[misc]
     __floor__ = __ceil__ = __pos__
 
 
-class Fractional(_Symbolic, torch.SymFloat):  # type: ignore[misc]
+class Fractional(_Symbolic, torch.SymFloat):
     """A float that is computed from sizes. `recipe` tells it from others that have the same `parts`."""
 
     def __init__(self, recipe: object, parts: tuple[Expr, ...], is_ratio: bool = False) -> None:
@@ -197,18 +200,23 @@ class Fractional(_Symbolic, torch.SymFloat):  # type: ignore[misc]
         return shown(-(-self.parts[0] // self.parts[1])) if self.is_ratio else self._pin()
 
     def __neg__(self) -> Any:
-        return self * -1
+        return operator.mul(self, -1)
 
     __bool__ = __abs__ = _Symbolic._pin
 
 
+def _is_number(value: Any, kind: Any = int | float) -> bool:
+    """Ours are too, by the class that they give."""
+    return isinstance(value, kind)
+
+
 def _arithmetic(name: str, reflected: bool) -> Callable[[Any, Any], Any]:
     def method(self: Any, other: Any) -> Any:
-        if not isinstance(other, int | float):
+        if not _is_number(other):
             # A list times a size needs the number, and a tensor has its own rule.
             return self._pin() if isinstance(other, Sequence) else NotImplemented
         operands = (other, self) if reflected else (self, other)
-        whole = [each.term if type(each) is Whole else each for each in operands if isinstance(each, int)]
+        whole = [each.term if type(each) is Whole else each for each in operands if _is_number(each, int)]
         if len(whole) == 2 and name in _EXACT:
             return shown(getattr(operator, name)(*whole))
         if len(whole) == 2 and name == "pow" and type(whole[1]) is int and whole[1] >= 0:
@@ -225,7 +233,7 @@ def _arithmetic(name: str, reflected: bool) -> Callable[[Any, Any], Any]:
 
 def _comparison(ask: Callable[[Expr, Expr], Expr]) -> Callable[[Any, Any], Any]:
     def method(self: Any, other: Any) -> Any:
-        if not isinstance(other, int | float):
+        if not _is_number(other):
             return NotImplemented
         if type(other) is float and abs(other) == float("inf"):
             return ask(0, 1 if other > 0 else -1)
@@ -251,4 +259,3 @@ for _name in (*_EXACT, "truediv", "pow", "lshift", "rshift", "and", "or", "xor")
     setattr(_Symbolic, f"__r{_name}__", _arithmetic(_name, reflected=True))
 for _name, _ask in COMPARISONS.items():
     setattr(_Symbolic, f"__{_name}__", _comparison(_ask))
-_Symbolic.__divmod__ = lambda self, other: (self // other, self % other)  # type: ignore[attr-defined]

@@ -12,6 +12,7 @@ from compnets.engine.proof.trusted.symbolic import terms
 from compnets.engine.proof.trusted.symbolic.graph import Move, Node, known
 from compnets.engine.proof.trusted.symbolic.inputs import Inputs
 from compnets.engine.proof.trusted.symbolic.regions import Forward, explore
+from compnets.engine.proof.trusted.symbolic.rules.moves import put
 from compnets.engine.proof.trusted.symbolic.terms import Expr
 from compnets.subjects.axes import BATCH
 
@@ -21,7 +22,7 @@ _ROW = terms.index("a pattern's row")
 def as_formula(
     function: Callable[..., Any], count: int, inputs: Inputs, held: Sequence[str] = ()
 ) -> Callable[..., Expr]:
-    """Of a function of `count` positions and a row of each `held` input. It takes a row, then the positions."""
+    """`function` takes `count` positions and a row of each `held` input. The result takes the row first."""
     positions = [terms.index(f"a pattern's position {place}") for place in range(count)]
     nodes = [known((1,), torch.int64, lambda at, each=each: each) for each in positions]  # type: ignore[misc]
     arguments = {
@@ -47,8 +48,7 @@ def _row(inputs: Inputs, name: str) -> Node:
     if name not in inputs.nodes:
         raise Unsupported(f"the pattern reads {name}, which is fixed")
     node = inputs.nodes[name]
-    for dim in inputs.signature.axes[name].dims(BATCH):
-        return Move(
-            node, (*node.shape[:dim], *node.shape[dim + 1 :]), lambda at: (*at[:dim], _ROW, *at[dim:])
-        )
-    return node
+    if BATCH not in inputs.signature.axes[name]:
+        return node
+    dim = inputs.signature.axes[name].dims(BATCH)[0]
+    return Move(node, put(node.shape, dim), lambda at: (*at[:dim], _ROW, *at[dim:]))

@@ -30,7 +30,9 @@ def is_split_to_be_joined(file: str, line: int) -> bool:
     splits = [
         each
         for each in ast.walk(tree)
-        if _calls(each, "split") and each.lineno <= line <= (each.end_lineno or 0)
+        if isinstance(each, ast.Call)
+        and _calls(each, "split")
+        and each.lineno <= line <= (each.end_lineno or 0)
     ]
     fed = [split for each in ast.walk(tree) if _calls(each, "cat") for split in _splits_of(each)]
     return bool(splits) and all(each in fed for each in splits)
@@ -72,9 +74,9 @@ class Pieces:
         nodes = [each for each in (*args, *kwargs.values()) if isinstance(each, Node)]
         if name in ("unsqueeze", "sum", "mean"):
             dims = listed([args[1] if args[1:] else kwargs.get("dim", 0)])
-            is_row_wise = (
-                all(type(dim) is int and dim % max(result.ndim, nodes[0].ndim) for dim in dims) and dims
-            )
+            is_row_wise = all(
+                type(dim) is int and dim % max(result.ndim, nodes[0].ndim) for dim in dims
+            ) and bool(dims)
         else:
             is_row_wise = name in _METHODS and all(
                 each.ndim == result.ndim if each in self._pieces else each.ndim < result.ndim

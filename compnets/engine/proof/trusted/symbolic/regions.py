@@ -8,6 +8,7 @@ import dis
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import torch
@@ -57,9 +58,7 @@ def explore(
     while scripts:
         script, changing = scripts.pop(), len(history.changing)
         path = Path(forward.device, script, facts=facts)
-        region = forward.run(
-            lambda call, fixed, path=path: _trace(forward, path, history, call, inputs, fixed)
-        )  # type: ignore[misc]
+        region = forward.run(partial(_trace, forward, path, history, inputs))
         if len(history.changing) > changing:  # a tensor that was taken for a constant may be none
             regions, scripts = [], [[]]
             continue
@@ -75,8 +74,8 @@ def _trace(
     forward: Forward,
     path: Path,
     history: History,
-    call: Callable[[Tensors], Tensors],
     inputs: Mapping[str, Node],
+    call: Callable[[Tensors], Tensors],
     fixed: Tensors,
 ) -> Region:
     holdings, state = Holdings(forward.module, history), State(forward.module, forward.adapters)

@@ -55,9 +55,11 @@ def smallest_example(
     if guess and (found := _example(terms.both(whole, *map(terms.equal, guess, guess.values())))):
         return found
     best = _example(whole)
-    for size in sizes if best else ():
+    if best is None:
+        return None
+    for size in sizes:
         low = 0  # the largest bound that is known to be too small
-        while best and low + 1 < best[size]:
+        while low + 1 < best[size]:
             # Most examples are tiny, so the bound grows from below before it is halved.
             bound = min(2 * low + 1, (low + best[size]) // 2)
             if found := _example(terms.both(whole, terms.at_most(size, bound))):

@@ -101,7 +101,7 @@ def _make(op: str, label: Any, *args: Expr) -> Term:
         term.free = frozenset().union(*[each.free for each in parts], [term] if op == "index" else [])
         term.height = max([each.height for each in parts], default=0) + (op in BINDERS)
         term.weight = 1 if op == "index" else 1 + sum([each.weight for each in parts])
-        term.is_exact = op != "total" and all([each.is_exact for each in parts])
+        term.is_exact = op != "total" and all(each.is_exact for each in parts)
         if op in BINDERS:
             term.free -= {args[0]}
     return term
@@ -521,7 +521,7 @@ def _rebuilt(term: Term, args: list[Expr]) -> Expr:
         atoms = iter(args)
         return sum([factor * product([next(atoms) for _ in range(degree)]) for factor, degree in term.label])
     if term.op in ("index", "apply", "holds"):
-        return {"index": index, "apply": apply, "holds": holds}[term.op](term.label, *args)  # type: ignore[operator]
+        return {"index": index, "apply": apply, "holds": holds}[term.op](term.label, *args)
     builders: dict[str, Callable[..., Expr]] = {
         "floor": quotient,
         "if": choose,

@@ -1,4 +1,4 @@
-"""Kernels for whole layers: the norms and the LSTM."""
+"""Kernels for whole layers: the norms and the recurrences, as the CPU and CUDA each have them."""
 
 from compnets.engine.proof.trusted.concrete.call import Call, Rule
 from compnets.engine.proof.trusted.concrete.rules.reductions import running
@@ -30,7 +30,7 @@ def _batch_norm(call: Call) -> list[Shadow]:
         return field.reshape([-1] + [1] * (tensor.ndim - 2))
 
     settings = [call.of(other).each(by_channel) for other in call.operands[1:]]
-    return [union(shadow, *settings), call.others(), call.others()]
+    return [union(shadow, *settings), *[call.others()] * (len(call.outputs) - 1)]
 
 
 def _recurrent(call: Call) -> list[Shadow] | None:
@@ -44,9 +44,33 @@ def _recurrent(call: Call) -> list[Shadow] | None:
     return [running(steps, 0, reverse=call["reverse"]), final, final, call.others()][: len(call.outputs)]
 
 
+def _recurrent_stack(call: Call) -> list[Shadow] | None:
+    """cuDNN's kernel for all the layers and both directions of an RNN, a GRU or an LSTM."""
+    tensor, states = call["input"], [each for each in (call["hx"], call["cx"]) if each is not None]
+    if call["batch_sizes"] or tensor.ndim != 3:
+        return None
+
+    def turned(shadow: Shadow) -> Shadow:
+        return shadow.each(lambda field: field.transpose(0, 1)) if call["batch_first"] else shadow
+
+    starts = [call.of(each).along([0, 2]) for each in states]  # [layers, batch, width]
+    steps = union(turned(call.of(tensor).along([2])), *starts, call.others(tensor, *states))
+    final = steps.along([0])
+    outputs = final if call["bidirectional"] else running(steps, 0)
+    return [turned(outputs), final, final, call.others(), call.others()]
+
+
+def _cell(call: Call) -> Shadow:
+    """CUDA's fused gates of a GRU or an LSTM. Every result has a row for each row of the operands."""
+    rows = [each for each in call.operands if each.ndim == 2]
+    return union(*(call.of(each).along([1]) for each in rows), call.others(*rows))
+
+
 RULES: dict[str, Rule] = {
     **dict.fromkeys(["native_layer_norm", "_fused_rms_norm"], _layer_norm),
     "mkldnn_rnn_layer": _recurrent,
-    "native_batch_norm": _batch_norm,
+    **dict.fromkeys(["_cudnn_rnn", "miopen_rnn"], _recurrent_stack),
+    **dict.fromkeys(["_thnn_fused_lstm_cell", "_thnn_fused_gru_cell"], _cell),
+    **dict.fromkeys(["native_batch_norm", "cudnn_batch_norm", "miopen_batch_norm"], _batch_norm),
     "native_group_norm": _group_norm,
 }

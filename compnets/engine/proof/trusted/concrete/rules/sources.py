@@ -25,12 +25,19 @@ def _draw(call: Call) -> Shadow:
     return union(*(call.of(tensor) for tensor in call.operands[ignores_first:]))
 
 
+def _dropout(call: Call) -> list[Shadow]:
+    """CUDA's kernel, which the CPU writes as a product. A zero stays zero, dropped or scaled."""
+    given = call.of(call.first)
+    return [given.labels().fixed(given.zero, 0.0), UNKNOWN]
+
+
 # How far these move the generator depends on shapes alone. With any other, such as `poisson`, every later
 # draw would depend on its operands, so it ends the proof.
 DRAWS: dict[str, Rule] = {
     **dict.fromkeys(["rand", "rand_like"], _unit_draw),
     **dict.fromkeys(["randn", "randn_like", "randint", "randint_like", "randperm", "random"], _draw),
-    **dict.fromkeys(["bernoulli", "normal", "uniform", "exponential", "native_dropout"], _draw),
+    **dict.fromkeys(["bernoulli", "normal", "uniform", "exponential"], _draw),
+    "native_dropout": _dropout,
 }
 
 RULES: dict[str, Rule] = {**dict.fromkeys(EMPTY, _fresh), **DRAWS}

@@ -32,6 +32,9 @@ from compnets.engine.proof.trusted.symbolic.rules import mixing, moves, pointwis
 from compnets.engine.proof.trusted.symbolic.rules.moves import broadcast_shapes, broadcast_to, put, wrapped
 from compnets.engine.proof.trusted.symbolic.terms import Expr, Term
 
+_SORTED: Any = torch.return_types.sort
+_TOP: Any = torch.return_types.topk
+
 
 @dataclass(frozen=True)
 class Routed:
@@ -82,7 +85,7 @@ def gathered(
 
 
 def _from_the_start(place: Expr, size: Expr) -> Expr:
-    """A negative index counts from the end. A sort gives none, and must stay bare so that undoing it cancels."""
+    """A negative index counts from the end. A sort gives none, and stays bare so that undoing it cancels."""
     inner = (
         place.args[0]
         if type(place) is Term and place.op == "floor" and terms.less(0, place.args[1]) is True
@@ -267,16 +270,14 @@ def _by_list(kind: str, x: Node, dim: int, index: Node, source: Node) -> Node:
 def sort(x: Node, dim: int = -1, descending: bool = False, *, stable: bool = False) -> Any:
     dim = wrapped(dim, x.ndim)
     if x.ndim != 1 or x.dtype != torch.int64 or descending or not isinstance(x.note, Below | Permutation):
-        return torch.return_types.sort(_ranked(("sort", descending, stable), x, dim, x.shape[dim]))
+        return _SORTED(_ranked(("sort", descending, stable), x, dim, x.shape[dim]))
     if isinstance(x.note, Permutation):
-        return torch.return_types.sort(
-            [sources.arange(x.shape[0]), _permutation(x, x.note.inverse, x.note.name)]
-        )
+        return _SORTED([sources.arange(x.shape[0]), _permutation(x, x.note.inverse, x.note.name)])
     number = CURRENT.get().number("sort")
     name = f"{terms.ORDER}{number}"
     keys = Move(x, x.shape, lambda at: (terms.apply(name, at[0]),))
     keys.note = Routed("keys", keys, x.note.bound)
-    return torch.return_types.sort([keys, _permutation(x, name, f"{terms.PLACE}{number}")])
+    return _SORTED([keys, _permutation(x, name, f"{terms.PLACE}{number}")])
 
 
 def _permutation(like: Node, name: str, inverse: str) -> Node:
@@ -293,7 +294,7 @@ def _ranked(function: Any, x: Node, dim: int, count: Expr) -> list[Node]:
 
 def topk(x: Node, k: Expr, dim: int = -1, largest: bool = True, sorted: bool = True) -> Any:
     moves.require(terms.at_most(k, x.shape[dim]), "k is out of range")
-    return torch.return_types.topk(_ranked(("topk", largest, sorted), x, wrapped(dim, x.ndim), k))
+    return _TOP(_ranked(("topk", largest, sorted), x, wrapped(dim, x.ndim), k))
 
 
 def histc(x: Node, bins: int = 100, min: float = 0, max: float = 0) -> Node:

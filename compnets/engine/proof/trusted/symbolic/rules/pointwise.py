@@ -253,7 +253,7 @@ def _clamp(value: Expr, low: Expr = None, high: Expr = None) -> Expr:
     return value if high is None else terms.smaller(value, high)
 
 
-_LOGIC = {
+_LOGIC: dict[str, Callable[..., Expr]] = {
     "and": terms.both,
     "or": terms.either,
     "xor": lambda *pair: terms.negate(terms.equal(*pair)),
@@ -319,11 +319,12 @@ SPELLINGS = {
     **{"mod": "remainder", "floordiv": "floor_divide", "negative": "neg", "absolute": "abs"},
 }
 _OTHERS = """
-    div pow exp exp2 expm1 log log2 log10 log1p sqrt rsqrt square reciprocal sin cos tan sinh cosh tanh asin acos
-    atan asinh atanh erf erfc erfinv sigmoid logit sign sgn floor ceil round trunc frac fmod lerp addcmul addcdiv
-    relu relu6 gelu silu mish elu selu celu leaky_relu softplus softshrink hardshrink hardtanh hardswish hardsigmoid
-    threshold log_sigmoid isnan isinf isfinite isneginf isposinf nan_to_num logaddexp hypot xlogy polar complex
-    real imag conj positive atan2 lgamma digamma special_expit special_erf special_expm1 special_log1p
+    div pow exp exp2 expm1 log log2 log10 log1p sqrt rsqrt square reciprocal sin cos tan sinh cosh tanh asin
+    acos atan asinh atanh erf erfc erfinv sigmoid logit sign sgn floor ceil round trunc frac fmod lerp addcmul
+    addcdiv relu relu6 gelu silu mish elu selu celu leaky_relu softplus softshrink hardshrink hardtanh
+    hardswish hardsigmoid threshold log_sigmoid isnan isinf isfinite isneginf isposinf nan_to_num logaddexp
+    hypot xlogy polar complex real imag conj positive atan2 lgamma digamma special_expit special_erf
+    special_expm1 special_log1p
 """
 NAMES = frozenset({*_OTHERS.split(), *(name for name in _ON_FORMULAS if isinstance(name, str))} - {"to"})
 RULES: dict[str, Any] = {"where": where, "masked_fill": masked_fill}

@@ -225,6 +225,10 @@ def to(x: Node, *args: Any, copy: bool = False, **options: Any) -> Node:
     return result
 
 
+def type_as(x: Node, other: Any) -> Node:
+    return cast(x, other.dtype)
+
+
 _CASTS = {"float": torch.float32, "double": torch.float64, "half": torch.float16, "bfloat16": torch.bfloat16}
 _CASTS |= {
     "long": torch.int64,
@@ -238,6 +242,10 @@ RULES: dict[str, Any] = {
     **{each.__name__: each for each in (full, arange, eye, tensor, pad, dropout, randint, to)},
     **{name: lambda x, dtype=dtype: cast(x, dtype) for name, dtype in _CASTS.items()},
     **{f"{kind}_": _redrawn(kind) for kind in ("uniform", "normal", "bernoulli", "exponential")},
+    "native_dropout": lambda x, p, train: (
+        dropout(x, p, train is not False),
+        _draw(x.shape, torch.bool, "kept"),
+    ),
     "as_tensor": tensor,
     "scalar_tensor": lambda value, dtype=None, **placement: tensor(value, dtype or torch.get_default_dtype()),
     "new_tensor": lambda x, data, dtype=None, **placement: tensor(data, dtype or x.dtype),
@@ -250,10 +258,8 @@ RULES: dict[str, Any] = {
     "fill": lambda x, value: moves.broadcast_to(as_node(value, x.dtype), x.shape),
     "zero": lambda x: full(x.shape, 0, dtype=x.dtype),
     "copy": lambda x, src, non_blocking=False: moves.broadcast_to(as_node(src, x.dtype), x.shape),
-    "type_as": lambda x, other: cast(x, other.dtype),
-    "type": lambda x, dtype: cast(
-        x, dtype if isinstance(dtype, torch.dtype) else torch.empty(0).type(dtype).dtype
-    ),
+    "type_as": type_as,
+    "type": lambda x, dtype: type_as(x, torch.empty(0).type(dtype)),
     "cpu": lambda x: to(x, "cpu"),
     "tril": lambda x, diagonal=0: _triangle(x, lambda ahead: terms.at_most(ahead, diagonal)),
     "triu": lambda x, diagonal=0: _triangle(x, lambda ahead: terms.at_most(diagonal, ahead)),
