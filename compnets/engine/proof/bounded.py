@@ -168,8 +168,8 @@ class Prover:
         return None
 
     def _has_room(self, draw: Draw) -> bool:
-        """Memory that a dry trace never touches costs nothing on the CPU. A card must really have it, so there
-        the shapes are those that a search may take."""
+        """Memory that a dry trace never touches costs nothing on the CPU. A card must really have it, so
+        there the shapes are those that a search may take."""
         is_cpu = self._profile.sandbox.device.type == "cpu"
         return is_cpu or (
             draw.length <= self._shapes.accepted[-1] and self._shapes.fits(draw.batch, draw.length)

@@ -51,7 +51,7 @@ class Search:
         )
 
     def briefly(self, aimed: Iterable[Draw]) -> Violation | None:
-        """A proof sees neither NaN nor a constant output, so a few cases run, and more if those fall short."""
+        """A proof sees neither NaN nor a constant output, so a few cases run, and more if need be."""
         self._tries_second_calls = False
         found = self._planned(self.plan.beside_a_proof()) or self._aim(aimed) or self._remembered()
         if found or not self.coverage.shortfall(self._clause.scope.modes):

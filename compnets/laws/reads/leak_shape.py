@@ -16,7 +16,7 @@ MOST_OPERATIONS = 3000  # at that length; a model with more loops over its posit
 
 
 def law_that_holds(profile: Profile, axis: str, modes: tuple[Mode, ...]) -> str:
-    """A sentence, or none. It rests on a proof at one length, so it is only advice."""
+    """It rests on a proof at one length, so it is only advice."""
     for length in dict.fromkeys((profile.resizer.nearest(axis, FIRST_LENGTH), profile.sizes[axis][-1])):
         last, operations = None, 0
         with suppress(CompnetsError, Inapplicable):
@@ -25,7 +25,7 @@ def law_that_holds(profile: Profile, axis: str, modes: tuple[Mode, ...]) -> str:
             option, value, words = found
             law = f"Causal({'' if axis == TIME else f'{axis!r}, '}{option}={value})"
             flag = f"--law causal{'' if axis == TIME else f'={axis}'},{option}={value}"
-            return f"each output reads {words}, at a {axis} of {length}. If that is meant, check {law}, or {flag}"
+            return f"at {axis} {length}, each output reads {words}. If that is meant, check {law}, or {flag}"
         if last is None or operations > MOST_OPERATIONS:
             break
     return ""

@@ -6,7 +6,7 @@ import random
 import torch
 from torch.utils._pytree import tree_leaves
 
-from compnets.engine.proof.trusted.concrete import Reads, trace
+from compnets.engine.proof.trusted.concrete import Reach, trace
 from compnets.engine.proof.trusted.concrete.rules import RULES
 
 
@@ -81,7 +81,7 @@ def audit(function, inputs, hot, rng, *, known=(), dry=False, tries=3):
     )
     if found.stop:
         return found, 0
-    reads = [leaf for leaf in tree_leaves(found.outputs) if isinstance(leaf, Reads)]
+    reads = [leaf for leaf in tree_leaves(found.outputs) if isinstance(leaf, Reach)]
     free = [each.within(0, 0).expand(each.shape) for each in reads]
     before = results(function, inputs)
     if [each.shape for each in reads] != [tensor.shape for tensor in before]:

@@ -279,6 +279,8 @@ class Tracer(TorchFunctionMode):
             {key: _mapped(self._as_cast, each) for key, each in kwargs.items()},
         )
         result, given = func(*args, **kwargs), {each.untyped_storage() for each in tensors}
+        if tensors and args and result is args[0]:  # a cast that changes nothing gives the tensor itself
+            return tensors[0]
         new = [each for each in _leaves(result) if isinstance(each, Tensor) and is_plain(each)]
         self._made |= {each.untyped_storage() for each in new} - given
         return result

@@ -338,6 +338,31 @@ def _cell(kind: str, x: Node, hx: Any, *params: Node | None) -> Any:
     return tuple(results) if kind == "lstm" else results[0]
 
 
+def _by_table(name: str, dtype: torch.dtype, x: Node, table: Any, **options: Any) -> Node:
+    """A function of each element, and of a whole table."""
+    whole = mixing.whole(pointwise.as_node(table))
+    return joint((name, repr(options)), x.shape, torch.int32 if options.get("out_int32") else dtype, x, whole)
+
+
+def prelu(x: Node, weight: Node) -> Node:
+    return joint(
+        "prelu",
+        x.shape,
+        x.dtype,
+        x,
+        *_by_channel(x, weight) if x.ndim > 1 and weight.ndim else [mixing.whole(weight)],
+    )
+
+
+def cosine_similarity(x1: Node, x2: Node, dim: int = 1, eps: float = 1e-8) -> Node:
+    pairs = joint("pair", moves.broadcast_shapes(x1.shape, x2.shape), x1.dtype, x1, x2)
+    return moves.select(mixing.reduced(("cosine", eps), pairs, [wrapped(dim, pairs.ndim)]), dim, 0)
+
+
+def bilinear(x1: Node, x2: Node, weight: Node, bias: Node | None = None) -> Node:
+    return mixing.plus(mixing.einsum("...i,...j,oij->...o", [x1, x2, weight]), bias)
+
+
 def glu(x: Node, dim: int = -1) -> Node:
     one, other = moves.chunk(x, 2, dim)
     return joint("glu", one.shape, x.dtype, one, other)
@@ -367,7 +392,7 @@ def cross_entropy_loss(
 
 
 def _fourier(name: str, x: Node, n: Expr = None, dim: int = -1, norm: str | None = None) -> Node:
-    dim = wrapped(dim, x.ndim)
+    x, dim = pointwise.as_float(x), wrapped(dim, x.ndim)
     length = n if n is not None else 2 * (x.shape[dim] - 1) if name == "irfft" else x.shape[dim]
     dtype = x.dtype.to_real() if name == "irfft" else x.dtype.to_complex()
     result = mixing.along((name, norm), x, [dim], [length // 2 + 1 if name == "rfft" else length], dtype)
@@ -390,6 +415,9 @@ _RESAMPLINGS |= {
     f"{kind}{rank}d": rank for kind in ("upsample_nearest", "adaptive_avg_pool") for rank in _RANKS
 }
 RULES: dict[str, Any] = {
+    **{each.__name__: each for each in (prelu, cosine_similarity, bilinear)},
+    "bucketize": partial(_by_table, "bucketize", torch.int64),
+    "isin": partial(_by_table, "isin", torch.bool),
     **{
         each.__name__: each
         for each in (

@@ -21,6 +21,7 @@ _COUNTING = (
     torch.float32,
     torch.float64,
 )  # types in which flags are summed exactly
+_RESULTS: Any = torch.return_types
 Counts = Callable[[Index], Expr]  # of an element of the operand
 
 
@@ -189,6 +190,24 @@ def _quantified(is_all: bool, x: Node, dim: Any = None, keepdim: bool = False) -
     return cast(_finished(result, dims, keepdim), torch.uint8 if x.dtype == torch.uint8 else torch.bool)
 
 
+def _keeps_a_score(x: Node, dims: list[int], at: Index) -> Expr:
+    """Whether the element's row holds a score of an ordinary size."""
+    if len(dims) != 1:
+        return False
+
+    def is_ordinary(place: Expr) -> Expr:
+        return x.where(
+            put(at, dims[0], place), lambda value: not graph.is_extreme(value) and type(value) is not Term
+        )
+
+    variable = terms.fresh(x.shape[dims[0]], *at)
+    # That one is usually the diagonal, and saying so spares the solver a search.
+    twins = [dim for dim, size in enumerate(x.shape) if dim != dims[0] and size is x.shape[dims[0]]]
+    return terms.either(
+        terms.exists(variable, is_ordinary(variable)), *[is_ordinary(at[dim]) for dim in twins[-1:]]
+    )
+
+
 def masked_out(x: Node, dims: list[int]) -> Counts:
     """Where softmax surely gives nothing. A finite mask does so only in a row that keeps another score.
 
@@ -197,23 +216,10 @@ def masked_out(x: Node, dims: list[int]) -> Counts:
     masks = {value for _, value in x.values(x.anywhere()) if graph.is_mask(value)}
     for each in masks:
         assume(pointwise.assumption_behind(each))
-    is_ordinary = lambda value: not graph.is_extreme(value) and type(value) is not Term  # noqa: E731
-    is_finite_mask = lambda value: graph.is_mask(value) and not graph.is_minus_infinity(value)  # noqa: E731
-
-    def keeps_one(at: Index) -> Expr:
-        if len(dims) != 1:
-            return False
-        variable = terms.fresh(x.shape[dims[0]], *at)
-        anywhere = terms.exists(variable, x.where(put(at, dims[0], variable), is_ordinary))
-        # That one is usually the diagonal, and saying so spares the solver a search.
-        twins = [dim for dim, size in enumerate(x.shape) if dim != dims[0] and size is x.shape[dims[0]]]
-        return terms.either(
-            anywhere, *[x.where(put(at, dims[0], at[dim]), is_ordinary) for dim in twins[-1:]]
-        )
 
     def is_out(at: Index) -> Expr:
-        finite = x.where(at, is_finite_mask)
-        outweighed = False if finite is False else terms.both(finite, keeps_one(at))
+        finite = x.where(at, lambda value: graph.is_mask(value) and not graph.is_minus_infinity(value))
+        outweighed = False if finite is False else terms.both(finite, _keeps_a_score(x, dims, at))
         return terms.either(x.where(at, graph.is_minus_infinity), outweighed)
 
     return is_out if masks else lambda at: False
@@ -233,9 +239,20 @@ def softmax(x: Node, dim: int, dtype: torch.dtype | None = None) -> Node:
 
 def _largest(function: str, x: Node, dim: Any = None, keepdim: bool = False) -> Node:
     """`amax` and `logsumexp`, to which what is masked adds nothing."""
+    x = x if function == "amax" else pointwise.as_float(x)
     dims = dims_of(dim, x.ndim)
     is_out = masked_out(x, dims)
     result: Node = reduced(function, x, dims, lambda at: terms.negate(is_out(at)))
+    if result.is_known and not x.may_hold(lambda value: graph.is_extreme(value) and not graph.is_mask(value)):
+        # Beside masks alone, one ordinary score makes the largest one ordinary.
+        wild, tame = result, reduced(function, x, dims, lambda at: terms.negate(is_out(at)))
+        tame.is_known, keeps = False, partial(_keeps_a_score, x, dims)
+        result = Choice(
+            wild.shape,
+            wild.dtype,
+            lambda at: [Case(keeps(at), tame, at), Case(terms.negate(keeps(at)), wild, at)],
+            wild,
+        )
     if function == "amax" and x.is_known and not x.dtype.is_floating_point:
         variables = [each for dim in dims if type(each := x.anywhere()[dim]) is Term]
         value = x.formula(x.anywhere())
@@ -263,7 +280,7 @@ def _symmetric(
     has_flag = len(settings) == 1 + (name in ("var", "std"))
     dims, dtype = (
         dims_of(dim, x.ndim),
-        options.get("dtype") or (_to_sum(x, None) if name == "prod" else x).dtype,
+        options.get("dtype") or (_to_sum(x, None) if name in ("prod", "nansum") else x).dtype,
     )
     result = reduced(
         (name, settings, repr(options)), x, dims, dtype=dtype.to_real() if "norm" in name else dtype
@@ -285,9 +302,7 @@ def _extreme(name: str, x: Node, dim: Any = None, keepdim: bool = False, *, othe
         return elementwise(f"{name}imum", getattr(torch, f"{name}imum"), [x, other or dim], {})
     values = RULES[f"a{name}"](x, dim, keepdim)
     return (
-        values
-        if dim is None
-        else getattr(torch.return_types, name)([values, _place_of(f"arg{name}", x, dim, keepdim)])
+        values if dim is None else getattr(_RESULTS, name)([values, _place_of(f"arg{name}", x, dim, keepdim)])
     )
 
 
@@ -346,6 +361,8 @@ def linear(x: Node, weight: Node, bias: Node | None = None) -> Node:
 
 def _added_product(x: Node, *factors: Node, beta: Any = 1, alpha: Any = 1, **named: Node) -> Node:
     product = matmul(*factors, *[named[key] for key in sorted(named)])
+    if not product.dtype.is_floating_point and (alpha, beta) != (1, 1):
+        raise Unsupported("it scales whole numbers")
     product = product if alpha == 1 else elementwise("mul", torch.mul, [product, alpha], {})
     if not pointwise.is_operand(beta) and beta == 0:
         return product
@@ -366,13 +383,34 @@ def einsum(equation: str, operands: Sequence[Node]) -> Node:
     return contracted(factors, names(wanted, len(wanted.replace("...", "")) + unnamed))
 
 
+def tensordot(x: Node, other: Node, dims: Sequence[int], other_dims: Sequence[int]) -> Node:
+    shared = {
+        wrapped(theirs, other.ndim): wrapped(own, x.ndim)
+        for own, theirs in zip(dims, other_dims, strict=True)
+    }
+    left, right = list(range(x.ndim)), [shared.get(dim, x.ndim + dim) for dim in range(other.ndim)]
+    return contracted(
+        [(x, left), (other, right)], [name for name in (*left, *right) if name not in shared.values()]
+    )
+
+
+def cdist(x: Node, other: Node, p: float = 2, mode: Any = None) -> Node:
+    gaps = elementwise("sub", torch.sub, [moves.unsqueeze(x, -2), moves.unsqueeze(other, -3)], {})
+    return _symmetric("norm", gaps, -1, ord=p)
+
+
+def _median(x: Node, dim: Any = None, keepdim: bool = False) -> Any:
+    values = _symmetric("median", x, dim, keepdim=keepdim)
+    return values if dim is None else _RESULTS.median([values, _place_of("argmedian", x, dim, keepdim)])
+
+
 def cat(tensors: Sequence[Node], dim: int = 0) -> Node:
     parts = pointwise.common_type(tensors)
     return moves.joined([part for part in parts if part.shape != (0,)] or parts, dim)  # torch skips those
 
 
 def diff(x: Node, n: int = 1, dim: int = -1, prepend: Node | None = None, append: Node | None = None) -> Node:
-    x, dim = cat([each for each in (prepend, x, append) if each], dim), wrapped(dim, x.ndim)
+    x, dim = cat([each for each in (prepend, x, append) if each] if n else [x], dim), wrapped(dim, x.ndim)
     for _ in range(n):
         pair = [moves.sliced(x, dim, slice(1, None)), moves.sliced(x, dim, slice(None, -1))]
         x = (
@@ -384,9 +422,7 @@ def diff(x: Node, n: int = 1, dim: int = -1, prepend: Node | None = None, append
 
 
 def _running(name: str, x: Node, dim: int) -> Any:
-    return getattr(torch.return_types, name)(
-        [scanned(name, x, dim), scanned(f"{name} place", x, dim, torch.int64)]
-    )
+    return getattr(_RESULTS, name)([scanned(name, x, dim), scanned(f"{name} place", x, dim, torch.int64)])
 
 
 RULES: dict[str, Any] = {
@@ -395,11 +431,16 @@ RULES: dict[str, Any] = {
     **dict.fromkeys(["addmm", "baddbmm"], _added_product),
     **dict.fromkeys(["cat", "concat", "concatenate"], cat),
     **{name: partial(_largest, name) for name in ("amax", "logsumexp")},
-    **{name: partial(_symmetric, name) for name in ("amin", "prod", "var", "std")},
+    **{name: partial(_symmetric, name) for name in ("amin", "prod", "var", "std", "nansum", "nanmean")},
     **{name: partial(_place_of, name) for name in ("argmax", "argmin")},
     **{name: partial(_extreme, name) for name in ("max", "min")},
     **{name: partial(_running, name) for name in ("cummax", "cummin")},
     "sum": sum_,
+    "count_nonzero": lambda x, dim=None: sum_(cast(x, torch.bool), dim),
+    "median": _median,
+    "tensordot": tensordot,
+    "cdist": cdist,
+    "frobenius_norm": lambda x, dim, keepdim=False: _symmetric("norm", x, dim, keepdim=keepdim),
     "all": partial(_quantified, True),
     "any": partial(_quantified, False),
     "stack": lambda tensors, dim=0: cat([moves.unsqueeze(x, dim) for x in tensors], dim),

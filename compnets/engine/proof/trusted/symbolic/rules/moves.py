@@ -6,7 +6,9 @@ where torch would not: that would take sizes out of the proof.
 """
 
 from collections.abc import Sequence
-from itertools import accumulate
+from functools import partial
+from itertools import accumulate, pairwise
+from operator import itemgetter
 from typing import Any
 
 from compnets.engine.proof.trusted.stops import Unsupported
@@ -252,6 +254,33 @@ def chunk(x: Node, chunks: int, dim: int = 0) -> tuple[Node, ...]:
     return split(x, [*[each] * (count - 1), size - (count - 1) * each], dim)
 
 
+def tensor_split(x: Node, indices: Any, dim: int = 0) -> tuple[Node, ...]:
+    if not isinstance(indices, list | tuple):
+        raise Unsupported("it is given no list of places")
+    return tuple(sliced(x, wrapped(dim, x.ndim), slice(*ends)) for ends in pairwise([None, *indices, None]))
+
+
+def diagonal(x: Node, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Node:
+    square, rows, columns = movedim(x, [dim1, dim2], [-2, -1]), max(-plain(offset), 0), max(offset, 0)
+    ends = [square.shape[-2] - rows, square.shape[-1] - columns]
+    length = ends[0] if decide(terms.at_most(*ends)) else ends[1]
+    shape = (*square.shape[:-2], length if decide(terms.at_most(0, length)) else 0)
+    return Move(square, shape, lambda at: (*at[:-1], at[-1] + rows, at[-1] + columns), shares="always")
+
+
+def _at_least(ndim: int, x: Node) -> Node:
+    return x if x.ndim >= ndim else _at_least(ndim, unsqueeze(x, 0))
+
+
+def meshgrid(*tensors: Any, indexing: str = "ij") -> tuple[Node, ...]:
+    lines = [_at_least(1, each) for each in listed(tensors)]
+    shape = [each.shape[0] for each in lines]
+    grids = [
+        Move(each, shape, itemgetter(slice(dim, dim + 1)), shares="always") for dim, each in enumerate(lines)
+    ]
+    return tuple(transpose(each, 0, 1) if indexing == "xy" and len(shape) > 1 else each for each in grids)
+
+
 def unbind(x: Node, dim: int = 0) -> tuple[Node, ...]:
     return tuple(select(x, dim, place) for place in range(plain(x.shape[dim])))
 
@@ -340,7 +369,11 @@ RULES: dict[str, Any] = {
         each.__name__: each
         for each in (transpose, movedim, select, narrow, split, chunk, unbind, repeat, tile)
     },
-    **{each.__name__: each for each in (repeat_interleave, flip, roll, unfold)},
+    **{
+        each.__name__: each
+        for each in (repeat_interleave, flip, roll, unfold, tensor_split, diagonal, meshgrid)
+    },
+    **{f"atleast_{ndim}d": partial(_at_least, ndim) for ndim in (1, 2)},
     **dict.fromkeys(["swapaxes", "swapdims"], transpose),
     **dict.fromkeys(["t", "T"], lambda x: permute(x, list(range(x.ndim))[::-1])),
     **dict.fromkeys(["detach", "data"], lambda x: alias(x, x)),

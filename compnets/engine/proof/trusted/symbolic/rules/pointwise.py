@@ -74,6 +74,10 @@ def cast(x: Node, dtype: torch.dtype) -> Node:
     return result
 
 
+def as_float(x: Node) -> Node:
+    return x if x.dtype.is_floating_point or x.dtype.is_complex else cast(x, torch.get_default_dtype())
+
+
 @cache
 def _caster(dtype: torch.dtype) -> Callable[[torch.Tensor], torch.Tensor]:
     return lambda x: x.to(dtype)

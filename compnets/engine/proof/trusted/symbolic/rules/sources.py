@@ -196,6 +196,36 @@ def dropout(x: Node, p: float, train: bool) -> Node:
     return elementwise("mul", torch.mul, [x, _draw(x.shape, x.dtype, "dropout", p)], {})
 
 
+def feature_dropout(x: Node, p: float, train: bool) -> Node:
+    if not (train and p):
+        return x
+    return elementwise(
+        "mul", torch.mul, [x, _draw((*x.shape[:2], *[1] * (x.ndim - 2)), x.dtype, "dropout", p)], {}
+    )
+
+
+def bernoulli(x: Node, *, generator: Any = None) -> Node:
+    draws = _draw(x.shape, x.dtype, "bernoulli")
+    return Mix("bernoulli", x.shape, x.dtype, lambda at: [(x, at), (draws, at)])
+
+
+def linspace(
+    start: float, end: float, steps: Expr, *, dtype: torch.dtype | None = None, **placement: Any
+) -> Node:
+    ends = [as_node(each) for each in (start, end)]
+    return Mix(
+        "linspace",
+        (steps,),
+        dtype or torch.get_default_dtype(),
+        lambda at: [(each, ()) for each in ends],
+        lambda at: (*at, steps),
+    )
+
+
+def diag_embed(x: Node) -> Node:
+    return pointwise.where(eye(x.shape[-1], dtype=torch.bool), moves.unsqueeze(x, -1), as_node(0, x.dtype))
+
+
 def _redrawn(kind: str) -> Callable[..., Node]:
     """In place, as in `x.normal_(0, 1)`."""
 
@@ -240,6 +270,7 @@ _CASTS |= {
 RULES: dict[str, Any] = {
     **{name: rule for kind in _FILLERS for name, rule in _factories(kind).items()},
     **{each.__name__: each for each in (full, arange, eye, tensor, pad, dropout, randint, to)},
+    **{each.__name__: each for each in (feature_dropout, bernoulli, linspace, diag_embed)},
     **{name: lambda x, dtype=dtype: cast(x, dtype) for name, dtype in _CASTS.items()},
     **{f"{kind}_": _redrawn(kind) for kind in ("uniform", "normal", "bernoulli", "exponential")},
     "native_dropout": lambda x, p, train: (
@@ -261,6 +292,7 @@ RULES: dict[str, Any] = {
     "type_as": type_as,
     "type": lambda x, dtype: type_as(x, torch.empty(0).type(dtype)),
     "cpu": lambda x: to(x, "cpu"),
+    "cuda": lambda x, *where, **options: to(x, "cuda"),
     "tril": lambda x, diagonal=0: _triangle(x, lambda ahead: terms.at_most(ahead, diagonal)),
     "triu": lambda x, diagonal=0: _triangle(x, lambda ahead: terms.at_most(diagonal, ahead)),
 }
