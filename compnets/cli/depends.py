@@ -18,6 +18,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--axis", metavar="NAME", help="of the inputs (default: time, or the first that is not the batch)")
     add("--length", type=int, metavar="N", help="along that axis (default: the example's, or 32)")
     add("--mode", choices=("eval", "train"), default="eval", help="default: eval")
+    add("--law", metavar="LAW", help="draw the pattern that this law allows beside it, such as causal")
     inputs = parser.add_mutually_exclusive_group()
     inputs.add_argument("--tokens", type=int, metavar="VOCAB", help="the model takes [B, T] ids below VOCAB")
     inputs.add_argument("--features", type=int, metavar="DIM", help="the model takes [B, T, DIM] features")
@@ -42,7 +43,14 @@ def run(args: Namespace) -> int:
     inputs = inputs if args.features is None else features(args.features)
     subject = without_weights(args.target) if args.no_weights else load(args.target, inputs)
     try:
-        found = depends(subject, axis=args.axis, length=args.length, submodule=args.submodule, mode=args.mode)
+        found = depends(
+            subject,
+            axis=args.axis,
+            length=args.length,
+            submodule=args.submodule,
+            mode=args.mode,
+            law=args.law,
+        )
     except Unfollowed as error:
         print(f"compnets: nothing was drawn: {error}", file=sys.stderr)
         return EXIT_STATUS["inconclusive"]

@@ -6,6 +6,7 @@ from itertools import chain, islice
 
 from compnets.engine.counterexample.accusation import accusation
 from compnets.engine.counterexample.shrink import Shrinker
+from compnets.engine.counterexample.weak_mask import outweighed
 from compnets.engine.counterexample.witness import saved_trial
 from compnets.engine.judge.clause import Clause, Existence, Pattern, Predicate
 from compnets.engine.judge.judge import Judge
@@ -143,6 +144,8 @@ def _search(profile: Profile, law: str, clause: Clause, shapes: Shapes, outcome:
         return search.verdict()
     shrunk = Shrinker(profile, clause, shapes, search.judge, search.plan)(*violation)
     verdict = accusation(profile, clause, *shrunk, unshrunk=violation)
+    if isinstance(clause, Pattern) and (cause := outweighed(profile, clause, shrunk[0], outcome.weak_masks)):
+        verdict = replace(verdict, message=cause)
     return replace(verdict, searched=search.coverage.searched())
 
 

@@ -43,7 +43,7 @@ def fit_footprint(
     if len(before) != len(after):  # a Python loop, so the operators cannot be paired
         before, after = [max(before, default=0)], [max(after, default=0)]
     fits = [
-        Footprint(many, second / rows, math.log(second / first) / math.log(many / few))
+        Footprint(many, second / rows, max(math.log(second / first) / math.log(many / few), 1))
         for first, second in set(zip(before, after, strict=True))
         if second > first > 0 and many > few
     ]

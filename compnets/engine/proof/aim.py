@@ -13,7 +13,6 @@ from typing import Any
 from compnets.engine.probe.gates import gates_of
 from compnets.engine.probe.profile import Profile
 from compnets.engine.proof.bounded import Attempt, Failure
-from compnets.engine.proof.trusted.symbolic.graph import HALF_MASK
 from compnets.engine.proof.unbounded import Refutation
 from compnets.engine.search.plan import plan_for
 from compnets.engine.search.planting import GAP, Planting, Run
@@ -114,7 +113,7 @@ class _Aim:
         self._thresholds = [*self._leads.thresholds, *sizes]
         self._furthest = (
             GENTLE
-            if any(mask < STRONGEST_MASK or mask == HALF_MASK for mask in self._leads.masks)
+            if any(mask < STRONGEST_MASK or mask == shapes.lowest_float for mask in self._leads.masks)
             else math.inf
         )
         draw = replace(failure.draw, strength=scope.strengths[0] if scope.strengths else 0.0)

@@ -13,7 +13,7 @@ from compnets.engine.probe.profile import Profile
 from compnets.engine.proof.proof_shapes import DRY_ABOVE, ProofShapes
 from compnets.engine.proof.tracer import Labelled, Tracer, anywhere
 from compnets.engine.proof.trusted.concrete import Leads, Reach, Trace
-from compnets.engine.proof.trusted.stops import BOUNDED, FINITE
+from compnets.engine.proof.trusted.stops import BOUNDED, FINITE, HALF
 from compnets.engine.sandbox.sandbox import Inapplicable, ModelRaised
 from compnets.engine.search.shapes import Draw, Shapes
 from compnets.subjects.axes import BATCH, Axes
@@ -81,6 +81,14 @@ class Prover:
             return attempt
         for draw in self._choice.in_regions(regions) if regions else self._draws():
             attempt.failure = self._prove(draw) if self._has_room(draw) else None
+            if (
+                attempt.failure
+                and self._shapes.lowest_float in attempt.failure.leads.masks
+                and not self._tracer.precision
+            ):
+                # No range of values makes float16's finfo.min a mask, so the model is traced in float32.
+                self._tracer.precision, self._assumes[HALF] = torch.float32, None
+                attempt.failure = self._prove(draw)
             if attempt.failure:
                 break
         failure = attempt.failure

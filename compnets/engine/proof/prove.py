@@ -23,6 +23,7 @@ class Outcome:
     settled: Sequence[Draw] = ()  # shapes at which a search could find nothing more
     aimed: Callable[[], Iterable[Draw]] = tuple
     out_of_reach: Refutation | None = None  # it cannot be run, so nothing can clear the model of it
+    weak_masks: Sequence[float] = ()  # finite values that hide scores, and that a failed proof met
 
 
 def prove(profile: Profile, clause: Pattern, shapes: Shapes) -> Outcome:
@@ -52,7 +53,8 @@ def prove(profile: Profile, clause: Pattern, shapes: Shapes) -> Outcome:
 
     out_of_reach = refutations[0] if refutations and not runnable else None
     if not attempt.holds:
-        return Outcome(None, prover.explanation(), (), aimed, out_of_reach)
+        weak_masks = attempt.failure.leads.masks if attempt.failure else ()
+        return Outcome(None, prover.explanation(), (), aimed, out_of_reach, weak_masks)
     assumes = attempt.assumes + [f"{clause.across_sizes}, which is searched and not proved"] * bool(
         clause.across_sizes
     )

@@ -25,6 +25,7 @@ class Tracer:
     def __init__(self, profile: Profile) -> None:
         self._profile, self._sandbox = profile, profile.sandbox
         self._history = history_of(profile)
+        self.precision: torch.dtype | None = None  # to which narrower floats are widened
 
     def structure(self, inputs: Labelled) -> list[str]:
         """The inputs that keep their values in a proof: masks, positions, segments and edges."""
@@ -58,7 +59,7 @@ class Tracer:
                 suspect=suspect,
             )
 
-        sandbox.load(Setting(mode=mode))
+        sandbox.load(Setting(mode=mode, precision=self.precision))
         try:
             return sandbox.run(traced, sandbox.prepare(inputs.values))
         except TimedOut:

@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from math import prod
 
+import torch
+
 from compnets.engine.judge.cases import Case, Trial
 from compnets.engine.judge.clause import Scope
 from compnets.engine.probe.cost import Cost, fit_cost
@@ -55,6 +57,7 @@ class Shapes:
         self._profile, self.scope, self._signature = profile, scope, profile.signature
         self.options = profile.options
         self.is_given, self.is_weightless = bool(self._signature.given), profile.sandbox.is_weightless
+        self.lowest_float = torch.finfo(profile.sandbox.dtype).min
         self.batch_axis = scope.batch_axis or profile.batch_axis
         self.axis = scope.axis or profile.main_axis
         if self.axis == self.batch_axis:

@@ -11,7 +11,8 @@ from torch import Tensor, nn
 from compnets._support.errors import CompnetsError, require_count
 from compnets._support.modules import find_modules
 from compnets._support.randomness import seeded
-from compnets.engine.judge.access import ByRow
+from compnets.engine.judge.access import ByPosition, ByRow, BySegment, Labels
+from compnets.engine.law import Law, Pattern
 from compnets.engine.probe.profile import Profile
 from compnets.engine.proof.tracer import Labelled, Tracer
 from compnets.engine.proof.trusted.concrete import Trace
@@ -19,6 +20,7 @@ from compnets.engine.proof.weightless import Unfollowed, is_weightless, open_wei
 from compnets.engine.sandbox.options import Options
 from compnets.engine.sandbox.quiet import quiet
 from compnets.engine.sandbox.sandbox import Mode, open_sandbox
+from compnets.laws.choice import laws_named
 from compnets.subjects.axes import BATCH, RETURN, TIME, is_output
 from compnets.subjects.leaves import Tensors, tensors_in
 from compnets.subjects.modules import build
@@ -42,6 +44,8 @@ class Dependencies:
     mode: Mode
     reads: list[list[int]]
     assumes: list[str]
+    law: str | None = None
+    allowed: list[list[int]] | None = None  # by that law, in the form of `reads`
 
     def to_dict(self) -> dict[str, Any]:
         return {"format": FORMAT, **vars(self)}
@@ -54,6 +58,7 @@ def depends(
     length: int | None = None,
     submodule: str | None = None,
     mode: Mode = "eval",
+    law: Law | str | None = None,
 ) -> Dependencies:
     """Which positions of the model's inputs each position of an output may read.
 
@@ -66,6 +71,7 @@ def depends(
         length: Along that axis. By default the example's, or 32.
         submodule: The path of a module whose output is drawn in the place of the model's.
         mode: "eval" or "train".
+        law: A law about positions, such as "causal", whose pattern is drawn beside the true one.
 
     >>> import compnets, torch
     >>> conv = torch.nn.Conv1d(2, 2, kernel_size=2, dilation=2)
@@ -79,8 +85,10 @@ def depends(
         raise CompnetsError(f'the mode is "eval" or "train", not {mode!r}')
     opened = open_weightless if is_weightless(subject.model) else open_sandbox
     with quiet(), _tapped(subject, submodule) as tapped, opened(tapped, Options()) as sandbox:
-        profile = Profile(sandbox, Hints(axis=axis or TIME))
-        axis = axis or profile.main_axis or BATCH
+        stated = None if law is None else laws_named(subject, law)[0]
+        profile = Profile(sandbox, stated._hints() if stated else Hints(axis=axis or TIME))
+        pattern = stated and _pattern_of(stated, profile, axis)
+        axis = (pattern and pattern.scope.axis) or axis or profile.main_axis or BATCH
         profile.require_axis(axis)
         values = _inputs(profile, axis, length)
         output, output_axis = _drawn_output(profile, axis)
@@ -93,13 +101,43 @@ def depends(
             for flags in (found.low < 0, found.high > 0):
                 columns.append(_by_position(profile, output, output_axis, flags.expand(found.shape)))
         reads = torch.stack(columns[:count], 1).int().tolist()
+        allowed = _allowed(profile, pattern, values, output, len(reads)) if pattern else None
         assumes = list(trace.assumes)
         if structure := tracer.structure(inputs):
             assumes.append(f"these inputs keep one pattern, and are not drawn: {', '.join(structure)}")
     name = (submodule or "") + output.removeprefix(RETURN)
     return Dependencies(
-        subject.name, name.lstrip(".") or "the output", axis, output_axis, mode, reads, assumes
+        subject.name,
+        name.lstrip(".") or "the output",
+        axis,
+        output_axis,
+        mode,
+        reads,
+        assumes,
+        stated.name if stated else None,
+        allowed,
     )
+
+
+def _pattern_of(law: Law, profile: Profile, axis: str | None) -> Pattern:
+    pattern = law._clauses(profile)[0] if law._provable else None
+    if not (isinstance(pattern, Pattern) and isinstance(pattern.access, ByPosition | BySegment)):
+        raise CompnetsError(f"{law.name} states no pattern of positions; causal, local and reads do")
+    if axis not in (None, pattern.scope.axis):
+        raise CompnetsError(f"{law.name} is about {pattern.scope.axis}, and the axis to draw is {axis}")
+    return pattern
+
+
+def _allowed(profile: Profile, pattern: Pattern, values: Tensors, output: str, count: int) -> list[list[int]]:
+    """In the first row of the batch."""
+    signature, access = profile.signature, pattern.access
+    if pattern.scope.axis not in profile.outputs[output]:
+        raise CompnetsError(f"the output has no axis {pattern.scope.axis}, so the law says nothing of it")
+    inputs = access.labels(signature, values)[0]
+    first_row = torch.atleast_2d(inputs.values)[0]
+    own = access.output_labels(Labels(inputs.axes[-1:], first_row), output, count)
+    flags = access.may_read(signature, values, own, first_row).values
+    return flags.reshape(-1, count, len(first_row))[0].int().tolist()
 
 
 def _inputs(profile: Profile, axis: str, length: int | None) -> Tensors:

@@ -58,6 +58,7 @@ _IN_PLACE = {
 # These are computed here, but torch may return a view.
 _MAY_SHARE = frozenset({"view_as_real", "view_as_complex", "real", "imag", "conj", "positive", "einsum"})
 _WINDOWED = frozenset({"lt", "le", "gt", "ge", "add", "sub", "remainder", "floor_divide", "tril", "triu"})
+_NOT_ENTERED = ("max_pool", "unflatten")  # their Python only calls itself again, by way of the tracer
 _KEYWORDS = {"axis": "dim", "keepdims": "keepdim"}
 
 
@@ -173,7 +174,7 @@ class Tracer(TorchFunctionMode):
         if path.stop is not None:
             raise Stopped
         try:
-            if type(func) is FunctionType and not name.startswith("max_pool"):
+            if type(func) is FunctionType and not name.startswith(_NOT_ENTERED):
                 result = self._enter(func, args, kwargs)
             else:
                 with unwatched():
@@ -330,13 +331,11 @@ class Tracer(TorchFunctionMode):
         nodes = {id(tensor): slot.read() for tensor, slot in zip(tensors, slots, strict=True)}
 
         def for_the_rule(value: Any) -> Any:
-            return (
-                value.term
-                if type(value) is Whole
-                else nodes[id(value)]
-                if isinstance(value, Tensor)
-                else value
-            )
+            if isinstance(value, Tensor):
+                return nodes[id(value)]
+            if type(value) is type:  # as in `dtype=int`
+                return torch.empty(0, dtype=value).dtype  # type: ignore[call-overload]
+            return value.term if type(value) is Whole else value
 
         args = [*_mapped(for_the_rule, [kwargs.pop("input")] if "input" in kwargs and not args else args)]
         kwargs = {_KEYWORDS.get(key, key): _mapped(for_the_rule, each) for key, each in kwargs.items()}
