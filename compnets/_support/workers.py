@@ -6,6 +6,7 @@ a kernel where no signal handler runs, can still be given its cause.
 """
 
 import ctypes
+import gc
 import multiprocessing
 import os
 import signal
@@ -15,6 +16,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from importlib import import_module
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -25,6 +27,9 @@ from compnets._support.errors import USER_FAULTS, CompnetsError, describe
 GRACE = 2.0  # seconds in which a worker may end by itself, after its deadline or after Ctrl-C
 LOOK = 0.05  # seconds between looks at the pulse
 _OMP_PAUSE_HARD = 2
+# What one worker had to import, this process imports before it forks the next, which then has it at once.
+SLOW_TO_IMPORT = ("z3", "sympy", "torch._dynamo", "torch.export", "torch._inductor.compile_fx")
+_wanted: set[str] = set()
 
 
 class Pulse(ctypes.Structure):
@@ -51,6 +56,7 @@ class Died:
 @dataclass(frozen=True)
 class _Ended:
     raised: BaseException | None = None
+    imported: tuple[str, ...] = ()  # of `SLOW_TO_IMPORT`
 
 
 _pulses = [Pulse()]  # the last is this process's; outside a worker nobody reads it
@@ -76,6 +82,8 @@ def in_worker(work: Callable[[], Iterator[Any]]) -> Iterator[Any]:
 
     Where this process cannot be forked, `work` must be picklable.
     """
+    for name in _wanted if can_fork() else ():
+        import_module(name)
     context: Any = multiprocessing.get_context("fork" if can_fork() else "spawn")
     (receiver, sender), beat = context.Pipe(duplex=False), context.RawValue(Pulse)
     threads = torch.get_num_threads() if _release_threads() else 1
@@ -98,6 +106,7 @@ def in_worker(work: Callable[[], Iterator[Any]]) -> Iterator[Any]:
             else:
                 yield Waiting(beat.calls)
         process.join(GRACE)
+        _wanted.update(item.imported)
         if item.raised:
             raise item.raised
     except EOFError:
@@ -125,12 +134,13 @@ def _release_threads() -> bool:
 
 def _serve(work: Callable[[], Iterator[Any]], sender: Connection, beat: Pulse, threads: int) -> None:
     _pulses.append(beat)
+    gc.freeze()  # or each collection would touch, and so copy, every page that it shares with the parent
     torch.set_num_threads(threads)
     threading.Thread(target=_end_with_the_parent, daemon=True).start()
     try:
         for item in work():
             sender.send(item)
-        sender.send(_Ended())
+        sender.send(_Ended(imported=tuple(name for name in SLOW_TO_IMPORT if name in sys.modules)))
     except KeyboardInterrupt as interruption:
         sender.send(_Ended(interruption))
     except USER_FAULTS as error:

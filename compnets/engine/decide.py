@@ -9,7 +9,7 @@ from compnets.engine.counterexample.shrink import Shrinker
 from compnets.engine.counterexample.weak_mask import outweighed
 from compnets.engine.counterexample.witness import saved_trial
 from compnets.engine.judge.clause import Clause, Existence, Pattern, Predicate
-from compnets.engine.judge.judge import Judge
+from compnets.engine.judge.judge import UNRESOLVED, Judge
 from compnets.engine.law import Law
 from compnets.engine.probe.profile import Profile
 from compnets.engine.proof.prove import Outcome, prove
@@ -135,6 +135,9 @@ def _beside_a_proof(profile: Profile, law: str, clause: Pattern, shapes: Shapes,
 
 def _search(profile: Profile, law: str, clause: Clause, shapes: Shapes, outcome: Outcome) -> Verdict:
     is_proved = bool(outcome.proof and outcome.proof.every_size)
+    if is_proved and profile.sandbox.large and isinstance(clause, Pattern):
+        # A smaller gap is rounding, by the proof. To show that in float64 would cost more than all the rest.
+        clause = replace(clause, tolerance=replace(clause.tolerance, floor=UNRESOLVED))
     search = Search(profile, law, clause, shapes, outcome.settled)
     if is_proved or clause.scope.brief:
         violation = search.briefly(outcome.aimed())

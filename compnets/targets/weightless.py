@@ -9,16 +9,15 @@ import torch
 
 from compnets._support import hub
 from compnets._support.errors import USER_FAULTS, CompnetsError, describe
-from compnets.engine.proof.proof_shapes import LONGEST_PROVED
 from compnets.subjects.subject import Subject
 from compnets.targets.hf import has_language_head, subject_of
 from compnets.targets.resolver import with_longest
 
-_PROVABLE = ("causal", "batch-independent")  # of the laws that such a model claims
+_PROVABLE = ("causal", "batch-independent", "padding-invariant")  # of the laws that such a model claims
 
 
 def without_weights(target: str, longest: int | None = None) -> Subject:
-    """To be proved up to `longest`, or else up to the model's own limit or 4,096, whichever is less."""
+    """Where a law cannot be proved at every size, `longest` is as far as it is tried."""
     if not target.startswith("hf:"):
         raise CompnetsError(
             f"--no-weights takes hf:ID or hf:FOLDER, not {target}. For a model of your own, build it under "
@@ -36,16 +35,7 @@ def without_weights(target: str, longest: int | None = None) -> Subject:
     if longest and limit and longest > limit:
         raise CompnetsError(f"{target} takes at most {limit} positions, not {longest}")
     subject = replace(subject, name=target, laws=[law for law in subject.laws if law in _PROVABLE])
-    if subject.inputs is None:
-        return subject
-    return with_longest(subject, longest or min(_usable(module, limit or LONGEST_PROVED), LONGEST_PROVED))
-
-
-def _usable(module: Any, limit: int) -> int:
-    """RoBERTa's positions start after its padding token's."""
-    table = getattr(getattr(module.base_model, "embeddings", None), "position_embeddings", None)
-    padding = getattr(table, "padding_idx", None)
-    return limit if padding is None else limit - int(padding) - 1
+    return with_longest(subject, longest) if longest else subject
 
 
 def _built(config: Any) -> tuple[Any, bool]:

@@ -65,7 +65,7 @@ class Access(ABC):
         for labels in found:
             if [shape[axes.dims(axis)[0]] for axis in labels.axes] != list(labels.values.shape):
                 raise Inapplicable("the output was cropped")
-        return found or [Labels((), torch.tensor(self.pooled))] * (self.pooled is not None)
+        return found if found or self.pooled is None else [Labels((), torch.tensor(self.pooled))]
 
     def changed(self, signature: Signature, case: Case, kept: Tensor) -> Tensors:
         """`case.x` at the labels that are `kept`, and `case.other` elsewhere."""

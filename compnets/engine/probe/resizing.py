@@ -109,10 +109,12 @@ class Resizer:
     def _within_memory(self, axis: str, bounds: Bounds) -> Bounds:
         """Trying a size that is too large could end the process, so its need is estimated first."""
         start, rows = bounds.accepted, self.base.get(BATCH, 1)
+        if self._sandbox.is_weightless:  # no search follows, and a proof finds the model's limits for itself
+            return replace(bounds, top=min(bounds.top, max(DEFAULT_LENGTH, start)))
         unit = bounds.step or 1
         # Multiples of the example's size are the likeliest to be accepted.
         for short, long in ((SHORT * unit, LONG * unit), (start, 2 * start)):
-            if long < bounds.top and axis not in self._footprints and not self._sandbox.is_weightless:
+            if long < bounds.top and axis not in self._footprints:
                 with suppress(ModelRaised, Inapplicable):
                     few, many = ((size, self.census(axis, size)[0].bytes) for size in (short, long))
                     self._footprints[axis] = fit_footprint(rows, few, many, bounds.top)

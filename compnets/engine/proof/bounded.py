@@ -74,8 +74,11 @@ class Prover:
         self._last = Trace()
         self._attempt = Attempt()
 
-    def run(self, regions: Sequence[Sizes] = ()) -> Attempt:
-        """With a size in each of the model's `regions`, no other shape is needed."""
+    def run(self, regions: Sequence[Sizes] = (), *, switching: bool = True) -> Attempt:
+        """With a size in each of the model's `regions`, no other shape is needed.
+
+        `switching` also tries each mode with gradients the other way round.
+        """
         attempt = self._attempt
         if isinstance(self._access, ByName) and self._access.parameters:
             return attempt
@@ -94,7 +97,7 @@ class Prover:
         failure = attempt.failure
         if failure and failure.draw.length > self._shapes.accepted[-1] and not self._reaches(failure.draw):
             attempt.failure = None
-        if attempt.proved and not attempt.failure:
+        if attempt.proved and switching and not attempt.failure:
             attempt.failure = self._with_gradients_switched(attempt.proved[0])
         attempt.assumes = self._assumptions()
         return attempt

@@ -32,7 +32,7 @@ def prove(profile: Profile, clause: Pattern, shapes: Shapes) -> Outcome:
     for sentence in unbounded.not_checked:
         profile.leave_out(sentence)
     if not unbounded.obstacle:
-        attempt = prover.run(unbounded.visited)
+        attempt = prover.run(unbounded.visited, switching=unbounded.asks_for_gradients)
         if not attempt.contradicts:
             assumes = list(dict.fromkeys([*unbounded.assumes, *profile.unseen_paths()]))
             proof = Proof(attempt.sizes, assumes, list(clause.scope.modes), True, device, unbounded.halves)

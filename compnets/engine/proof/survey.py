@@ -79,8 +79,8 @@ def longest_first(sizes: Mapping[str, Any]) -> list[Term]:
 
 def history_of(profile: Profile) -> History:
     if History not in profile.shared:
-        profile.shared[History] = history = History()
         sandbox = profile.sandbox
+        profile.shared[History] = history = History(held=sandbox.held)
         if any(type(part).train is not nn.Module.train for part in sandbox.module.modules()):
             sandbox.load(Setting())
             sandbox.run(lambda _: history.switch_modes(sandbox.module), {})

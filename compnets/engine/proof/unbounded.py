@@ -64,6 +64,8 @@ class Unbounded:
     obstacle: str = ""  # why there is no proof
     refutations: list[Refutation] = field(default_factory=list)
     visited: list[Sizes] = field(default_factory=list)  # a size in each region
+    held: list[object] = field(default_factory=list)  # the calls of each survey that real forwards have made
+    asks_for_gradients: bool = False
     halves: list[str] = field(default_factory=list)
     assumes: list[str] = field(default_factory=list)
     not_checked: list[str] = field(default_factory=list)
@@ -97,8 +99,11 @@ def _setting(mode: Mode, half: Half) -> str:
 def _prove_in(profile: Profile, clause: Pattern, shapes: Shapes, survey: Survey, found: Unbounded) -> None:
     stop, mode = survey.stop, survey.mode
     found.not_checked += [
-        f"another device's branch, in {name}" for each in survey.regions for name in sorted(each.remarks)
+        f"another device's branch, in {name}"
+        for each in survey.regions
+        for name in sorted(each.device_branches)
     ]
+    found.asks_for_gradients |= any(region.asks_for_gradients for region in survey.regions)
     pinned = {size for region in survey.regions for size in region.path.pinned}
     if pinned == {terms.size(BATCH)}:  # there is no proof, but one batch size may still show a fault
         survey = survey_of(profile, mode, survey.half, ((BATCH, USUAL_BATCH),))
@@ -114,8 +119,8 @@ def _prove_in(profile: Profile, clause: Pattern, shapes: Shapes, survey: Survey,
         return
     if stop:
         raise Unsupported(str(stop))
-    # The trace in half precision was held already, if it makes the calls that the usual one does.
-    if not survey.half or _names(survey) != _names(survey_of(profile, mode)):
+    # A trace that makes the calls of one that was held already needs no real forward of its own.
+    if (calls := _calls_of(survey)) not in found.held:
         held = hold(profile, survey, shapes)
         found.visited += held.visited * (not survey.half)
         found.assumes += held.assumes
@@ -124,12 +129,15 @@ def _prove_in(profile: Profile, clause: Pattern, shapes: Shapes, survey: Survey,
             return
         if not held.visited:
             raise Unsupported("no real forward was seen to go as it was traced")
+        found.held.append(calls)
     found.halves += [f"{IN_HALF[survey.half]} in {mode} mode"] if survey.half else []
     found.assumes += sorted({sentence for region in survey.returning for sentence in region.path.assumes})
 
 
-def _names(survey: Survey) -> list[list[tuple[str, tuple[bool, ...]]]]:
-    return [[(call.name, call.flags) for call in region.calls] for region in survey.regions]
+def _calls_of(survey: Survey) -> list[object]:
+    return [
+        (region.path.guards, [(call.name, call.flags) for call in region.calls]) for region in survey.regions
+    ]
 
 
 def _refutations(profile: Profile, clause: Pattern, survey: Survey) -> tuple[list[Refutation], bool]:

@@ -56,6 +56,9 @@ class Weightless(Sandbox):
         self.module.train(self.setting.mode == "train")
         seed_everything(seed)
 
+    def held(self) -> Mapping[str, Tensor]:
+        return {name: tensor for name, tensor in self.pristine.tensors.items() if not tensor.is_meta}
+
     def left_traces(self) -> bool:
         return False
 
@@ -70,7 +73,10 @@ class Weightless(Sandbox):
                 return self.call(inputs)
 
         def traced(inputs: Tensors) -> concrete.Trace:
-            return concrete.trace(lambda: call(inputs), self.module, labelled=[], known=[*inputs.values()])
+            history = concrete.History(held=self.held)
+            return concrete.trace(
+                lambda: call(inputs), self.module, labelled=[], known=[*inputs.values()], history=history
+            )
 
         trace = self.run(traced, values, seed)
         if trace.stop and trace.stop.reason.startswith((RAISED, PAST_THE_TABLE)):

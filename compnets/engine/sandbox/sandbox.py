@@ -282,6 +282,10 @@ class Sandbox:
 
     # Looking at it
 
+    def held(self) -> Mapping[str, Tensor]:
+        """By path, the tensors that the model can reach as a forward starts."""
+        return self._start.tensors
+
     def left_traces(self) -> bool:
         """Whether the last forward changed the module, as a cache or a counter does."""
         same = (torch.equal(self._start.data[name], value) for name, value in self._resets.items())

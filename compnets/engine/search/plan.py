@@ -66,7 +66,9 @@ class Plan:
             self._draw(*SKEWED_SHAPES[0], modes[-1], style="skewed"),
             self._draw(1, longest, modes[0], strength=0.0),
         ]
-        yield from (draw for draw in optional if self._seconds(draw) <= PROVED_CASE)
+        yield from (
+            draw for draw in optional if self._seconds(draw) <= PROVED_CASE and not self._shapes.is_large
+        )
 
     def beyond_the_core(self, work_per_trial: float) -> Iterator[Draw]:
         # A model whose rounding takes much work to explain gets fewer of the optional cases.

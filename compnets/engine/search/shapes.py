@@ -57,6 +57,7 @@ class Shapes:
         self._profile, self.scope, self._signature = profile, scope, profile.signature
         self.options = profile.options
         self.is_given, self.is_weightless = bool(self._signature.given), profile.sandbox.is_weightless
+        self.is_large = profile.sandbox.large
         self.lowest_float = torch.finfo(profile.sandbox.dtype).min
         self.batch_axis = scope.batch_axis or profile.batch_axis
         self.axis = scope.axis or profile.main_axis

@@ -38,7 +38,9 @@ def _last_read(
     values, last, operations = profile.sample({axis: length}), torch.arange(length), 0
     for mode in modes:
         trace = Tracer(profile)(
-            Labelled(values, ByRow(axis).input_labels(profile.signature, values)), mode, dry=True
+            Labelled(values, ByRow(axis).input_labels(profile.signature, values)),
+            mode,
+            dry=profile.sandbox.large,
         )
         for name in profile.outputs_with(axis):
             if trace.stop or axis in profile.outputs[name].strided or name not in trace.outputs:

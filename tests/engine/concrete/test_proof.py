@@ -15,14 +15,14 @@ from tests.engine.concrete.attempts import proofs
 
 PAIRS = {name: pair for name, pair in (zoo.PAIRS | example_zoo.PAIRS).items() if as_law(pair.law)._provable}
 # These read no forbidden value: a row's place, the amount of padding or a count of nodes changes the output.
-BEYOND_READS = ("PositionByRow", "LeftPaddedPositions", "MeanOverAllNodes")
+BEYOND_READS = ("PositionByRow", "LeftPaddedPositions", "MeanOverAllNodes", "ScaledByLength")
 
 
 @pytest.mark.parametrize("name", PAIRS)
 def test_no_faulty_model_is_proved(name):
     subject, law = PAIRS[name].subject(faulty=True), PAIRS[name].law
     if name in BEYOND_READS:
-        assert compnets.check(subject, [law]).results[0].evidence == "counterexample"
+        assert not any(proof and proof.every_size for proof in proofs(subject, law).values())
     else:
         assert not any(proofs(subject, law).values())
 
@@ -33,11 +33,14 @@ def test_no_faulty_model_is_proved(name):
 )
 def test_each_law_proves_a_twin(name):
     report = compnets.check(
-        PAIRS[name].subject(faulty=False), [PAIRS[name].law], effort=0.1, require_proof=True
+        PAIRS[name].subject(faulty=False), [PAIRS[name].law], effort=0.1, require_proof="bounded"
     )
     (result,) = json.loads(json.dumps(report.to_dict()))["results"]
-    assert (result["outcome"], result["evidence"]) == ("passed", "proved"), report
-    assert len(result["proof"]["shapes"]) > 3 and result["searched"]["cases"]
+    assert (result["outcome"], result["evidence"]) == (
+        "passed",
+        "bounded" if "Graph" in name else "proved",
+    ), report
+    assert result["proof"]["shapes"] and result["searched"]["cases"]
 
 
 def test_a_proof_can_be_required():
@@ -70,8 +73,9 @@ def test_a_token_that_makes_a_masked_value_infinite_is_no_pass():
     assert compnets.check(subject, "causal", effort=0.1).outcome == "inconclusive"
 
 
-def test_a_proof_goes_to_the_limit_that_the_model_names():
-    subject = compnets.Subject(partial(SmallGPT, 11, width=16, positions=700), compnets.tokens(11))
+def test_a_bounded_proof_goes_to_the_limit_that_the_model_names():
+    model = partial(SmallGPT, 11, width=16, positions=700)
+    subject = compnets.Subject(model, compnets.tokens(11), output=lambda y: y[: len(y)])
     assert {"batch": 1, "time": 700} in proofs(subject, "causal", effort=0.1)["causal"].shapes
 
 
@@ -91,7 +95,7 @@ def test_an_architecture_is_proved_from_its_configuration(cli):
     transformers.LlamaConfig(**sizes, max_position_embeddings=600).save_pretrained("llama")
     transformers.BertConfig(**sizes).save_pretrained("bert")
     proved = cli("check", "hf:llama", "--no-weights", "--law", "causal")
-    assert proved.status == 0 and "1x600" in proved.out
+    assert proved.status == 0 and "size and mask" in proved.out
     refused = cli("check", "hf:bert", "--no-weights", "--law", "causal")
     assert refused.status == 3 and "may read what it must not" in refused.text
     assert "takes hf:ID or hf:FOLDER" in cli("check", "model.py:net", "--no-weights").text

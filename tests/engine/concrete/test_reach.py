@@ -86,12 +86,11 @@ def test_an_input_that_looks_like_structure_can_be_read_too_early(name, shift, e
         assert compnets.replay(result.counterexample.file, subject).outcome == "falsified"
 
 
-def test_a_proof_names_an_input_that_it_leaves_out():
+def test_an_input_for_pairs_of_positions_is_not_left_out():
     subject = compnets.Subject(
         lambda x, pairs: x + pairs.sum(2),
         example={"x": torch.randn(2, LENGTH), "pairs": torch.randn(2, LENGTH, LENGTH)},
         axes={"x": "batch time", "pairs": "batch time time"},
         limits={"time": LENGTH},
     )
-    assumes = proofs(subject, compnets.Local(1), effort=0.1)["local"].assumes
-    assert assumes == ["any output may read all of these inputs: pairs"]
+    assert compnets.check(subject, compnets.Local(1), effort=0.1).outcome == "falsified"

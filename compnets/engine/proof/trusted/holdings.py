@@ -1,6 +1,7 @@
 """The tensors that a model holds from before the call: which are constants, and which may be anything."""
 
 import re
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -25,6 +26,8 @@ class History:
     constants: set[Held] = field(default_factory=set)  # tensors that a finished trace took for constants
     read: set[str] = field(default_factory=set)  # attributes, as an earlier call left them
     written: set[str] = field(default_factory=set)
+    # All that the module holds as a call starts, if that is known without walking it again.
+    held: Callable[[], Mapping[str, Tensor]] | None = None
 
     def switch_modes(self, module: nn.Module) -> None:
         """A `train` of the model's own may compute tensors from the weights, and those are no constants."""
@@ -53,7 +56,7 @@ class Holdings:
             parameter.untyped_storage() for parameter in module.parameters() if is_plain(parameter)
         }
         self._names: dict[UntypedStorage, str] = {}
-        for name, tensor in _tensors(module).items():
+        for name, tensor in _tensors(module, history.held).items():
             self._names.setdefault(tensor.untyped_storage(), name)
         self._constants: set[UntypedStorage] = set()
         self._originals: dict[UntypedStorage, UntypedStorage] = {}
@@ -139,7 +142,7 @@ def attributes(module: nn.Module) -> dict[str, Any]:
     return own
 
 
-def _tensors(module: nn.Module) -> dict[str, Tensor]:
+def _tensors(module: nn.Module, held: Callable[[], Mapping[str, Tensor]] | None = None) -> dict[str, Tensor]:
     """By path: the attributes, and what lies within lists and caches."""
     direct = {
         f"{prefix}.{name}".lstrip("."): value
@@ -147,7 +150,8 @@ def _tensors(module: nn.Module) -> dict[str, Tensor]:
         for name, value in attributes(part).items()
         if isinstance(value, Tensor)
     }
-    return {name: value for name, value in (direct | Snapshot(module).tensors).items() if is_plain(value)}
+    nested = held() if held else Snapshot(module).tensors
+    return {name: value for name, value in (direct | dict(nested)).items() if is_plain(value)}
 
 
 def _version(tensor: Tensor) -> tuple[int, int]:

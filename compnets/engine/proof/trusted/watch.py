@@ -56,6 +56,7 @@ class Watch:
         self._seen: set[CodeType] = set()
         self._catchers: set[CodeType] = set()  # the user's functions that go on after an error
         self._importing: FrameType | None = None
+        self.asks_for_gradients = False  # so it may go another way with them than without
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -127,6 +128,11 @@ class Watch:
         name, owner = function.__name__, getattr(function, "__self__", None)
         if name in ("seed", "initial_seed") and isinstance(owner, torch.Generator):
             self._end("a generator's seed reaches Python", name)
+        if (
+            name in ("is_grad_enabled", "is_inference_mode_enabled")
+            and "grad_mode" not in frame.f_code.co_filename
+        ):
+            self.asks_for_gradients = True
         if isinstance(owner, torch.Tensor):
             return
         if name == "set_eval_frame" and frame.f_locals.get("self").__class__.__name__ != "DisableContext":

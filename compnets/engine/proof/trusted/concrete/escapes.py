@@ -7,6 +7,7 @@ layers leave their fast paths when one is active.
 
 import threading
 from collections.abc import Callable, Iterator
+from functools import wraps
 from types import FrameType
 from typing import Any
 
@@ -64,6 +65,7 @@ class Escapes(Watch):
     def _guarded(self, name: str) -> Callable[..., Any]:
         method = getattr(Tensor, name)
 
+        @wraps(method)
         def guarded(*args: Any, **kwargs: Any) -> Any:
             if not self._interpreter.busy and (name not in _SCALARS or _dispatch_is_off()):
                 for value in args:
@@ -76,6 +78,7 @@ class Escapes(Watch):
     def _split(self, split: Callable[..., Any]) -> Callable[..., Any]:
         """It reads a tensor of cuts straight from memory."""
 
+        @wraps(split)
         def guarded(*args: Any, **kwargs: Any) -> Any:
             for value in (*args[1:], kwargs.get("tensor_indices_or_sections")):
                 if isinstance(value, Tensor):

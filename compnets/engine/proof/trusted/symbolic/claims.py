@@ -72,6 +72,9 @@ class Claim:
         """Where the law itself allows a value to differ. None if that takes an index which is None."""
         return None
 
+    def some_input_differs(self) -> Expr:
+        return True
+
     def moved(self, axes: Sequence[str], at: Index, sign: int = 1) -> Index:
         return tuple(
             [i + sign * self.shift if axis == self.resized else i for axis, i in zip(axes, at, strict=True)]
@@ -154,6 +157,12 @@ class PositionClaim(Claim):
         if position is None or (row is None and self._held and BATCH in self.inputs.sizes):
             return None
         return terms.negate(self.first(self._allowed(0 if row is None else row, TARGET, position)))
+
+    def some_input_differs(self) -> Expr:
+        row = terms.index("some row", self.size(BATCH)) if BATCH in self.inputs.sizes else 0
+        return bool(self.resized) or self.suspect(
+            row, terms.index("some position", self.size(str(self.axis)))
+        )
 
     def compared(self, name: str, axes: Axes, place: Place) -> Expr:
         if self.axis not in place:

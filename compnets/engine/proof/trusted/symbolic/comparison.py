@@ -86,7 +86,13 @@ class _Comparison:
                 continue
             sizes = zip(axes.names, claim.first.each(a.shape), claim.second.each(b.shape), strict=True)
             fits = [self._fits(axis, axes, *pair) for axis, *pair in sizes]
-            gap = terms.both(is_compared, self.differs(a, at, b, claim.moved(axes.names, at)))
+            # As at a length of 1, where the two runs are one.
+            is_trivial = one is other and solver.impossible(
+                self._facts, is_compared, claim.some_input_differs()
+            )
+            gap = not is_trivial and terms.both(
+                is_compared, self.differs(a, at, b, claim.moved(axes.names, at))
+            )
             for fault in (terms.negate(terms.both(*fits)), gap):
                 if not solver.impossible(self._facts, fault):
                     return [*self._first_doubt, Doubt((self._facts, fault))]

@@ -35,7 +35,8 @@ class Region:
     calls: Sequence[Made] = ()
     refusal: str = ""  # what the model raises there
     is_deliberate: bool = False  # it is an `assert`, a `raise`, or a mismatch of shapes
-    remarks: set[str] = field(default_factory=set)  # of `State`, on what no proof covers
+    device_branches: set[str] = field(default_factory=set)  # the functions that may have one
+    asks_for_gradients: bool = False
 
 
 @dataclass(frozen=True)
@@ -101,7 +102,7 @@ def _trace(
             if not path.stop and (name := state.kept_state(holdings)):
                 path.stop = Stop("the model keeps state between calls", Place(name))
         path.assumes |= {*holdings.assumptions(), *state.assumptions()}
-        region.remarks = state.device_branches
+        region.device_branches, region.asks_for_gradients = state.device_branches, watch.asks_for_gradients
     finally:
         CURRENT.reset(token)
         state.restore()

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
+from itertools import count
 from typing import Any
 
 from compnets.engine.proof.trusted.symbolic import terms
@@ -59,9 +60,12 @@ def smallest_example(
         return None
     for size in sizes:
         low = 0  # the largest bound that is known to be too small
-        while low + 1 < best[size]:
-            # Most examples are tiny, so the bound grows from below before it is halved.
-            bound = min(2 * low + 1, (low + best[size]) // 2)
+        for attempt in count():
+            if low + 1 >= best[size]:
+                break
+            # The solver's own choice is often at a threshold. Other examples are mostly tiny, so the bound
+            # then grows from below before it is halved.
+            bound = min(2 * low + 1, (low + best[size]) // 2) if attempt else best[size] - 1
             if found := _example(terms.both(whole, terms.at_most(size, bound))):
                 best = found
             else:

@@ -289,6 +289,7 @@ class Tracer(TorchFunctionMode):
     def _answer(self, func: Any, name: str, tensor: Tensor, args: Any, kwargs: dict[str, Any]) -> Any:
         if func is Tensor.requires_grad_:
             raise Unsupported("the model takes gradients in its forward")
+        self._watch.asks_for_gradients |= name == "requires_grad"
         if name in _ABOUT_PLACE and tensor.is_meta:
             return func(torch.empty(0, device=self._path.device))
         slot = self._slots.get(id(tensor), (None, None))[1]
