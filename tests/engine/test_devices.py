@@ -150,9 +150,9 @@ def test_the_flag_asks_for_cuda_and_fails_without_it(cli, monkeypatch):
     assert (run.status, "a GPU was asked for" in run.err) == (2, True)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "init", lambda: None)
-    asked = []
-    monkeypatch.setattr(nn.Module, "to", lambda self, device: asked.append(device) or 1 / 0)
-    assert (cli("check", "bag", "--law", "causal", "--gpu").status, asked) == (2, [torch.device("cuda")])
+    monkeypatch.setattr(nn.Module, "to", lambda self, device: int(f"moved to {device}"))
+    run = cli("check", "bag", "--law", "causal", "--gpu")
+    assert (run.status, "moved to cuda" in run.text) == (2, True)
 
 
 def test_a_complex128_counterexample_is_saved_and_replayed():

@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import os
 import random
 
 import numpy as np
@@ -66,9 +67,9 @@ def test_no_check_is_not_a_pass():
 
 
 def test_state_beyond_reach_is_neither_passed_nor_accused():
-    calls, rng = itertools.count(), random.Random(0)
+    calls = itertools.count()
     assert result_of(lambda h: h + next(calls), inputs=SHORT).outcome == "inconclusive"
-    assert result_of(lambda h: h + rng.random(), inputs=SHORT).outcome == "inconclusive"
+    assert result_of(lambda h: h + os.urandom(1)[0], inputs=SHORT).outcome == "inconclusive"
 
 
 @pytest.mark.parametrize(("offset", "outcome"), [(20, "inconclusive"), (1000, "falsified")])
@@ -140,8 +141,13 @@ def test_wrapped_modules(wrap):
     assert model.training
 
 
+def unfollowed(h):
+    """No proof can follow it."""
+    return h + 0 * float(h.detach()[0, 0, 0].sign())
+
+
 def test_a_pass_says_what_was_searched():
-    result = compnets.check(Subject(Apply(torch.tanh), features(4)), ["causal"]).results[0]
+    result = compnets.check(Subject(Apply(unfollowed), features(4)), ["causal"]).results[0]
     assert max(result.searched["lengths"]) >= 256 and {1, 3, 64} <= set(result.searched["batch_sizes"])
     assert "eval and train mode, initial and perturbed weights" in str(result)
 
@@ -149,8 +155,8 @@ def test_a_pass_says_what_was_searched():
 def test_a_failure_says_all_that_is_needed():
     (result,) = compnets.check(zoo.PAIRS["TrainOnly"].subject(faulty=True), ["causal"]).results
     for part in (
-        "f(x)[:, :cut]",
-        "length 2, batch 1, cut 1",
+        "f(x) = f(x') before cut",
+        "batch 1, time 2, cut 1",
         "[[0, 1]]",
         "train mode, initial weights",
         "output index [0, 0,",
@@ -173,10 +179,18 @@ def test_a_seed_fixes_the_result_on_ci_and_off_it(monkeypatch):
     )
 
 
+def one_position(x):
+    """In NumPy, so that no proof aims at it."""
+    y = x.numpy().copy()
+    if y.shape[1] > 37:
+        y[:, 36] += y[:, 37]
+    return torch.from_numpy(y)
+
+
 def test_a_failure_is_remembered_for_its_own_subject_only():
     def outcome(name, effort):
-        subject = Subject(lambda: zoo.OnePosition(faulty=True), zoo.TOKENS, name=name)
-        return compnets.check(subject, ["prefix-stable"], effort=effort).outcome  # no proof aims it
+        subject = Subject(one_position, features(4), name=name)
+        return compnets.check(subject, ["causal"], effort=effort).outcome
 
     assert outcome("mine", 0.01) == "passed"  # too little effort to reach the one faulty cut
     assert outcome("mine", 1) == "falsified"

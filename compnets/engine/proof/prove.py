@@ -7,6 +7,7 @@ region. If only the latter succeeds, the proof is `bounded`.
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from compnets._support.garbage import rarely_collecting
 from compnets.engine.judge.clause import Pattern
 from compnets.engine.probe.profile import Profile
 from compnets.engine.proof.aim import aimed_draws, at_refutation, is_runnable, standing_out, with_gates_open
@@ -26,6 +27,7 @@ class Outcome:
     weak_masks: Sequence[float] = ()  # finite values that hide scores, and that a failed proof met
 
 
+@rarely_collecting()
 def prove(profile: Profile, clause: Pattern, shapes: Shapes) -> Outcome:
     prover, device = Prover(profile, clause, shapes), profile.sandbox.device.type
     unbounded = prove_unbounded(profile, clause, shapes)

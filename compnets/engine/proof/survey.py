@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from compnets._support.garbage import rarely_collecting
 from compnets.engine.probe.memory import LIVE_TENSORS, bytes_at_hand
 from compnets.engine.probe.profile import Profile
 from compnets.engine.proof.trusted.holdings import History
@@ -101,6 +102,7 @@ def survey_of(
     return profile.shared[key]  # type: ignore[no-any-return]
 
 
+@rarely_collecting()
 def _explored(profile: Profile, mode: Mode, half: Half, pinned: Sizes) -> Survey:
     sandbox, signature, history = profile.sandbox, profile.signature, history_of(profile)
     cast = torch.bfloat16 if half == "bfloat16" else None

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from compnets._support.errors import CompnetsError
+from compnets._support.garbage import rarely_collecting
 from compnets._support.randomness import seed_everything, seeded
 from compnets.engine.probe.cost import Census
 from compnets.engine.proof.trusted import concrete
@@ -67,6 +68,7 @@ class Weightless(Sandbox):
         outputs = self.forward(values)
         return outputs.get(RETURN, {name.removeprefix(f"{RETURN}."): y for name, y in outputs.items()})
 
+    @rarely_collecting()
     def forward(self, values: Tensors, seed: int = 0, watcher: Watcher | None = None) -> Tensors:
         def call(inputs: Tensors) -> Tensors:
             with watcher if isinstance(watcher, TorchFunctionMode) else nullcontext():

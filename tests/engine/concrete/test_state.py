@@ -158,7 +158,7 @@ class Remembers(nn.Module):
         if self.is_changed(self, x):
             self.change(self)
             return x
-        return x + x.flip(1) * (self.flag + self.gate[0] + self.held[0][0])
+        return torch.where(self.flag + self.gate[0] + self.held[0][0] > 0, x.flip(1), x)
 
 
 CHANGES = {

@@ -18,6 +18,7 @@ from compnets._support.errors import is_users_code
 _PLAIN = (bool, int, float, complex, str, bytes, type(None), torch.dtype, torch.device, itertools.count)
 _BUFFERS = (bytearray, array.array)
 _SEQUENCES = (list, tuple, set, frozenset, collections.deque)
+_CONTAINERS = frozenset({dict, collections.OrderedDict, *_SEQUENCES})
 _SHARED = frozenset({"logging", "threading", "concurrent", "weakref"})  # other code changes these too
 
 
@@ -43,6 +44,8 @@ class Fingerprints:
             if isinstance(value, int | float) and not isinstance(value, bool):
                 self.numbers.append(value)
             return repr(value)
+        if type(value) in _CONTAINERS and not value:  # as a module's dozen tables of hooks are
+            return ()
         if id(value) not in self._seen:
             self._seen[id(value)] = (value, id(value))  # what a cycle sees
             self._seen[id(value)] = (value, self._contents(value))
