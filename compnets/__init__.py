@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from compnets.laws import (
         Accumulation,
         BatchIndependent,
+        BlockMasks,
         Causal,
         ChannelMonitor,
         ChannelsAlive,
@@ -55,6 +56,7 @@ __version__ = "0.2.0"
 __all__ = [
     "Accumulation",
     "BatchIndependent",
+    "BlockMasks",
     "Causal",
     "ChannelMonitor",
     "ChannelsAlive",

@@ -86,6 +86,7 @@ class Law(ABC):
     _needs_the_sense = False  # it is about the mask, so it needs one, and must know which way it is true
     _simulates_device = False  # so the model is not moved to a real one
     _runs_compiled = False  # every other law runs a compiled model eagerly
+    _sets_the_kernel = False  # of flex_attention; every other law is judged under each
 
     _given: tuple[tuple[Any, ...], dict[str, Any]]
     _namespace: Mapping[str, Any]

@@ -17,6 +17,7 @@ from compnets.engine.proof.weightless import NEEDS_WEIGHTS, Unfollowed, is_weigh
 from compnets.engine.results.result import Result
 from compnets.engine.results.verdict import Verdict
 from compnets.engine.sandbox.eager import running_eagerly
+from compnets.engine.sandbox.flex.attention import AS_RUN_BY, Kernel
 from compnets.engine.sandbox.options import Options
 from compnets.engine.sandbox.quiet import HIDDEN, quiet
 from compnets.engine.sandbox.sandbox import OutOfMemory, Sandbox, TimedOut, open_sandbox
@@ -38,7 +39,8 @@ class Session(ExitStack):
         self.subject, self.options = subject, options
         self._open = self.enter_context(ExitStack())
         self._sandbox: Sandbox | None = None
-        self._profiles: dict[Hints, Profile] = {}
+        self._profiles: dict[tuple[Hints, Kernel], Profile] = {}
+        self._kernel: Kernel = "fused"  # of flex_attention
 
     def profile(self, hints: Hints, options: Options | None = None) -> Profile:
         """A view of its own for one law, so that no verdict depends on the laws before it."""
@@ -48,11 +50,12 @@ class Session(ExitStack):
             opened = open_weightless if is_weightless(self.subject.model) else open_sandbox
             self._open.enter_context(checkouts_kept_apart())
             self._sandbox = self._open.enter_context(opened(self.subject, options))
-        if hints not in self._profiles:
+        self._sandbox.caller.flex.kernel = self._kernel
+        if (key := (hints, self._kernel)) not in self._profiles:
             with running_eagerly(self._sandbox):
-                self._profiles[hints] = Profile(self._sandbox, hints)
+                self._profiles[key] = Profile(self._sandbox, hints)
         seed_everything(options.seed)
-        return self._profiles[hints].for_one_law()
+        return self._profiles[key].for_one_law()
 
     def check(self, law: Law, work: Work, *, save: bool = True) -> Result:
         verdict = self._verdict(law, work)
@@ -87,7 +90,7 @@ class Session(ExitStack):
             return Verdict("inconclusive", NEEDS_WEIGHTS)
         try:
             with quiet() as printed:
-                verdict = self._despite_doubts(law, work)
+                verdict = self._under_both_kernels(law, work)
         except KeyboardInterrupt as interruption:
             interruption.add_note(f"while checking {law.name} of {self.subject.name}")
             raise
@@ -101,6 +104,25 @@ class Session(ExitStack):
                 raise
             return Verdict("error", describe(error))
         return replace(verdict, notes=(*verdict.notes, *[HIDDEN] * printed.was_used))
+
+    def _under_both_kernels(self, law: Law, work: Work) -> Verdict:
+        """Where flex_attention's block lists may say other than its mask_mod, a law must hold by either."""
+        fused = self._despite_doubts(law, work)
+        if not (self._sandbox and self._sandbox.caller.flex.kernels_may_differ) or law._sets_the_kernel:
+            return fused
+        if fused.outcome != "passed":
+            return replace(fused, notes=(*fused.notes, AS_RUN_BY["fused"]))
+        self._kernel = "eager"
+        try:
+            eager = self._despite_doubts(law, work)
+        finally:
+            self._kernel = "fused"
+        if eager.outcome != "passed":
+            return replace(eager, notes=(*eager.notes, AS_RUN_BY["eager"]))
+        weaker = min(
+            fused, eager, key=lambda each: ["searched", "bounded", "proved"].index(str(each.evidence))
+        )
+        return replace(weaker, not_checked=tuple(dict.fromkeys((*fused.not_checked, *eager.not_checked))))
 
     def _despite_doubts(self, law: Law, work: Work) -> Verdict:
         """An input whose role is in doubt is first read in one way. A verdict that turns on that is none."""

@@ -1,6 +1,7 @@
 """Laws: what must hold of a model for every input."""
 
 from compnets.laws.reads.batch_independent import BatchIndependent
+from compnets.laws.reads.block_masks import BlockMasks
 from compnets.laws.reads.causal import Causal
 from compnets.laws.reads.independent import Independent
 from compnets.laws.reads.local import Local
@@ -33,6 +34,7 @@ from compnets.laws.training.passthrough import Passthrough
 __all__ = [
     "Accumulation",
     "BatchIndependent",
+    "BlockMasks",
     "Causal",
     "ChannelMonitor",
     "ChannelsAlive",

@@ -67,6 +67,7 @@ def _applicable(profile: Profile) -> Defaults:
     segments = [pair for pair in signature.of_kind(Segments) if pair[0].name in signature.segment_leaves()]
     axes = {axis for leaf, each in segments for axis in (each.axis(leaf), leaf.axes.indexes) if axis}
     laws.add("segment-independent", any(map(profile.outputs_with, axes)))
+    laws.add("block-masks", profile.sandbox.caller.flex.has_block_mask)
     laws.add("permutation-equivariant", NODE in profile.sizes)
     # Coordinates that were only guessed from a name are no claim of symmetry.
     laws.add("rotation-equivariant", XYZ in profile.sizes and not profile.reading.inferred)

@@ -11,6 +11,7 @@ import hypothesis
 from hypothesis.errors import NoSuchExample
 from hypothesis.strategies import SearchStrategy
 from torch import Tensor
+from torch.nn.attention.flex_attention import BlockMask
 
 from compnets._support.errors import CompnetsError
 from compnets.subjects.leaves import CallForm, Tensors, parts_of, read_call
@@ -40,6 +41,11 @@ def read_examples(
         if {name: value.ndim for name, value in values.items()} != {n: v.ndim for n, v in first.items()}:
             raise CompnetsError(
                 f"example {number} has other tensors, or other numbers of dimensions, than the first"
+            )
+    for name, value in form.sealed.items():
+        if isinstance(value, BlockMask) and any(other.sealed.get(name) is not value for other, _ in read):
+            raise CompnetsError(
+                f"{name} is a BlockMask, which fits one call alone. Give one example, not several"
             )
     examples = [values for _, values in read]
     return form, sorted(examples, key=lambda values: -sum(value.numel() for value in values.values()))

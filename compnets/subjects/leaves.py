@@ -122,7 +122,8 @@ class CallForm:
     positional: tuple[str, ...]  # the names of the positional arguments
     keywords: tuple[str, ...]
     bare: bool  # the example was one argument, and no tuple or dictionary of them
-    sealed: tuple[str, ...] = ()  # arguments with tensors inside that are passed as they are
+    # Arguments with numbers inside that are passed as they are, unless `values` has a stand-in of that name.
+    sealed: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
     def arguments(self, values: Mapping[str, Tensor]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         args, kwargs = self.make(values)
@@ -161,24 +162,24 @@ def read_call(example: Any, parameters: Sequence[str], *, bare: bool = False) ->
             name: each(values) for name, each in by_name.items()
         }
 
-    return CallForm(make, tuple(positional), tuple(kwargs), bare, tuple(reader.sealed)), reader.values
+    return CallForm(make, tuple(positional), tuple(kwargs), bare, reader.sealed), reader.values
 
 
 class _ArgumentReader:
     def __init__(self) -> None:
         self.values: Tensors = {}
-        self.sealed: list[str] = []
+        self.sealed: dict[str, Any] = {}
 
     def maker(self, value: Any, name: str, depth: int = DEEPEST) -> Maker:
         if isinstance(value, Tensor):
             return self._leaf(value, name)
-        opened = parts_of(value) if depth else None
+        if _as_array(value) is not None or (_has_rules_of_its_own(value) and tensors_in(value, name)):
+            self.sealed[name] = value
+            return lambda values: values.get(name, value)
+        opened = parts_of(value) if depth and not _has_rules_of_its_own(value) else None
         if opened is None:
             return lambda values: value
         parts, rebuild = opened
-        if _has_rules_of_its_own(value):
-            self.sealed += [name] * bool(tensors_in(value, name))
-            return lambda values: value
         count = len(self.values)
         makers = {key: self.maker(part, f"{name}.{key}", depth - 1) for key, part in parts.items()}
         if len(self.values) == count:

@@ -48,6 +48,8 @@ def is_factory_of(model: Any, module: nn.Module) -> bool:
 
 
 def forward_of(module: nn.Module) -> Callable[..., Any]:
+    while "_orig_mod" in module._modules:  # torch.compile's wrapper takes any arguments, and passes them on
+        module = module.get_submodule("_orig_mod")
     return module.function if isinstance(module, Function) else module.forward
 
 

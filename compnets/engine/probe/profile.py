@@ -132,7 +132,9 @@ class Profile:
     def _left_out(self) -> Iterator[str]:
         sandbox = self.sandbox
         yield from (f"other values of {name}, and its gradient: it is sparse" for name in sandbox.sparse)
-        yield from (f"other values of the tensors inside {name}" for name in sandbox.caller.form.sealed)
+        for name in sandbox.caller.form.sealed:
+            if name not in sandbox.caller.block_masks:
+                yield f"other values of the numbers in {name}, which is passed as it is"
         for name in sandbox.caller.state:
             yield f"{name.rstrip('.')}, which the forward takes back as its state; streaming judges that"
         yield from (f"{name}, which is no tensor" for name in numbers_in(self._output_axes.returned, RETURN))

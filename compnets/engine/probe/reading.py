@@ -1,7 +1,7 @@
 """Reading a subject's signature: running its example, and settling the axes and the domain of each leaf."""
 
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -11,11 +11,11 @@ import torch
 from compnets._support.errors import CompnetsError, unknown
 from compnets._support.tensors import all_finite
 from compnets.engine.probe.masks import mask_arguments, unpassed
-from compnets.engine.sandbox.calling import MaskArgument
+from compnets.engine.sandbox.calling import Caller, MaskArgument
 from compnets.engine.sandbox.index_guard import IndexGuard
 from compnets.engine.sandbox.sandbox import Inapplicable, ModelRaised, Sandbox, Setting
 from compnets.engine.sandbox.weights import Weights
-from compnets.subjects.axes import RETURN, Axes, declared_axes, is_output
+from compnets.subjects.axes import BATCH, RETURN, Axes, declared_axes, is_output
 from compnets.subjects.conventions import LENGTHS, last_name
 from compnets.subjects.examples import is_collection
 from compnets.subjects.inference import infer_axes
@@ -61,7 +61,8 @@ def read_signature(sandbox: Sandbox, hints: Hints) -> Reading:
         ]
     if inputs := sandbox.subject.inputs:
         return Reading(_made_up(sandbox, inputs, roles), made_up=True)
-    examples = sandbox.caller.examples
+    caller, examples = sandbox.caller, sandbox.caller.examples
+    caller.misfit = lambda values: None
     example = examples[0]
     declared = _declared_inputs(sandbox, example)
     require_consistent(example, declared)
@@ -75,7 +76,10 @@ def read_signature(sandbox: Sandbox, hints: Hints) -> Reading:
             moved = attempt(sandbox, values)
         return None if isinstance(moved, ModelRaised) else moved
 
-    inference = infer_axes(example, declared, run_awake, sandbox.module)
+    with ExitStack() as stretched:
+        for mask in caller.block_masks.values():
+            stretched.enter_context(mask.stretched())
+        inference = infer_axes(example, declared, run_awake, sandbox.module)
     for each in examples:
         require_consistent(each, inference.axes)
     absent = {each.name for each in unpassed(sandbox)}
@@ -84,7 +88,35 @@ def read_signature(sandbox: Sandbox, hints: Hints) -> Reading:
     signature = signature_of(example, inference.axes, roles, ranges, _tries(sandbox, example), hints.space)
     if is_collection(sandbox.subject.example) or signature.loose_offsets:
         signature = replace(signature, given=tuple(examples), undrawn=("inputs unlike the examples",))
+    signature = _with_block_masks(caller, signature)
     return Reading(signature, len(declared) < len(example), inference.doubt, inference.unordered)
+
+
+def _with_block_masks(caller: Caller, signature: Signature) -> Signature:
+    """One that cannot be made again holds the call to the example's sizes, masks and segments."""
+    pinned = {name: mask for name, mask in caller.block_masks.items() if mask.obstacle}
+    made = [
+        f"{name} is made again from its mask_mod in each call"
+        for name in caller.block_masks
+        if name not in pinned
+    ]
+    signature = replace(signature, conventions=(*signature.conventions, *made))
+    if not pinned:
+        return signature
+    takes_any_batch = not any(mask.has_rows for mask in pinned.values())
+    sizes = {axis: n for axis, n in signature.example_sizes.items() if axis != BATCH or not takes_any_batch}
+
+    def misfit(values: Tensors) -> str | None:
+        is_resized = not sizes.items() <= signature.sizes(values).items()
+        return f"{next(iter(pinned))} was made for other sizes" if is_resized else None
+
+    caller.misfit = misfit
+    undrawn = [
+        f"inputs of other sizes or structure than the example's: {name} cannot be made again, since "
+        f"{mask.obstacle}. Make it in the forward, or in Subject(..., call=...)"
+        for name, mask in pinned.items()
+    ]
+    return replace(signature, given=tuple(caller.examples), undrawn=tuple(undrawn))
 
 
 def top_length(inputs: Inputs) -> int:

@@ -6,8 +6,11 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.attention.flex_attention import BlockMask
 
 from compnets._support.errors import CompnetsError
+from compnets.engine.sandbox.flex.arguments import MaskInExample
+from compnets.engine.sandbox.flex.attention import Flex
 from compnets.subjects.axes import RETURN
 from compnets.subjects.domains import Leaf
 from compnets.subjects.examples import read_examples
@@ -18,6 +21,10 @@ from compnets.subjects.structure import Padding
 from compnets.subjects.subject import Subject
 
 LAZY_LENGTH = 16  # times the shortest: an input on which lazy layers can learn their sizes
+
+
+class Misfit(Exception):
+    """A law has made inputs that do not go together, so the model is not called."""
 
 
 @dataclass(frozen=True)
@@ -43,10 +50,13 @@ class Caller:
         self.function = subject.call or forward_of(module)  # whose parameters name the inputs
         self.form, self.examples = read_call(torch.zeros(()), [INPUT])[0], list[Tensors]()
         self.device = torch.device("cpu")
+        self.flex, self.block_masks = Flex(), dict[str, MaskInExample]()
         if subject.example is not None:
             self.form, given = read_examples(subject.example, self.function, int(bool(subject.call)), seed)
             self.device = next(iter(given[0].values())).device
             self.examples = [{name: x.detach().cpu() for name, x in each.items()} for each in given]
+            masks = {name: each for name, each in self.form.sealed.items() if isinstance(each, BlockMask)}
+            self.block_masks = {name: MaskInExample(each, given[0]) for name, each in masks.items()}
         self.dtypes = {name: x.dtype for each in self.examples[:1] for name, x in each.items()}
         real = (dtype for dtype in self.dtypes.values() if dtype.is_floating_point)
         self.dtype = next(real, torch.get_default_dtype())
@@ -55,10 +65,14 @@ class Caller:
         self.selected: Collection[str] | None = None  # the outputs to compare
         self.state: tuple[str, ...] = ()  # parts of the output that the forward takes back as its cache
         self.stay_on_cpu: Collection[str] = ()
+        self.misfit: Callable[[Tensors], str | None] = lambda values: None  # why they do not go together
 
     def returned(self, module: Any, values: Tensors) -> Any:
         """What the model, or a stand-in for it, returns."""
-        args, kwargs = self.form.arguments(values)
+        if reason := self.misfit(values):
+            raise Misfit(reason)
+        stand_ins: dict[str, Any] = {name: each.for_call(values) for name, each in self.block_masks.items()}
+        args, kwargs = self.form.arguments(values | stand_ins)
         if self.mask and (self.mask.leaf.name in values or self.mask.required):
             name = self.mask.leaf.name
             kwargs[name] = values[name] if name in values else self.mask.without_padding(values[INPUT])

@@ -21,7 +21,7 @@ from compnets._support.devices import without_tf32
 from compnets._support.errors import USER_FAULTS, CompnetsError, describe
 from compnets._support.randomness import seed_everything, seeded
 from compnets._support.workers import overdue
-from compnets.engine.sandbox.calling import Caller
+from compnets.engine.sandbox.calling import Caller, Misfit
 from compnets.engine.sandbox.options import Options
 from compnets.engine.sandbox.rewriter import FLOAT32_EPS, Rewriter, is_real_or_complex, widened
 from compnets.engine.sandbox.snapshot import Snapshot
@@ -268,6 +268,8 @@ class Sandbox:
             raise
         except (CompnetsError, Inapplicable):
             raise
+        except Misfit as error:
+            raise Inapplicable(str(error)) from None
         except torch.OutOfMemoryError:
             raise OutOfMemory(f"the device ran out of memory {case}. Free some, or give --max-len") from None
         except USER_FAULTS as error:
@@ -276,7 +278,7 @@ class Sandbox:
             if found := _HIGHER_ORDER.search(str(error)):
                 raise CompnetsError(
                     f"the model calls {found[1]}, an operator that takes a function, which compnets cannot "
-                    "follow. Check a form of it without that, such as one with a dense attention mask"
+                    "follow. Check a form of it without that, such as one with a Python loop"
                 ) from error
             raise ModelRaised(f"the model raised {case}: {describe(error)}") from error
 

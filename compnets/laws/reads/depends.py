@@ -16,6 +16,7 @@ from compnets.engine.probe.profile import Profile
 from compnets.engine.proof.tracer import Labelled, Tracer
 from compnets.engine.proof.trusted.concrete import Trace
 from compnets.engine.proof.weightless import Unfollowed, is_weightless, open_weightless
+from compnets.engine.sandbox.eager import running_eagerly
 from compnets.engine.sandbox.options import Options
 from compnets.engine.sandbox.quiet import quiet
 from compnets.engine.sandbox.sandbox import Mode, open_sandbox
@@ -78,7 +79,12 @@ def depends(
     if mode not in ("eval", "train"):
         raise CompnetsError(f'the mode is "eval" or "train", not {mode!r}')
     opened = open_weightless if is_weightless(subject.model) else open_sandbox
-    with quiet(), _tapped(subject, submodule) as tapped, opened(tapped, Options()) as sandbox:
+    with (
+        quiet(),
+        _tapped(subject, submodule) as tapped,
+        opened(tapped, Options()) as sandbox,
+        running_eagerly(sandbox),
+    ):
         profile = Profile(sandbox, Hints(axis=axis or TIME))
         axis = axis or profile.main_axis or BATCH
         profile.require_axis(axis)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, UntypedStorage, nn
 
 from compnets.engine.proof.trusted.stops import ACTIVATION_BOUND, Place, Stop, here
+from compnets.engine.sandbox.flex.blocks import is_a_block_list
 from compnets.engine.sandbox.snapshot import Snapshot
 
 REGISTRIES = ("_parameters", "_buffers", "_modules")
@@ -82,7 +83,7 @@ class Holdings:
             return "arbitrary"
         values = torch.empty(0, dtype=tensor.dtype, device=tensor.device).set_(storage)
         extreme = values.is_floating_point() and not bool((values.abs() < ACTIVATION_BOUND).all())
-        uniform = bool((values == values[:1]).all())
+        uniform = bool((values == values[:1]).all()) and not is_a_block_list(storage)
         if self._key(storage) in self.history.changing or (uniform and not extreme and len(values)):
             return "huge" if extreme else "arbitrary"
         self._constants.add(storage)

@@ -28,6 +28,7 @@ from compnets.engine.proof.trusted.symbolic.path import Branch, Fractional, Path
 from compnets.engine.proof.trusted.symbolic.pieces import Pieces, is_split_to_be_joined
 from compnets.engine.proof.trusted.symbolic.rules import RULES, indexing, moves, pointwise, sources
 from compnets.engine.proof.trusted.watch import Watch, unwatched
+from compnets.engine.sandbox.flex.pairs import contents_of
 
 UNKNOWN_BRANCH = "branch "
 MOST_NESTED = 12  # functions of torch's Python inside one another
@@ -51,7 +52,7 @@ _ABOUT_FORM = frozenset(
     }
     | {"is_nested", "is_sparse", "is_quantized", "result_type", "is_inference", "names", "is_mkldnn"}
 )
-_QUESTIONS = _ABOUT_SIZES | _ABOUT_PLACE | _ABOUT_FORM | {"requires_grad", "len"}
+_QUESTIONS = _ABOUT_SIZES | _ABOUT_PLACE | _ABOUT_FORM | {"requires_grad", "len", "contents_of"}
 _IN_PLACE = {
     f"__i{name}__": name for name in ("add", "sub", "mul", "div", "and", "or", "xor", "truediv", "pow")
 }
@@ -173,6 +174,9 @@ class Tracer(TorchFunctionMode):
         if path.stop is not None:
             raise Stopped
         try:
+            if func is contents_of:  # a write gives a tensor another node
+                with unwatched():
+                    return self.node(args[0])
             if type(func) is FunctionType and not name.startswith("max_pool"):
                 result = self._enter(func, args, kwargs)
             else:

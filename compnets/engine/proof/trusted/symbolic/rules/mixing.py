@@ -400,6 +400,7 @@ RULES: dict[str, Any] = {
     **{name: partial(_extreme, name) for name in ("max", "min")},
     **{name: partial(_running, name) for name in ("cummax", "cummin")},
     "sum": sum_,
+    "safe_softmax": softmax,
     "all": partial(_quantified, True),
     "any": partial(_quantified, False),
     "stack": lambda tensors, dim=0: cat([moves.unsqueeze(x, dim) for x in tensors], dim),
