@@ -177,7 +177,7 @@ class Tracer(TorchFunctionMode):
             if func is contents_of:  # a write gives a tensor another node
                 with unwatched():
                     return self.node(args[0])
-            if type(func) is FunctionType and not name.startswith("max_pool"):
+            if type(func) is FunctionType and not name.startswith(("max_pool", "unflatten")):
                 result = self._enter(func, args, kwargs)
             else:
                 with unwatched():
