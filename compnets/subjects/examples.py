@@ -44,9 +44,7 @@ def read_examples(
             )
     for name, value in form.sealed.items():
         if isinstance(value, BlockMask) and any(other.sealed.get(name) is not value for other, _ in read):
-            raise CompnetsError(
-                f"{name} is a BlockMask, which fits one call alone. Give one example, not several"
-            )
+            raise CompnetsError(f"{name} is a BlockMask, which fits one call alone, so give one example")
     examples = [values for _, values in read]
     return form, sorted(examples, key=lambda values: -sum(value.numel() for value in values.values()))
 

@@ -1,7 +1,7 @@
 """Running a model as plain operators, which the judge and the provers can see.
 
 What is compiled runs eagerly. `flex_attention` and `torch.cond` take functions and compile them even then, so
-plain code stands in for them. A model may hold them under any name, so their code is swapped, not their names.
+plain code stands in for them. A model may hold them under any name, so it is their code that is swapped.
 """
 
 import sys

@@ -9,8 +9,8 @@ from compnets.laws.real_positions import at_real_positions
 from compnets.subjects.axes import BATCH
 
 _HINT = (
-    "a block list disagrees with its mask_mod. The usual causes are B=None or H=None with a mask_mod that uses "
-    "b or h, a mask that is used after what its mask_mod reads has changed, and lists that were made by hand"
+    "a block list disagrees with its mask_mod. The usual causes are B=None or H=None with a mask_mod that "
+    "uses b or h, a mask that is used after what its mask_mod reads has changed, and lists made by hand"
 )
 
 
@@ -24,7 +24,8 @@ class BlockMasks(Law):
     >>> from torch.nn.attention.flex_attention import create_block_mask, flex_attention
     >>> def attend(x):  # each head has its own window, but the lists are made for the first alone
     ...     heads, length = torch.stack([x, x], 1), x.shape[1]
-    ...     mask = create_block_mask(lambda b, h, q, k: (q - k).abs() <= 200 * h, None, None, length, length, "cpu")
+    ...     near = lambda b, h, q, k: (q - k).abs() <= 200 * h
+    ...     mask = create_block_mask(near, None, None, length, length, "cpu")
     ...     return flex_attention(heads, heads, heads, block_mask=mask).sum(1)
     >>> compnets.check(compnets.Subject(attend, compnets.features(4)), "block-masks").outcome
     'falsified'

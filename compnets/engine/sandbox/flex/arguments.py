@@ -1,7 +1,7 @@
 """A `BlockMask` in a subject's example.
 
 It was made for the example's sizes, and maybe from the example's documents or lengths. Where its `mask_mod`
-says all that there is to it, it is made again for each call. Otherwise the call must keep the example's sizes.
+says all that there is to it, it is made again for each call. Otherwise the call must keep its sizes.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence

@@ -1,10 +1,12 @@
 """Evaluating a `mask_mod` or a `score_mod` for every row, head, query and key at once.
 
-Such a function is written for single numbers, and torch maps it with `vmap`, which no proof for every size can
-follow. So it is given index tensors that broadcast against each other instead. That computes the same as long as
-it only does arithmetic and looks up single entries, which a mode watches over. Anything else is left to `vmap`.
+Such a function is written for single numbers, and torch maps it with `vmap`, which no proof for every size
+can follow. So it is given index tensors that broadcast against each other instead. That computes the same as
+long as it only does arithmetic and looks up single entries. A mode watches over that, and leaves anything
+else to `vmap`.
 """
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import count
@@ -16,76 +18,14 @@ from torch.overrides import TorchFunctionMode, handle_torch_function, has_torch_
 
 ROW, HEAD, QUERY, KEY = AXES = range(4)
 
-_OPERATORS = [
-    "add",
-    "sub",
-    "mul",
-    "div",
-    "truediv",
-    "floordiv",
-    "mod",
-    "pow",
-    "and",
-    "or",
-    "xor",
-    "lshift",
-    "rshift",
-]
-_ELEMENTWISE = frozenset(
-    [prefix + name for name in _OPERATORS for prefix in ("", "r", "i")]
-    + [kind + name for name in ("and", "or", "xor", "not") for kind in ("logical_", "bitwise_")]
-    + [
-        "eq",
-        "ne",
-        "lt",
-        "le",
-        "gt",
-        "ge",
-        "invert",
-        "neg",
-        "abs",
-        "sign",
-        "floor",
-        "ceil",
-        "round",
-        "trunc",
-        "floor_divide",
-        "remainder",
-        "fmod",
-    ]
-    + [
-        "exp",
-        "exp2",
-        "log",
-        "log2",
-        "log1p",
-        "sqrt",
-        "rsqrt",
-        "square",
-        "reciprocal",
-        "tanh",
-        "sigmoid",
-        "relu",
-        "sin",
-        "cos",
-        "erf",
-        "isfinite",
-    ]
-    + [
-        "where",
-        "clamp",
-        "clip",
-        "clamp_min",
-        "clamp_max",
-        "minimum",
-        "maximum",
-        "zeros_like",
-        "ones_like",
-        "full_like",
-        "clone",
-    ]
-    + ["to", "type_as", "bool", "int", "long", "float", "double", "half", "bfloat16", "detach", "contiguous"]
+_OPERATORS = "add|sub|mul|div|truediv|floordiv|mod|pow|and|or|xor|lshift|rshift"
+_ELEMENTWISE = re.compile(
+    rf"[ri]?({_OPERATORS})|(logical|bitwise)_(and|or|xor|not)|eq|ne|lt|le|gt|ge|invert|neg|abs|sign"
+    "|floor|ceil|round|trunc|floor_divide|remainder|fmod|where|clip|clamp(_min|_max)?|minimum|maximum"
+    "|exp2?|log(2|1p)?|r?sqrt|square|reciprocal|tanh|sigmoid|relu|sin|cos|erf|isfinite"
+    "|(zeros|ones|full)_like|clone|detach|contiguous|to|type_as|bool|int|long|float|double|half|bfloat16"
 )
+_IN_PLACE = re.compile(rf"__i({_OPERATORS})__|__setitem__|.*[^_]_")
 _OF_TWO = frozenset({"min", "max"})  # of one, they reduce
 _ABOUT_THE_TYPE = frozenset({"dtype", "device", "new_zeros", "new_ones", "new_full", "new_tensor"})
 _SETTINGS = (int, float, str, type(None), type(...), torch.dtype, torch.device)
@@ -175,7 +115,7 @@ class _Broadcast(TorchFunctionMode):
         tensors = [each for each in _operands([args, list(kwargs.values())]) if isinstance(each, Tensor)]
         used = [own for each in tensors if (own := self._axes(each)) is not None]
         axes, lookup = frozenset().union(*used) if used else None, None
-        if "rand" in name or (_is_in_place(func) and not self._is_computed(args[0])):
+        if "rand" in name or (_IN_PLACE.fullmatch(func.__name__) and not self._is_computed(args[0])):
             raise _NotElementwise
         self._steps.append((func, self._described(args), self._described(sorted(kwargs.items()))))
         if not (name == "getitem" and axes == {HEAD}):
@@ -185,7 +125,7 @@ class _Broadcast(TorchFunctionMode):
         elif name == "getitem":
             lookup = self._lookup(*args)
             result = lookup[0][lookup[1]]
-        elif name in _ELEMENTWISE or (name in _OF_TWO and len(tensors) == 2):
+        elif _ELEMENTWISE.fullmatch(name) or (name in _OF_TWO and len(tensors) == 2):
             result = func(
                 *map(self._number, args), **{key: self._number(each) for key, each in kwargs.items()}
             )
@@ -204,7 +144,7 @@ class _Broadcast(TorchFunctionMode):
         return self._axes(value) is not None and self._made[id(value)].tensor.ndim == len(AXES)
 
     def _number(self, value: Any) -> Any:
-        """An operand that is one number for each pair. A lone one gets dimensions too, for its type to count."""
+        """One number for each pair. A lone one gets dimensions too, or its type would not count."""
         if not isinstance(value, Tensor):
             return value
         is_lone = self._axes(value) is None
@@ -243,12 +183,6 @@ class _Broadcast(TorchFunctionMode):
 def _name_of(function: Any) -> str:
     name = str(getattr(function, "__name__", ""))
     return (str(getattr(function.__self__, "__name__", "")) if name == "__get__" else name).strip("_")
-
-
-def _is_in_place(function: Any) -> bool:
-    name = str(getattr(function, "__name__", ""))
-    is_augmented = name.startswith("__i") and name[3:-2] in _OPERATORS
-    return is_augmented or name == "__setitem__" or (name.endswith("_") and not name.endswith("__"))
 
 
 def _operands(value: Any) -> Iterator[Any]:
