@@ -4,7 +4,7 @@ import os
 import re
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -136,6 +136,11 @@ def _no_kernel(name: str, *args: Any, **kwargs: Any) -> None:
     raise FileNotFoundError(f"the kernel {name} is remote code")  # on which transformers uses torch's
 
 
+def without_kernels() -> AbstractContextManager[object]:
+    """Some models fetch a kernel from the hub whenever they are built."""
+    return mock.patch("transformers.integrations.hub_kernels.get_kernel", _no_kernel)
+
+
 @contextmanager
 def _loading(name: str) -> Iterator[str]:
     version = library().__version__
@@ -157,7 +162,7 @@ def _loading(name: str) -> Iterator[str]:
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     try:
-        with mock.patch("transformers.integrations.hub_kernels.get_kernel", _no_kernel):
+        with without_kernels():
             yield str(Path(name).expanduser()) if name.startswith("~") else name
     except Exception as error:
         raise CompnetsError(

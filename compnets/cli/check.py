@@ -38,6 +38,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         dest="laws",
         metavar="NAME",
         help="causal, prefix-stable, local=RADIUS, batch-independent, segment-independent, "
+        "target-hidden, block-masks, "
         "padding-invariant, permutation-equivariant, rotation-equivariant, translation-invariant=INPUT, "
         "equivariant, deterministic, streaming, functorial, passthrough, live, device-agnostic, "
         "equivalent=TRANSFORM (compile, export, trace, onnx, checkpoint, merge, attention, half, bfloat16, "
@@ -70,6 +71,12 @@ def add_arguments(parser: ArgumentParser) -> None:
         "segments or fixed; may be repeated",
     )
     add("--range", action="append", metavar="INPUT=LOW,HIGH", help="the values that an input may take")
+    add(
+        "--slot",
+        action="append",
+        metavar="INPUT=TOKENS,ID",
+        help="the entries of INPUT fill, in order, the places where the input TOKENS is ID",
+    )
     add("--pad", type=int, metavar="TOKEN", help="the token that pads")
     add("--weights", type=Path, metavar="FILE", help="a safetensors checkpoint to load first")
     add(
@@ -154,6 +161,8 @@ def _targets(args: Namespace) -> tuple[Path, list[Settings]]:
         given["roles"] = dict(pair(text, "") for text in args.role)
     if args.range:
         given["ranges"] = {name: _ends(ends) for name, ends in (pair(text, "") for text in args.range)}
+    if args.slot:
+        given["slots"] = {name: _place(place) for name, place in (pair(text, "") for text in args.slot)}
     if args.targets:
         return Path.cwd(), [Settings(target, **given) for target in args.targets]
     file = find_project(Path.cwd())
@@ -176,6 +185,13 @@ def _ends(text: str) -> tuple[float, ...]:
         return tuple(map(float, text.split(",")))
     except ValueError:
         raise CompnetsError(f"--range takes INPUT=LOW,HIGH, and {text!r} is not two numbers") from None
+
+
+def _place(text: str) -> tuple[str, int]:
+    host, _, token = text.rpartition(",")
+    if not (host and token.removeprefix("-").isdecimal()):
+        raise CompnetsError(f"--slot takes INPUT=TOKENS,ID, such as features=input_ids,999, and not {text!r}")
+    return host, int(token)
 
 
 def _is_file(law: str) -> bool:

@@ -151,6 +151,8 @@ class Session(ExitStack):
     def _run(self, law: Law, profile: Profile, work: Work) -> Verdict:
         with profile.at_the_end, running_eagerly(profile.sandbox, unless=law._runs_compiled) as rewritten:
             verdict = work(profile)
+        if verdict.outcome == "passed" and profile.undecided:
+            verdict = replace(verdict, outcome="inconclusive", message=profile.undecided[0])
         return replace(
             verdict,
             notes=(*profile.notes, *verdict.notes),
@@ -184,6 +186,7 @@ class Session(ExitStack):
             limits=dict(subject.limits),
             roles=dict(subject.roles),
             ranges=dict(subject.ranges),
+            slots=dict(subject.slots),
         )
         try:
             file = str(storage.save(saved))

@@ -26,6 +26,18 @@ POSITIONS = re.compile(r"position_ids|pos_ids|positions|pos|input_pos|cache_posi
 SEGMENT_IDS = re.compile(r"seq_idx|seq_ids?|sequence_ids?|segment_ids|doc(ument)?s?(_ids?|_idx)?")
 OFFSETS = re.compile(r"ptr|offsets|cu_seq_?lens(_[qk])?")
 LOOKS_LIKE_A_MASK = re.compile(r"mask|pad|keep|valid|real")  # no convention, but a reason to ask
+MARKS = re.compile(r"(mm_)?token_type_ids")  # of placeholders, if the example bears that out
+GRID = "grid_thw"
+# The inputs of transformers that fill placeholders: the settings that name their token, and the inputs that
+# tell their items' sizes.
+_SLOTS = {
+    "pixel_values": (("image_token_id", "image_token_index"), ("image_grid_thw", "image_sizes")),
+    "pixel_values_videos": (("video_token_id", "video_token_index"), ("video_grid_thw",)),
+    "input_features": (
+        ("audio_token_id", "audio_token_index"),
+        ("feature_attention_mask", "input_features_mask"),
+    ),
+}
 DECODERS = re.compile(r"dec|tgt|target|trg|label")
 
 
@@ -36,8 +48,32 @@ def sense_of(name: str) -> str | None:
     return "pad" if name.endswith("key_padding_mask") else None
 
 
-def conventional_axes(example: Tensors) -> dict[str, Axes]:
-    found = _graph_axes(example) or _sequence_axes(example)
+def slots_in(example: Tensors, config: object) -> dict[str, tuple[str, int]]:
+    by_name = {last_name(name): name for name in example}
+    host, found = by_name.get("input_ids"), {}
+    for short in _SLOTS:
+        token = placeholder_of(short, config)
+        if host and short in by_name and token is not None and bool((example[host] == token).any()):
+            found[by_name[short]] = host, token
+    return found
+
+
+def placeholder_of(name: str, config: object) -> int | None:
+    """The token whose places an input fills, by a configuration of transformers."""
+    return next(
+        (token for each in _SLOTS[name][0] if type(token := getattr(config, each, None)) is int), None
+    )
+
+
+def sizes_of_items(name: str, example: Tensors) -> list[str]:
+    """The inputs that tell how large each image or clip in this one is."""
+    _, companions = _SLOTS.get(last_name(name), ((), ()))
+    return [each for each in example if last_name(each) in companions]
+
+
+def conventional_axes(example: Tensors, *, has_encoder: bool = False) -> dict[str, Axes]:
+    """With `has_encoder`, the labels are the decoder's, however long they are."""
+    found = _graph_axes(example) or _sequence_axes(example, has_encoder) or _packed_axes(example)
     return found | offset_axes(example) if found else found
 
 
@@ -52,10 +88,15 @@ def last_name(name: str) -> str:
     return name.rpartition(".")[2]
 
 
-def _sequence_axes(example: Tensors) -> dict[str, Axes]:
+def _sequence_axes(example: Tensors, has_encoder: bool) -> dict[str, Axes]:
     by_name = {last_name(name): name for name, value in example.items() if value.ndim > 1}
     decoder = [by_name[name] for name in _DECODER_INPUTS if name in by_name]
     found = {name: unnamed(example[name].ndim, (BATCH, TIME)) for name in decoder}
+    if has_encoder and not decoder and "labels" in by_name:
+        decoder, found = (
+            [by_name["labels"]],
+            {by_name["labels"]: unnamed(example[by_name["labels"]].ndim, (BATCH, TIME))},
+        )
     first = next((example[by_name[name]] for name in _SEQUENCES if name in by_name), None)
     if first is None:
         return found
@@ -72,6 +113,23 @@ def _sequence_axes(example: Tensors) -> dict[str, Axes]:
                 found[name] = Axes((BATCH, TIME))
         elif short in _SEQUENCES or (short in _BESIDE_SEQUENCES and value.shape == first.shape[:2]):
             found[name] = unnamed(value.ndim, (BATCH, axis))
+    return found
+
+
+def _packed_axes(example: Tensors) -> dict[str, Axes]:
+    """Of the inputs that offsets divide: [total, ...], or rows that are laid end to end."""
+    ends = {
+        name: x[-1]
+        for name, x in example.items()
+        if OFFSETS.fullmatch(last_name(name)) and x.ndim == 1 and len(x) > 1
+    }
+    found = {}
+    for name, value in example.items():
+        for total in () if name in ends or not value.ndim else ends.values():
+            if len(value) == total:
+                found[name] = unnamed(value.ndim, (TIME,))
+            elif value.shape[:2].numel() == total:
+                found[name] = unnamed(value.ndim, (BATCH, TIME))
     return found
 
 

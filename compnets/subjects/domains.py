@@ -64,11 +64,11 @@ class Drawing:
         return torch.rand(shape, generator=self.generator, dtype=torch.float32)
 
     def real_lengths(self, axis: str) -> Tensor:
-        """Of each row. All masks of one axis share them, and the first row is full, as in a real batch."""
+        """Of each row. All masks of one axis share them, and one row is full, as in a real batch."""
         if axis not in self._real_lengths:
             size = self.sizes[axis]
             lengths = self.integers(1 if self.padded else size, size + 1, (self.sizes.get(BATCH, 1),))
-            lengths[0] = size
+            lengths[lengths.argmax()] = size
             self._real_lengths[axis] = lengths
         return self._real_lengths[axis]
 

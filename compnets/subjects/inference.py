@@ -5,16 +5,19 @@ gives no verdict, and asks for them.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import combinations, islice, takewhile
 
 import torch
 from torch import Tensor, nn
 
+from compnets._support.errors import CompnetsError
 from compnets.subjects.axes import BATCH, NODE, SOURCE, TIME, UNNAMED, XYZ, Axes, unnamed
 from compnets.subjects.conventions import COORDINATES, DECODERS, SPACE, conventional_axes, offset_axes
+from compnets.subjects.domains import Drawing
 from compnets.subjects.leaves import Tensors
+from compnets.subjects.slots import Slots
 
 Run = Callable[[Tensors], Tensors | None]  # the outputs, or None if the model raises
 Dimension = tuple[str, int]  # a leaf, and one of its dimensions
@@ -50,14 +53,36 @@ class _Mixing:
         return not (self.forward or self.backward)
 
 
-def infer_axes(example: Tensors, declared: Mapping[str, Axes], run: Run, module: nn.Module) -> Inference:
+def infer_axes(
+    example: Tensors, declared: Mapping[str, Axes], run: Run, module: nn.Module, slots: Sequence[Slots] = ()
+) -> Inference:
     """`run` should use moved weights, so that a branch that starts at zero shows what it mixes."""
-    settled = dict(declared) or conventional_axes(example)
+    has_encoder = bool(getattr(getattr(module, "config", None), "is_encoder_decoder", False))
+    settled = dict(declared) or conventional_axes(example, has_encoder=has_encoder)
     settled |= offset_axes(example)
+    for each in slots:
+        own = settled.setdefault(each.host, Axes((BATCH, TIME)[-example[each.host].ndim :]))
+        if own.names[:-1] not in ((), (BATCH,)) or own.names[-1] in (BATCH, UNNAMED):
+            raise CompnetsError(f'{each.host} holds placeholders, so its axes must be like "batch time"')
+        settled |= dict.fromkeys(each.marks, own) | {name: unnamed(example[name].ndim) for name in each.names}
     is_graph = any(axes.indexes for axes in settled.values())
     if is_graph or len(settled) == len(example):
         return Inference({name: settled.get(name, unnamed(value.ndim)) for name, value in example.items()})
-    return _Guess(example, settled, run, module).infer(extend=not declared)
+    guess = _Guess(example, settled, lambda values: run(_refilled(values, slots)), module)
+    return guess.infer(extend=not declared)
+
+
+def _refilled(values: Tensors, slots: Sequence[Slots]) -> Tensors:
+    """Resizing has cut through the placeholders, so each row gets one item anew."""
+    for each in slots:
+        values = each.cleared(values)
+    free = {
+        each.host: torch.atleast_2d(torch.ones_like(values[each.host], dtype=torch.bool)) for each in slots
+    }
+    for each in slots:
+        drawing = Drawing({}, torch.Generator().manual_seed(0))
+        values = replace(each, per_row=1).placed(values, free[each.host], drawing)
+    return values
 
 
 class _Guess:

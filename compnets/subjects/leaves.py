@@ -7,6 +7,7 @@ pytrees, any mapping, and any plain object, such as a dataclass, a distribution 
 import copy
 import dataclasses
 import operator
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from types import ModuleType
@@ -25,6 +26,7 @@ Maker = Callable[[Mapping[str, Tensor]], Any]  # of one argument, from the value
 
 # The names under which models take and return what they carry from one call to the next.
 CACHES = ("cache", "past_key_values", "cache_params", "state", "mems", "past_buckets_states")
+LONGEST_SEGMENT = re.compile(r"max_(seq_?len|length)(_[qk])?")  # beside offsets, as flash attention takes it
 DEEPEST = 8  # containers inside one another
 _NUMBERS = (bool, int, float, complex, np.number, np.bool_)
 _SPARSE: dict[torch.layout, Callable[[Tensor], Tensor]] = {
@@ -46,7 +48,9 @@ def parts_of(value: Any) -> tuple[Parts, Callable[[Parts], Any]] | None:
         )
     if isinstance(value, tuple | list):
         return dict(enumerate(value)), lambda parts: type(value)(parts.values())
-    if type(value).__module__.startswith("torch_geometric.data") and hasattr(value, "_store"):
+    if any(kind.__module__ == "torch_geometric.data.data" for kind in type(value).__mro__) and hasattr(
+        value, "_store"
+    ):
         return value.to_dict(), lambda parts: _graph_like(value, parts)
     if isinstance(value, type | ModuleType) or (callable(value) and not dataclasses.is_dataclass(value)):
         return None
@@ -124,6 +128,9 @@ class CallForm:
     bare: bool  # the example was one argument, and no tuple or dictionary of them
     # Arguments with numbers inside that are passed as they are, unless `values` has a stand-in of that name.
     sealed: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    longest: Mapping[str, int] = dataclasses.field(
+        default_factory=dict
+    )  # numbers such as `max_seqlen`, likewise
 
     def arguments(self, values: Mapping[str, Tensor]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         args, kwargs = self.make(values)
@@ -162,17 +169,23 @@ def read_call(example: Any, parameters: Sequence[str], *, bare: bool = False) ->
             name: each(values) for name, each in by_name.items()
         }
 
-    return CallForm(make, tuple(positional), tuple(kwargs), bare, reader.sealed), reader.values
+    return CallForm(
+        make, tuple(positional), tuple(kwargs), bare, reader.sealed, reader.longest
+    ), reader.values
 
 
 class _ArgumentReader:
     def __init__(self) -> None:
         self.values: Tensors = {}
         self.sealed: dict[str, Any] = {}
+        self.longest: dict[str, int] = {}
 
     def maker(self, value: Any, name: str, depth: int = DEEPEST) -> Maker:
         if isinstance(value, Tensor):
             return self._leaf(value, name)
+        if type(value) is int and LONGEST_SEGMENT.fullmatch(name.rpartition(".")[2]):
+            self.longest[name] = value
+            return lambda values: values.get(name, value)
         if _as_array(value) is not None or (_has_rules_of_its_own(value) and tensors_in(value, name)):
             self.sealed[name] = value
             return lambda values: values.get(name, value)

@@ -6,7 +6,7 @@ was used. Any other input is data. One that merely looks like a mask is data too
 turns on that, the user is asked.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
@@ -20,6 +20,7 @@ from compnets.subjects.domains import Constant, Domain, Leaf
 from compnets.subjects.graphs import Edges, Indices, edge_axis, ends_of, is_undirected
 from compnets.subjects.leaves import Tensors
 from compnets.subjects.signature import Doubt, Signature
+from compnets.subjects.slots import Marks, Slots
 from compnets.subjects.structure import Band, Form, Lengths, Padding, Positions, Segments, Side, as_rows
 from compnets.subjects.values import Range, Tries, ValueReader
 
@@ -55,17 +56,33 @@ def signature_of(
     ranges: Mapping[str, Range],
     tries: Tries,
     space: str,
+    slots: Sequence[Slots] = (),
 ) -> Signature:
-    draft = Signature({name: Leaf(name, axes[name], value, Constant()) for name, value in example.items()})
-    values = ValueReader(example, _by_leaf(ranges, example, "ranges"), tries, space)
-    reader = _RoleReader(draft, _by_leaf(roles, example, "roles"), values.domain)
-    leaves = {name: replace(leaf, domain=reader.domain(leaf)) for name, leaf in draft.leaves.items()}
+    def with_placeholders(values: Tensors) -> Tensors:
+        for each in slots:
+            values = each.like(example, values)
+        return values
+
+    # A placeholder says nothing of the ordinary tokens' values.
+    ordinary = dict(example)
+    for each in slots:
+        ordinary[each.host] = each.cleared(ordinary)[each.host]
+    draft = Signature({name: Leaf(name, axes[name], value, Constant()) for name, value in ordinary.items()})
+    values = ValueReader(example, _by_leaf(ranges, example, "ranges"), tries.after(with_placeholders), space)
+    reader = _RoleReader(draft, _by_leaf(roles, example, "roles"), values.domain, tries.accepts)
+    tied: dict[str, Domain] = {name: Constant() for each in slots for name in each.sizes}
+    tied |= {name: Marks() for each in slots for name in each.marks}
+    leaves = {
+        name: replace(leaf, example=example[name], domain=tied.get(name) or reader.domain(leaf))
+        for name, leaf in draft.leaves.items()
+    }
     return Signature(
         leaves,
         space,
         conventions=tuple(reader.conventions),
         doubts=tuple(reader.doubts),
-        undrawn=tuple(values.undrawn),
+        undrawn=(*values.undrawn, *reader.undrawn),
+        slots=tuple(slots),
     )
 
 
@@ -103,7 +120,15 @@ def _by_leaf(declared: Mapping[str, Value], example: Tensors, what: str) -> dict
 
 
 class _RoleReader:
-    def __init__(self, draft: Signature, roles: dict[str, str], as_data: Callable[[Leaf], Domain]) -> None:
+    def __init__(
+        self,
+        draft: Signature,
+        roles: dict[str, str],
+        as_data: Callable[[Leaf], Domain],
+        accepts: Callable[[Tensors], bool],
+    ) -> None:
+        self._accepts = accepts
+        self.undrawn: list[str] = []
         self._draft, self._roles, self._as_data = draft, roles, as_data
         self._leaves = list(draft.leaves.values())
         self.conventions: list[str] = []
@@ -185,7 +210,14 @@ class _RoleReader:
             return None
         # The tightest axis; among equals, the decoder's only for a name that says so.
         preferred = TIME if named.DECODERS.search(leaf.name) else SOURCE
-        return Lengths(counts=min(sizes, key=lambda axis: (sizes[axis], axis != preferred)))
+        counts = min(sizes, key=lambda axis: (sizes[axis], axis != preferred))
+        rising = torch.full_like(leaf.example, longest).index_fill(0, torch.tensor(0), max(longest - 1, 1))
+        is_sorted = bool((leaf.example.diff() <= 0).all())
+        # Packed sequences want the longest first. One row cannot show that the model takes another order.
+        if len(rising) > 1 and (not is_sorted or self._accepts(self._draft.example | {leaf.name: rising})):
+            return Lengths(counts=counts, longest_first=False)
+        self.undrawn.append(f"rows whose {leaf.name} are not the longest first")
+        return Lengths(counts=counts)
 
     def _positions(self, leaf: Leaf) -> Domain:
         """They tell segments if they start again, unless a mask says that this is only its padding."""

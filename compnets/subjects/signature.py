@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TypeVar
 
 import torch
@@ -13,6 +13,7 @@ from compnets.subjects.conventions import OFFSETS, last_name
 from compnets.subjects.domains import Constant, Domain, Drawing, Leaf, Style
 from compnets.subjects.graphs import Edges, Indices, edge_axis, ends_of
 from compnets.subjects.leaves import Tensors
+from compnets.subjects.slots import Slots, with_entries_drawn
 from compnets.subjects.structure import Lengths, Padding, Segments
 
 Sizes = dict[str, int]
@@ -36,6 +37,7 @@ class Signature:
     conventions: tuple[str, ...] = ()  # a sentence for each role that was not declared
     doubts: tuple[Doubt, ...] = ()
     undrawn: tuple[str, ...] = ()  # a sentence for each set of values that a search never draws
+    slots: tuple[Slots, ...] = ()
 
     @cached_property
     def axes(self) -> dict[str, Axes]:
@@ -117,13 +119,36 @@ class Signature:
         for leaf in self._in_drawing_order:
             drawing.made[leaf.name] = leaf.domain.draw(leaf, drawing).to(leaf.example.dtype).contiguous()
         x = {name: drawing.made[name] for name in self.leaves}
+        x = self._with_items(x, self.real_positions(x) if self.slots else {}, drawing)
         return x, self._varied(x, Drawing(wanted, drawing.generator, style, start, padded))
+
+    def refilled(self, x: Tensors, other: Tensors, real: Tensors, seed: int) -> tuple[Tensors, Tensors]:
+        """After a law has padded two inputs anew: with the same items in both, at `real` positions."""
+        x = self._with_items(x, real, Drawing({}, torch.Generator().manual_seed(seed)))
+        return x, self._like(x, other) | {name: x[name] for each in self.slots for name in each.data}
+
+    def _with_items(self, values: Tensors, real: Tensors, drawing: Drawing) -> Tensors:
+        free = {}
+        for each in self.slots:
+            values, shape = each.cleared(values), torch.atleast_2d(values[each.host]).shape
+            free[each.host] = real.get(self.leaves[each.host].along, torch.tensor(True)).expand(shape).clone()
+        for each in self.slots:
+            values = with_entries_drawn(
+                each, self.leaves, each.placed(values, free[each.host], drawing), drawing
+            )
+        return values
+
+    def _like(self, x: Tensors, other: Tensors) -> Tensors:
+        for each in self.slots:
+            other = each.like(x, other)
+        return other
 
     def with_other(self, x: Tensors, seed: int) -> tuple[Tensors, Tensors]:
         """One of the user's own examples, and a second input of its structure."""
         drawing = Drawing(self.sizes(x), torch.Generator().manual_seed(seed))
         if self.given:
-            return x, x | {n: self._resampled(n, x, drawing) for n, f in self.leaves.items() if f.domain.free}
+            free = [name for name, leaf in self.leaves.items() if leaf.domain.free]
+            return x, self._like(x, x | {name: self._resampled(name, x, drawing) for name in free})
         varied = self._varied(x, drawing)
         return x, x | {name: varied[name] for name, leaf in self.leaves.items() if leaf.domain.free}
 
@@ -141,8 +166,11 @@ class Signature:
         other = {n: leaf.domain.vary(leaf, x[n], drawing).to(x[n].dtype) for n, leaf in self.leaves.items()}
         masks = self.of_kind(Padding)
         axes = [mask.axis(leaf) for leaf, mask in masks]
-        # Two leaves that tell of one padding would come to disagree.
-        return other | {leaf.name: x[leaf.name] for leaf, mask in masks if axes.count(mask.axis(leaf)) > 1}
+        # Two leaves that tell of one padding would come to disagree, and other padding could cover an image.
+        kept = [leaf.name for leaf, mask in masks if self.slots or axes.count(mask.axis(leaf)) > 1]
+        for each in self.slots:
+            other = with_entries_drawn(each, self.leaves, other | {n: x[n] for n in each.data}, drawing)
+        return self._like(x, other | {name: x[name] for name in kept})
 
     def _resampled(self, name: str, x: Tensors, drawing: Drawing) -> Tensor:
         """Whole feature vectors from the given examples, so that each keeps the rules that it has."""
@@ -194,6 +222,8 @@ class Signature:
             if lengths.counts == axis:
                 real = lengths.is_real(leaf, values[leaf.name], size)
                 taken[leaf.name] = real[:, index.to(real.device)].sum(1).to(values[leaf.name].dtype)
+        for each in self.slots:
+            taken |= each.taken(values, partial(self.axes[each.host].select, axis=axis, index=index))
         for leaf, segments in self.offsets:
             if axis in (segments.counts, BATCH):
                 ids = segments.ids(leaf, values[leaf.name], self.sizes(values)[segments.counts])

@@ -84,6 +84,7 @@ class Lengths(Padding):
     """The number of real positions in each row, which is padded on the right."""
 
     counts: str = UNNAMED  # the padded axis
+    longest_first: bool = True
 
     def vary(self, leaf: Leaf, value: Tensor, drawing: Drawing) -> Tensor:
         return value
@@ -93,7 +94,7 @@ class Lengths(Padding):
 
     def draw(self, leaf: Leaf, drawing: Drawing) -> Tensor:
         lengths = drawing.real_lengths(self.counts)
-        if bool((leaf.example.diff() <= 0).all()):  # longest first, as packed sequences want by default
+        if self.longest_first:
             lengths.copy_(lengths.sort(descending=True).values)
         return lengths
 

@@ -14,6 +14,7 @@ from compnets.subjects.examples import is_collection
 from compnets.subjects.inputs import LENGTH_LIMIT, VOCAB_LIMIT, Inputs
 from compnets.subjects.leaves import read_call
 from compnets.subjects.roles import require_roles
+from compnets.subjects.slots import require_slots
 from compnets.subjects.values import require_ranges
 
 LONGEST = "*"  # among the limits: that of whichever axes are sequences
@@ -48,6 +49,8 @@ class Subject:
             padding), "lengths", "positions", "segments" or "fixed". Without a role or a conventional name,
             an input is data.
         ranges: The lowest and highest value that an input may take.
+        slots: For an input whose entries fill placeholders in order, the input that holds those and their
+            token, as in `{"image_features": ("input_ids", 999)}`.
         call: `call(module, ...)` replaces `module(...)`.
         output: `output(returned)` picks what to check.
         time_map: `time_map(j)` is the last input position that output position `j` may read.
@@ -69,6 +72,7 @@ class Subject:
     limits: Mapping[str, int] = field(default_factory=dict)
     roles: Mapping[str, str] = field(default_factory=dict)
     ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    slots: Mapping[str, tuple[str, int]] = field(default_factory=dict)
     call: Callable[..., Any] | None = None
     output: Callable[[Any], Any] | None = None
     time_map: Callable[[int], int] | None = None
@@ -81,6 +85,7 @@ class Subject:
     name: str = ""
     _rebuild: Callable[[], nn.Module] | None = field(default=None, repr=False)  # for a loaded module
     _weights: str | None = field(default=None, repr=False)
+    _left_out: Sequence[str] = field(default=(), repr=False)  # by the target that made it
     _target: str | None = field(default=None, repr=False)
     _namespace: Mapping[str, Any] = field(default_factory=caller_globals, repr=False)
 
@@ -95,6 +100,7 @@ class Subject:
             self._require_example()
         require_roles(self.roles)
         require_ranges(self.ranges)
+        require_slots(self.slots)
         for axis, limit in self.limits.items():
             require_count(f"the limit of {axis}", limit, 1, LENGTH_LIMIT)
         reasons = self.expected_failures.values() if isinstance(self.expected_failures, Mapping) else [None]
@@ -110,6 +116,8 @@ class Subject:
                 "say what the model takes, with example=..., or with inputs from compnets.tokens(...) or "
                 "compnets.features(...)"
             )
+        if self.slots:
+            raise CompnetsError("slots tie two inputs of an example; tokens and features make only one")
         if self.axes:
             raise CompnetsError("axes name the dimensions of an example; tokens and features have their own")
         if self.pad is not None:

@@ -44,6 +44,9 @@ class Tries:
     accepts: Callable[[Tensors], bool]  # it runs, and gives outputs of the example's shapes
     stays_finite: Callable[[Tensors], bool]
 
+    def after(self, mend: Callable[[Tensors], Tensors]) -> "Tries":
+        return Tries(lambda each: self.accepts(mend(each)), lambda each: self.stays_finite(mend(each)))
+
 
 def require_ranges(ranges: object) -> None:
     if not isinstance(ranges, Mapping):

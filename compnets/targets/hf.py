@@ -1,8 +1,9 @@
-"""`hf:` targets: the text, image and audio models of transformers."""
+"""`hf:` targets: the text, image, audio and vision-language models of transformers."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,8 +11,9 @@ import torch
 from torch import Tensor, nn
 
 from compnets._support import hub
-from compnets._support.errors import CompnetsError
+from compnets._support.errors import USER_FAULTS, CompnetsError
 from compnets.laws.shipping.caches import cache_argument
+from compnets.subjects.conventions import placeholder_of
 from compnets.subjects.inputs import tokens
 from compnets.subjects.modules import parameters_of
 from compnets.subjects.subject import Subject
@@ -19,6 +21,7 @@ from compnets.subjects.subject import Subject
 ROWS, SOURCE_LENGTH, TARGET_LENGTH = 2, 7, 5  # of an example; all different, so that no axis hides another
 IMAGE_SIZE = 64  # for a model that takes any; a ResNet halves it five times
 SAMPLES, FRAMES = 1600, 40  # a tenth of a second of audio; of features
+TEXT_ALONE = "calls with images; to check those, give a processor's batch as the example of a Subject"
 _MAIN_OUTPUTS = ("logits", "last_hidden_state")
 
 Example = dict[str, tuple[Tensor, str]]  # each argument, with its axes
@@ -32,12 +35,20 @@ def hf_subject(name: str) -> Subject:
         config.is_encoder_decoder if takes_text and hasattr(config, "is_encoder_decoder") else not takes_text
     ):
         return subject_of(hub.pretrained(saved_class, name), causal=False)
+    sees_images = saved_class and takes_text and hasattr(config, "vision_config")
+    if (
+        sees_images
+        and not has_language_head(config)
+        and (token := placeholder_of("pixel_values", config)) is not None
+    ):
+        return _with_images(hub.pretrained(saved_class, name), token)
     auto = hub.library().models.auto.modeling_auto
     is_encoder = config.model_type in auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES and not getattr(
         config, "is_decoder", False
     )
     is_causal = config.model_type in auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES and not is_encoder
-    return subject_of(hub.model(name, head=has_language_head(config)), causal=is_causal)
+    subject = subject_of(hub.model(name, head=has_language_head(config)), causal=is_causal)
+    return replace(subject, _left_out=[TEXT_ALONE]) if sees_images else subject
 
 
 def has_language_head(config: Any) -> bool:
@@ -79,6 +90,43 @@ def subject_of(module: Any, *, causal: bool) -> Subject:
     )
 
 
+def _with_images(module: Any, token: int) -> Subject:
+    """A vision-language model: each row has one image, whose features fill its placeholders."""
+    subject, arguments = subject_of(module, causal=True), parameters_of(module.forward)
+    try:
+        with torch.no_grad():
+            images = _images(module.config.vision_config, arguments)
+            features = module.get_image_features(**images, return_dict=True).pooler_output
+            places = sum(each.shape[:-1].numel() for each in features) // ROWS
+            ids = torch.randint(3, 8, (ROWS, places + SOURCE_LENGTH))
+            ids[ids == token], ids[:, 2 : 2 + places] = 2, token
+            example = {"input_ids": ids, "attention_mask": torch.ones_like(ids), **images}
+            if "mm_token_type_ids" in arguments:
+                example["mm_token_type_ids"] = (ids == token).long()
+            module(**example)
+    except USER_FAULTS:
+        return replace(subject, _left_out=[TEXT_ALONE])
+    return replace(
+        subject,
+        inputs=None,
+        example=example,
+        slots={"pixel_values": ("input_ids", token)},
+        call=None,
+        masked=None,
+        output=_main_output,
+        laws=[law for law in subject.laws if law != "streaming"],
+    )
+
+
+def _images(config: Any, arguments: Collection[str]) -> dict[str, Tensor]:
+    if "image_grid_thw" not in arguments:
+        return {"pixel_values": torch.randn(ROWS, config.num_channels, config.image_size, config.image_size)}
+    side = 2 * config.spatial_merge_size  # in patches, of which so many merge into one place
+    width = config.in_channels * config.temporal_patch_size * config.patch_size**2
+    grid = torch.tensor([[1, side, side]] * ROWS)
+    return {"pixel_values": torch.randn(ROWS * side**2, width), "image_grid_thw": grid}
+
+
 def _vocabulary(module: Any) -> int:
     table = module.get_input_embeddings()
     if not isinstance(table, nn.Embedding):
@@ -93,7 +141,8 @@ def _vocabulary(module: Any) -> int:
 
 
 def _rebuilt(module: Any) -> nn.Module:
-    fresh: nn.Module = type(module)(copy.deepcopy(module.config))
+    with hub.without_kernels():
+        fresh: nn.Module = type(module)(copy.deepcopy(module.config))
     return fresh
 
 

@@ -56,6 +56,7 @@ def replay(
         pad=subject.pad if saved.pad is None else saved.pad,
         roles={**saved.roles, **subject.roles},
         ranges={**saved.ranges, **subject.ranges},
+        slots={**saved.slots, **subject.slots},
         expected_failures={},
     )
     events = isolated(partial(_result, path, saved, subject, law), subject, [law], [law.name], saved.search)

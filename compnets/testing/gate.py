@@ -93,6 +93,7 @@ class Gate:
             channels=list(settings.channels) or subject.channels,
             roles={**subject.roles, **settings.roles},
             ranges={**subject.ranges, **settings.ranges},
+            slots={**subject.slots, **settings.slots},
             pad=subject.pad if settings.pad is None else settings.pad,
             expected_failures={**subject.expected_failures, **settings.expected_failures},
         )

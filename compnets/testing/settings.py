@@ -24,6 +24,7 @@ class Settings:
     expected_failures: Mapping[str, str] = field(default_factory=dict)
     roles: Mapping[str, str] = field(default_factory=dict)
     ranges: Mapping[str, Any] = field(default_factory=dict)
+    slots: Mapping[str, Any] = field(default_factory=dict)
     channels: Sequence[str] = ()
     branches: Sequence[str] = ()
     tokens: int | None = None
@@ -95,6 +96,7 @@ _KEYS = {
     "expected-failures": _TABLE,
     "roles": ('a table, as in { mask = "keep" }', lambda value: isinstance(value, dict)),
     "ranges": ("a table, as in { x = [-10, 10] }", lambda value: isinstance(value, dict)),
+    "slots": ('a table, as in { features = ["input_ids", 999] }', lambda value: isinstance(value, dict)),
     "channels": _NAMES,
     "branches": _NAMES,
     "tokens": _COUNT,

@@ -178,7 +178,8 @@ def by_hand(mask_mod, full=0, partial=1):
 
 def checked(model, law, example=None, longest=12):
     limits = {"time": longest} if longest else {}
-    subject = Subject(model, example=example or torch.randn(2, 9, 4), limits=limits)
+    axes = None if example else {"x": "batch time _"}
+    subject = Subject(model, example=example or torch.randn(2, 9, 4), axes=axes, limits=limits)
     (result,) = compnets.check(subject, [law], effort=0.05).results
     if result.counterexample:
         assert compnets.replay(result.counterexample.file, subject).outcome == "falsified"

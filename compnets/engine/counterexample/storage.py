@@ -36,6 +36,7 @@ class Saved:
     limits: dict[str, int]
     roles: dict[str, str]
     ranges: dict[str, Any]
+    slots: dict[str, Any]
 
 
 def save(saved: Saved) -> Path:
@@ -76,6 +77,7 @@ def read(path: Path) -> Saved:
             dict(header.get("limits", {})),
             dict(header.get("roles", {})),
             dict(header.get("ranges", {})),
+            dict(header.get("slots", {})),
         )
     except (KeyError, TypeError, ValueError) as error:
         raise CompnetsError(f"{path} is damaged or is not a counterexample{_ADVICE}") from error

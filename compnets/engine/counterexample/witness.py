@@ -68,7 +68,8 @@ def _saved_input(profile: Profile, witness: Witness, side: str) -> Tensors:
         value = witness.tensors.get(f"{side}/{name}")
         if value is None and profile.mask and name == profile.mask.leaf.name:  # the law pads it anew
             value = profile.mask.without_padding(next(iter(values.values())))
-        if value is None or not _fits(leaf, value):
+        is_tied = any(name in (each.host, *each.names) for each in profile.signature.slots)  # the call tells
+        if value is None or not (is_tied or _fits(leaf, value)):
             raise CompnetsError(
                 f"the saved input does not fit a model that takes {name} as {str(leaf.axes)!r}"
             )

@@ -65,7 +65,9 @@ class Access(ABC):
         for labels in found:
             if [shape[axes.dims(axis)[0]] for axis in labels.axes] != list(labels.values.shape):
                 raise Inapplicable("the output was cropped")
-        return found or [Labels((), torch.tensor(self.pooled))] * (self.pooled is not None)
+        if found or self.pooled is None:
+            return found
+        return [Labels((), torch.tensor(self.pooled))]
 
     def changed(self, signature: Signature, case: Case, kept: Tensor) -> Tensors:
         """`case.x` at the labels that are `kept`, and `case.other` elsewhere."""
@@ -135,6 +137,12 @@ class Access(ABC):
             for name in names:
                 if placed := signature.axes[name].spread(labels.values, labels.axes):
                     labelled[name] = placed
+            for slots in signature.slots:  # an entry has the label of its item's first place
+                for placed_once in signature.axes[slots.host].spread(labels.values, labels.axes):
+                    at_places = placed_once.expand(values[slots.host].shape).flatten()
+                    for name in set(slots.data) & set(names):
+                        own = at_places[slots.places_of(name, values)]
+                        labelled[name] = [own.view(-1, *[1] * (values[name].ndim - 1))]
         return labelled
 
 

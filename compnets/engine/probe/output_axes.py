@@ -11,6 +11,8 @@ from compnets.subjects.axes import BATCH, RETURN, UNNAMED, XYZ, Axes, declared_a
 from compnets.subjects.leaves import Tensors, tensors_in
 from compnets.subjects.outputs import MERGED, Observation, confirmed_axes, observed_axes
 
+SAMPLES_OF_ITEMS = 6  # inputs of one size, among which some have more images than others
+
 
 class OutputAxes:
     def __init__(self, sandbox: Sandbox, resizer: Resizer, reading: Reading) -> None:
@@ -27,8 +29,28 @@ class OutputAxes:
             for name in self._calls[0].shapes
         }
         self.in_training = self._training_only()
+        if self._signature.slots:
+            self._forget_counts_of_items()
         sometimes = {name for call in self._calls for name in call.shapes} - self.axes.keys()
         self.left_out = [f"{name}, which the model returns at some sizes only" for name in sorted(sometimes)]
+
+    def _forget_counts_of_items(self) -> None:
+        """An output with an entry for each image grows with the batch and the length, and has neither axis."""
+        resizer, slots = self._resizer, self._signature.slots
+        sizes = {BATCH: resizer.sizes[BATCH][-1]} if BATCH in resizer.sizes else {}
+        samples = (resizer.sample(sizes, seed) for seed in range(SAMPLES_OF_ITEMS))
+        by_count = {tuple(len(each[own.data[0]]) for own in slots): each for each in samples}
+        runs = [attempt(self._sandbox, each) for each in by_count.values()]
+        for name, axes in self.axes.items():
+            shapes = [each[name].shape for each in runs if not isinstance(each, ModelRaised) and name in each]
+            varies = [len(set(sizes)) > 1 for sizes in zip(*shapes, strict=False)] or [False] * len(
+                axes.names
+            )
+            is_count = [
+                v or axis in axes.strided & {BATCH} for axis, v in zip(axes.names, varies, strict=False)
+            ]
+            names = tuple(UNNAMED if own else axis for axis, own in zip(axes.names, is_count, strict=False))
+            self.axes[name] = replace(axes, names=names, strided=axes.strided & set(names))
 
     def _training_only(self) -> dict[str, Axes]:
         """Such as an auxiliary head's. Two more sizes for each axis show their axes."""

@@ -17,6 +17,7 @@ from compnets.engine.probe.output_axes import OutputAxes
 from compnets.engine.probe.reading import attempt, read_signature
 from compnets.engine.probe.resizing import Resizer
 from compnets.engine.sandbox.calling import MaskArgument
+from compnets.engine.probe.ties import seem_to_have
 from compnets.engine.sandbox.sandbox import ModelRaised, Sandbox
 from compnets.subjects.axes import BATCH, NODE, RETURN, TIME, UNNAMED, XYZ, Axes, axes_argument
 from compnets.subjects.domains import Leaf
@@ -52,6 +53,7 @@ class Profile:
         self.notes = [f"inferred {self.axes_line}"] * self.reading.inferred + self.resizer.notes
         self.notes += [f"by convention, {sentence}" for sentence in self.signature.conventions]
         self.not_checked = list(self._left_out())
+        self.undecided: list[str] = []  # inputs that a law's axis has left out, which rule out a pass
         self.searched: dict[str, object] = {}  # what a law adds to the account of its search
         self.at_the_end = ExitStack()  # of each law, however it ends: for processes that it has started
         self.doubts = list(self.signature.doubts)
@@ -61,7 +63,7 @@ class Profile:
     def for_one_law(self) -> Self:
         """A copy that a law may add to, with the sandbox set to match."""
         own, caller = copy.copy(self), self.sandbox.caller
-        for name in ("notes", "not_checked", "searched", "doubts", "passed", "outputs"):
+        for name in ("notes", "not_checked", "searched", "doubts", "passed", "outputs", "undecided"):
             setattr(own, name, copy.copy(getattr(self, name)))
         caller.selected, caller.mask = [*self.outputs, *self.train_outputs], self.mask
         self.sandbox.earlier_input = self._earlier_input
@@ -87,6 +89,15 @@ class Profile:
                 values | {self.mask.leaf.name: self.mask.leaf.example.expand(shape)}
             )
         return values
+
+    @property
+    def examples(self) -> list[Tensors]:
+        """The user's own. In calls with the optional mask, they get one that pads nothing."""
+        examples, mask = self.sandbox.caller.examples, self.mask
+        if mask is None or mask.leaf.name not in self.signature.leaves:
+            return examples
+        full = {mask.leaf.name: self.signature.example[mask.leaf.name].contiguous()}
+        return [each | full for each in examples]
 
     def never_passed(self) -> list[str]:
         """The sentence about optional arguments, if there are any."""
@@ -131,6 +142,7 @@ class Profile:
 
     def _left_out(self) -> Iterator[str]:
         sandbox = self.sandbox
+        yield from self.subject._left_out
         yield from (f"other values of {name}, and its gradient: it is sparse" for name in sandbox.sparse)
         for name in sandbox.caller.form.sealed:
             if name not in sandbox.caller.block_masks:
@@ -189,6 +201,10 @@ class Profile:
                 f"the axes are ambiguous: {doubt}. Correct this line and give it to Subject: {self.axes_line}"
             )
         self._require_input_axis(axis)
+        if suspects := list(seem_to_have(axis, self.sandbox.caller, self.signature, self.reading.declared)):
+            # If the model takes a longer axis beside them, that size was a coincidence.
+            longer = self.resizer.observe({axis: 2 * self.signature.example_sizes[axis]})
+            self.undecided += suspects * isinstance(longer, ModelRaised)
         if offsets := self.signature.loose_offsets:
             raise CompnetsError(
                 f"{offsets[0]} holds offsets, which would not follow a change of the other inputs. Leave it "

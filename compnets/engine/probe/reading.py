@@ -11,11 +11,19 @@ import torch
 from compnets._support.errors import CompnetsError, unknown
 from compnets._support.tensors import all_finite
 from compnets.engine.probe.masks import mask_arguments, unpassed
-from compnets.engine.sandbox.calling import Caller, MaskArgument
+from compnets.engine.probe.missing import with_missing_values
+from compnets.engine.probe.ties import (
+    require_no_hidden_slots,
+    slots_of,
+    with_block_masks,
+    with_longest_segment,
+    with_slots,
+)
+from compnets.engine.sandbox.calling import MaskArgument
 from compnets.engine.sandbox.index_guard import IndexGuard
 from compnets.engine.sandbox.sandbox import Inapplicable, ModelRaised, Sandbox, Setting
 from compnets.engine.sandbox.weights import Weights
-from compnets.subjects.axes import BATCH, RETURN, Axes, declared_axes, is_output
+from compnets.subjects.axes import RETURN, Axes, declared_axes, is_output
 from compnets.subjects.conventions import LENGTHS, last_name
 from compnets.subjects.examples import is_collection
 from compnets.subjects.inference import infer_axes
@@ -36,6 +44,7 @@ class Reading:
     doubt: str | None = None  # why the inferred axes may be wrong
     unordered: bool = False  # the axis that was called time is treated as a set
     made_up: bool = False  # we made the example, so its sizes say nothing of what the model takes
+    declared: tuple[str, ...] = ()  # the inputs whose axes or role the user gave
 
 
 def attempt(sandbox: Sandbox, values: Tensors, setting: Setting | None = None) -> Tensors | ModelRaised:
@@ -60,63 +69,61 @@ def read_signature(sandbox: Sandbox, hints: Hints) -> Reading:
             n for n in names if LENGTHS.fullmatch(last_name(n)) or roles.get(n) == "lengths"
         ]
     if inputs := sandbox.subject.inputs:
-        return Reading(_made_up(sandbox, inputs, roles), made_up=True)
-    caller, examples = sandbox.caller, sandbox.caller.examples
-    caller.misfit = lambda values: None
-    example = examples[0]
+        reading = Reading(_made_up(sandbox, inputs, roles), made_up=True)
+    else:
+        reading = _of_the_example(sandbox, roles, hints.space)
+    return replace(reading, signature=with_missing_values(sandbox, reading.signature))
+
+
+def _of_the_example(sandbox: Sandbox, roles: Mapping[str, str], space: str) -> Reading:
+    subject, caller, examples = sandbox.subject, sandbox.caller, sandbox.caller.examples
+    example, caller.ties = examples[0], []
     declared = _declared_inputs(sandbox, example)
     require_consistent(example, declared)
     if isinstance(refusal := attempt(sandbox, example), ModelRaised):
         raise CompnetsError(f"the model rejects its example: {refusal}")
     _set_state_apart(sandbox, example)
-
-    def run_awake(values: Tensors) -> Tensors | None:
-        moved = attempt(sandbox, values, Setting(AWAKE))
-        if isinstance(moved, ModelRaised) or not all_finite(moved):
-            moved = attempt(sandbox, values)
-        return None if isinstance(moved, ModelRaised) else moved
-
+    places = {
+        _by_name(sandbox, n): (_by_name(sandbox, host), token) for n, (host, token) in subject.slots.items()
+    }
+    config = getattr(sandbox.module, "config", None)
+    slots, conventions = slots_of(places, examples, config)
+    run = partial(_run_awake, sandbox)
     with ExitStack() as stretched:
         for mask in caller.block_masks.values():
             stretched.enter_context(mask.stretched())
-        inference = infer_axes(example, declared, run_awake, sandbox.module)
+        inference = infer_axes(example, declared, run, sandbox.module, slots)
     for each in examples:
         require_consistent(each, inference.axes)
     absent = {each.name for each in unpassed(sandbox)}
     roles = {_by_name(sandbox, name): role for name, role in roles.items() if name not in absent}
-    ranges = {_by_name(sandbox, name): ends for name, ends in sandbox.subject.ranges.items()}
-    signature = signature_of(example, inference.axes, roles, ranges, _tries(sandbox, example), hints.space)
-    if is_collection(sandbox.subject.example) or signature.loose_offsets:
+    ranges = {_by_name(sandbox, name): ends for name, ends in subject.ranges.items()}
+    exempt = [*roles, *(name for each in slots for name in each.names)]
+    require_no_hidden_slots(example, exempt, inference.axes, run)
+    signature = signature_of(example, inference.axes, roles, ranges, _tries(sandbox, example), space, slots)
+    signature = replace(signature, conventions=(*signature.conventions, *conventions))
+    if is_collection(subject.example) or signature.loose_offsets:
         signature = replace(signature, given=tuple(examples), undrawn=("inputs unlike the examples",))
-    signature = _with_block_masks(caller, signature)
-    return Reading(signature, len(declared) < len(example), inference.doubt, inference.unordered)
+    signature = with_block_masks(caller, with_slots(caller, signature, run))
+    signature = with_longest_segment(caller, signature)
+    named = (*declared, *roles)
+    return Reading(
+        signature, len(declared) < len(example), inference.doubt, inference.unordered, declared=named
+    )
 
 
-def _with_block_masks(caller: Caller, signature: Signature) -> Signature:
-    """One that cannot be made again holds the call to the example's sizes, masks and segments."""
-    pinned = {name: mask for name, mask in caller.block_masks.items() if mask.obstacle}
-    made = [
-        f"{name} is made again from its mask_mod in each call"
-        for name in caller.block_masks
-        if name not in pinned
-    ]
-    signature = replace(signature, conventions=(*signature.conventions, *made))
-    if not pinned:
-        return signature
-    takes_any_batch = not any(mask.has_rows for mask in pinned.values())
-    sizes = {axis: n for axis, n in signature.example_sizes.items() if axis != BATCH or not takes_any_batch}
-
-    def misfit(values: Tensors) -> str | None:
-        is_resized = not sizes.items() <= signature.sizes(values).items()
-        return f"{next(iter(pinned))} was made for other sizes" if is_resized else None
-
-    caller.misfit = misfit
-    undrawn = [
-        f"inputs of other sizes or structure than the example's: {name} cannot be made again, since "
-        f"{mask.obstacle}. Make it in the forward, or in Subject(..., call=...)"
-        for name, mask in pinned.items()
-    ]
-    return replace(signature, given=tuple(caller.examples), undrawn=tuple(undrawn))
+def _run_awake(sandbox: Sandbox, values: Mapping[str, Any]) -> Tensors | None:
+    """With moved weights, so that a branch that starts at zero shows. An input that is None is passed so."""
+    absent = {name: value for name, value in values.items() if value is None}
+    tensors = {name: value for name, value in values.items() if name not in absent}
+    sandbox.caller.ties.append(lambda given: {**given, **absent})
+    try:
+        moved = attempt(sandbox, tensors, Setting(AWAKE))
+        if isinstance(moved, ModelRaised) or not all_finite(moved):
+            moved = attempt(sandbox, tensors)
+    finally:
+        sandbox.caller.ties.pop()
+    return None if isinstance(moved, ModelRaised) else moved
 
 
 def top_length(inputs: Inputs) -> int:

@@ -26,6 +26,8 @@ class Outcome:
 
 
 def prove(profile: Profile, clause: Pattern, shapes: Shapes) -> Outcome:
+    if slots := profile.signature.slots:
+        return Outcome(why_not=f"not proved: the tokens decide where the entries of {slots[0].data[0]} go")
     prover, device = Prover(profile, clause, shapes), profile.sandbox.device.type
     unbounded = prove_unbounded(profile, clause, shapes)
     for sentence in unbounded.not_checked:

@@ -95,6 +95,8 @@ def survey_of(
         raise Unsupported("z3-solver is not installed")
     if profile.signature.given:
         raise Unsupported("only the given examples are inputs")
+    if profile.signature.slots:
+        raise Unsupported("the number of placeholders decides an input's size")
     key = (Survey, tuple(profile.signature.leaves), mode, half, pinned)
     if key not in profile.shared:
         profile.shared[key] = _explored(profile, mode, half, dict(pinned))

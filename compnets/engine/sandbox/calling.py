@@ -1,6 +1,6 @@
 """Calling a model with leaves by name, through its subject's adapters, and getting leaves back."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -65,14 +65,16 @@ class Caller:
         self.selected: Collection[str] | None = None  # the outputs to compare
         self.state: tuple[str, ...] = ()  # parts of the output that the forward takes back as its cache
         self.stay_on_cpu: Collection[str] = ()
-        self.misfit: Callable[[Tensors], str | None] = lambda values: None  # why they do not go together
+        # Each raises `Misfit`, or gives the inputs as the model is to get them.
+        self.ties: list[Callable[[Mapping[str, Any]], Mapping[str, Any]]] = []
 
     def returned(self, module: Any, values: Tensors) -> Any:
         """What the model, or a stand-in for it, returns."""
-        if reason := self.misfit(values):
-            raise Misfit(reason)
-        stand_ins: dict[str, Any] = {name: each.for_call(values) for name, each in self.block_masks.items()}
-        args, kwargs = self.form.arguments(values | stand_ins)
+        given: Mapping[str, Any] = values
+        for tie in self.ties:
+            given = tie(given)
+        masks: dict[str, Any] = {name: each.for_call(values) for name, each in self.block_masks.items()}
+        args, kwargs = self.form.arguments({**given, **masks})
         if self.mask and (self.mask.leaf.name in values or self.mask.required):
             name = self.mask.leaf.name
             kwargs[name] = values[name] if name in values else self.mask.without_padding(values[INPUT])

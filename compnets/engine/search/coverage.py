@@ -66,7 +66,7 @@ class Coverage:
             self._rounding, self._scale = max(judgement.noise, self._rounding), compared.worst.scale
         if self._token_leaf:
             ids = trial.case.x[self._token_leaf].long()
-            self._tokens[ids[ids >= 0]] = True
+            self._tokens[ids[(ids >= 0) & (ids < len(self._tokens))]] = True  # a placeholder may lie outside
         names = {name.partition(VARIANT)[0] for name in compared.pairs} if compared else set()
         if trial.mode not in self._responsive and responds(self._profile.sandbox, trial, names):
             self._responsive.add(trial.mode)

@@ -99,7 +99,7 @@ class Shapes:
     @cached_property
     def examples(self) -> list[tuple[int, int, int]]:
         """The number, batch and length of each of the user's examples that the clause can use."""
-        calls = self._profile.sandbox.caller.examples
+        calls = self._profile.examples
         sized = [(number, *self.measure(Case(call, call))) for number, call in enumerate(calls)]
         return [each for each in sized if each[1] >= self.scope.least_batch and self.cuts_of_example(each[2])]
 
@@ -141,7 +141,7 @@ class Shapes:
             padded = scope.padded and not draw.usual and draw.seed % 2 == 1
             x, other = signature.draw(self._sizes(draw), draw.seed, draw.style, draw.start, padded)
         else:
-            example = self._profile.sandbox.caller.examples[draw.example]
+            example = self._profile.examples[draw.example]
             x, other = signature.with_other(
                 example if scope.padded else signature.unpadded(example), draw.seed
             )

@@ -1,12 +1,16 @@
 """The block lists that `flex_attention` is given say what their `mask_mod` says."""
 
 from functools import partial
+from typing import get_args
 
 from compnets._support.errors import CompnetsError
-from compnets.engine.law import Case, Clause, Equation, Law, Model, Profile, Remarks, Scope, Tensors
+from compnets.engine.law import Case, Clause, Equation, Law, Model, Profile, Remarks, Scope, Tensors, variant
+from compnets.engine.sandbox.flex.attention import Kernel
 from compnets.engine.sandbox.sandbox import Sandbox
 from compnets.laws.real_positions import at_real_positions
 from compnets.subjects.axes import BATCH
+from compnets.subjects.signature import Signature
+from compnets.subjects.structure import Padding
 
 _HINT = (
     "a block list disagrees with its mask_mod. The usual causes are B=None or H=None with a mask_mod that "
@@ -46,8 +50,24 @@ class BlockMasks(Law):
 
 
 def _sides(sandbox: Sandbox, model: Model, case: Case) -> tuple[Tensors, Tensors]:
-    fused = model(case.x)
-    with sandbox.caller.flex.using("eager"):
-        eager = model(case.x)
-    left, right = (at_real_positions(model.signature, model.outputs, case.x, each) for each in (fused, eager))
+    left, right = Tensors(), Tensors()
+    for number, values in enumerate([case.x, *_with_a_short_first_row(model.signature, case.x)]):
+        for side, kernel in zip((left, right), get_args(Kernel), strict=True):
+            with sandbox.caller.flex.using(kernel):
+                side |= variant(
+                    at_real_positions(model.signature, model.outputs, values, model(values)), number
+                )
     return left, right
+
+
+def _with_a_short_first_row(signature: Signature, values: Tensors) -> list[Tensors]:
+    """Lists that were made for the first row then lack blocks that the others need."""
+    masks, sizes = signature.of_kind(Padding), signature.sizes(values)
+    if not masks or signature.given or any(getattr(mask, "longest_first", False) for _, mask in masks):
+        return []
+    short = dict(values)
+    for leaf, mask in masks:
+        real = mask.is_real(leaf, values[leaf.name], sizes[mask.axis(leaf)]).clone()
+        real[0] &= real[0].cumsum(0) == (real[0].sum() if mask.side == "left" else 1)
+        short[leaf.name] = mask.encode(leaf, real, sizes).to(values[leaf.name])
+    return [short]

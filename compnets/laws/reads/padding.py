@@ -85,6 +85,7 @@ class Padder:
                 x[leaf.name] = other[leaf.name] = counted.expand_as(x[leaf.name]).to(x[leaf.name].dtype)
         for leaf, mask in self.masks:
             x[leaf.name] = other[leaf.name] = mask.encode(leaf, real, signature.sizes(case.x))
+        x, other = signature.refilled(x, other, {self.axis: real}, case.seed)
         return replace(case, x=x, other=other)
 
     def amount(self, model: Model, case: Case) -> tuple[Tensors, Tensors]:

@@ -73,9 +73,11 @@ class MadeMask(BlockMask):
 
     def blocks(self) -> tuple[Tensor, Tensor]:
         """Flags for the partial and the full ones, [rows, heads, query blocks, key blocks]."""
-        some = every = self.made.values.expand(self.sizes)
+        # Of `any` and `all` the solver would make formulas, and take minutes over them. These are opaque to it.
+        most = least = self.made.values.expand(self.sizes).float()
         for size in reversed(self.BLOCK_SIZE):  # the keys, and then the queries
-            some, every = _in_blocks(some, size).any(-1).mT, _in_blocks(every, size).all(-1).mT
+            most, least = _in_blocks(most, size).amax(-1).mT, _in_blocks(least, size).amin(-1).mT
+        some, every = most > 0, least > 0
         return (some & ~every, every) if self.has_full_blocks else (some, torch.zeros_like(some))
 
 
