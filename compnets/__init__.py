@@ -40,6 +40,7 @@ if TYPE_CHECKING:
         RoundTrip,
         SegmentIndependent,
         Streaming,
+        TargetHidden,
         TranslationInvariant,
     )
     from compnets.laws.check import check
@@ -93,6 +94,7 @@ __all__ = [
     "SegmentIndependent",
     "Streaming",
     "Subject",
+    "TargetHidden",
     "TranslationInvariant",
     "check",
     "depends",

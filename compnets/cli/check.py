@@ -29,7 +29,8 @@ def add_arguments(parser: ArgumentParser) -> None:
         "targets",
         nargs="*",
         metavar="TARGET",
-        help="file.py:name, package.module:name, hf:ID_OR_FOLDER, timm:NAME or a built-in such as cct-tiny "
+        help="'script:train.py --its --arguments', file.py:name, package.module:name, hf:ID_OR_FOLDER, "
+        "timm:NAME or a built-in such as cct-tiny "
         "(default: the targets under [tool.compnets] in pyproject.toml)",
     )
     add(
@@ -48,6 +49,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "commutators; or your own as file.py:name. NAME=VALUE,OPTION=VALUE gives a law its arguments. "
         "May be repeated (default: the laws that the subject declares, or else those that apply to it)",
     )
+    add("--model", metavar="NAME", help="which model to check, of a script that trains several")
     add(
         "--channel",
         action="append",
@@ -92,7 +94,12 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--max-len", type=int, metavar="N", help="longest input (default: 520, or the model's limit)")
     add("--seed", type=int, metavar="N", help="seed of the search (default: COMPNETS_SEED, or 0)")
     add("--effort", type=float, metavar="X", help="scales the number of cases (default: 1)")
-    add("--timeout", type=float, metavar="SECONDS", help="for one forward pass (default: 300)")
+    add(
+        "--timeout",
+        type=float,
+        metavar="SECONDS",
+        help="for one forward pass, and for a script to reach its first (default: 300)",
+    )
     add(
         "--jobs",
         type=int,

@@ -187,6 +187,7 @@ class Session(ExitStack):
             roles=dict(subject.roles),
             ranges=dict(subject.ranges),
             slots=dict(subject.slots),
+            model=subject._model,
         )
         try:
             file = str(storage.save(saved))
@@ -194,6 +195,8 @@ class Session(ExitStack):
             note = f"the counterexample was not saved: {describe(error)}"
             return replace(verdict, notes=(*verdict.notes, note))
         command = f"compnets replay {shlex.quote(file)}"
+        if target and subject._is_from_a_script:  # which is never run because a file names it
+            command += f" --target {shlex.quote(target)}"
         if not (target and reference):
             command = f"compnets.replay({file!r}, subject{'' if reference else ', law=law'})"
         return replace(verdict, counterexample=replace(verdict.counterexample, file=file, replay=command))

@@ -9,6 +9,7 @@ from compnets.laws.reads.padding_invariant import PaddingInvariant
 from compnets.laws.reads.pattern import Reads
 from compnets.laws.reads.prefix_stable import PrefixStable
 from compnets.laws.reads.segment_independent import SegmentIndependent
+from compnets.laws.reads.target_hidden import TargetHidden
 from compnets.laws.shipping.deterministic import Deterministic
 from compnets.laws.shipping.device_agnostic import DeviceAgnostic
 from compnets.laws.shipping.equivalent import Equivalent
@@ -63,5 +64,6 @@ __all__ = [
     "RoundTrip",
     "SegmentIndependent",
     "Streaming",
+    "TargetHidden",
     "TranslationInvariant",
 ]

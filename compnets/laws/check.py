@@ -20,8 +20,8 @@ from compnets.engine.results.result import Report, Result
 from compnets.engine.sandbox.options import DEFAULT_TIMEOUT, Options, RequiredProof, checked_options
 from compnets.engine.sandbox.snapshot import Snapshot
 from compnets.engine.session import Session
-from compnets.laws.choice import Laws, as_law, named_laws
-from compnets.laws.defaults import BASIC_LAWS, default_laws
+from compnets.laws.choice import Laws, named_laws
+from compnets.laws.defaults import BASIC_LAWS, default_laws, usual_law
 from compnets.subjects.subject import Subject, adapters_of
 
 
@@ -79,7 +79,7 @@ def results(
         skipped = {}
         if laws is None:
             defaults = default_laws(session)
-            laws, skipped = [as_law(name) for name in defaults.names], defaults.skipped
+            laws, skipped = [usual_law(name, subject) for name in defaults.names], defaults.skipped
         yield Planned([law.name for law in laws], skipped)
         for law in laws[done:]:
             yield session.check(law, partial(decide, law))

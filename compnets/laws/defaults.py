@@ -3,18 +3,24 @@
 from dataclasses import dataclass, field
 
 import torch
+from torch import nn
 
 from compnets._support.errors import USER_FAULTS
-from compnets.engine.probe.profile import Profile
+from compnets.engine.law import Clause, Law, Profile
 from compnets.engine.sandbox.eager import running_eagerly
 from compnets.engine.sandbox.quiet import quiet
 from compnets.engine.sandbox.sandbox import Inapplicable, ModelRaised, OutOfMemory, Setting, TimedOut
 from compnets.engine.session import Session
+from compnets.laws.choice import as_law
+from compnets.laws.reads.losses import reads_no_later_input, texts_of
+from compnets.laws.reads.target_hidden import predicts_tokens
 from compnets.laws.shipping.caches import returns_its_cache
 from compnets.laws.shipping.streams import can_stream
+from compnets.laws.training.live import Live
 from compnets.subjects.axes import BATCH, NODE, TIME, XYZ
 from compnets.subjects.roles import Hints
 from compnets.subjects.structure import Padding, Segments
+from compnets.subjects.subject import Subject
 
 BASIC_LAWS = ("causal", "batch-independent", "live")  # under which a model that does not run is reported
 
@@ -33,6 +39,13 @@ class Defaults:
             self.skipped[name] = otherwise
 
 
+class _LiveButForBiases(Live):
+    def _clauses(self, profile: Profile) -> list[Clause]:
+        if self._ignore:
+            profile.leave_out("whether the biases get a gradient; --law live checks those too")
+        return super()._clauses(profile)
+
+
 def default_laws(session: Session) -> Defaults:
     try:
         with quiet():
@@ -43,15 +56,33 @@ def default_laws(session: Session) -> Defaults:
         return Defaults(list(BASIC_LAWS))
 
 
+def usual_law(name: str, subject: Subject) -> Law:
+    """A default law. Many sound models have a bias that a softmax or a norm cancels, and a script cannot say so."""
+    if name != "live" or not (subject._is_from_a_script and isinstance(subject.model, nn.Module)):
+        return as_law(name)
+    return _LiveButForBiases(
+        ignore=[each for each, _ in subject.model.named_parameters() if each.endswith("bias")]
+    )
+
+
 def _applicable(profile: Profile) -> Defaults:
     subject, signature, laws = profile.subject, profile.signature, Defaults()
     is_sequence = TIME in profile.sizes
-    if profile.reading.unordered:
+    is_next_token = predicts_tokens(profile)
+    timed = profile.outputs_with(TIME)
+    # Whoever names a model asks whether it is causal. A script may as well train an encoder.
+    if subject._is_from_a_script and timed and not (is_next_token or reads_no_later_input(profile, timed)):
+        laws.add(
+            "causal", False, "it reads ahead and has no next-token loss; if it must not, add --law causal"
+        )
+    elif profile.reading.unordered:
         laws.add("causal", False, "the model treats its positions as a set; if they are time, name the axes")
     else:
         # Under a doubt the law is chosen, so that it asks for the axes.
         has_time = subject.time_map or profile.outputs_with(TIME) or (is_sequence and profile.reading.doubt)
         laws.add("causal", has_time, "the output does not grow with the input" * is_sequence)
+    is_told = is_sequence and (subject._is_from_a_script or texts_of(profile))
+    laws.add("target-hidden", is_next_token, "no next-token loss on the tokens of an input" * bool(is_told))
     has_rows = profile.outputs_with(BATCH) or profile.reading.doubt
     laws.add("batch-independent", has_rows, "no output has a batch axis" * (BATCH in profile.sizes))
     if profile.sandbox.trainable:

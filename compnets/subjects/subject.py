@@ -86,6 +86,10 @@ class Subject:
     _rebuild: Callable[[], nn.Module] | None = field(default=None, repr=False)  # for a loaded module
     _weights: str | None = field(default=None, repr=False)
     _left_out: Sequence[str] = field(default=(), repr=False)  # by the target that made it
+    # Of a script: the --model that picked it, and the targets that its step scored each output against.
+    _is_from_a_script: bool = field(default=False, repr=False)
+    _model: str | None = field(default=None, repr=False)
+    _targets: Mapping[str, Tensor] = field(default_factory=dict, repr=False)
     _target: str | None = field(default=None, repr=False)
     _namespace: Mapping[str, Any] = field(default_factory=caller_globals, repr=False)
 

@@ -65,7 +65,7 @@ def replay(
 
 def load_as_saved(target: str, saved: storage.Saved) -> Subject:
     """With the limits under which the counterexample was found."""
-    subject = load(target, saved.inputs)
+    subject = load(target, saved.inputs, model=saved.model if target.startswith("script:") else None)
     return replace(subject, inputs=saved.inputs) if subject.inputs and saved.inputs else subject
 
 

@@ -10,6 +10,7 @@ from compnets._support.errors import USER_FAULTS, CompnetsError, describe, unkno
 from compnets._support.randomness import seeded
 from compnets._support.references import anchored, is_reference, resolve
 from compnets._support.tensor_files import load_weights, read_weights
+from compnets.engine.sandbox.options import DEFAULT_TIMEOUT
 from compnets.models import CCT, LoopDecoder
 from compnets.models.cct.files import checkpoint_in
 from compnets.models.loop_files import DECODER_FILE
@@ -18,6 +19,8 @@ from compnets.subjects.modules import build, parameters_of
 from compnets.subjects.subject import LONGEST, Subject
 from compnets.targets.built_ins import BUILT_INS, cct_subject, compiled_subject
 from compnets.targets.hf import hf_subject
+from compnets.targets.script.subject import PREFIX as SCRIPT
+from compnets.targets.script.subject import script_subject
 from compnets.targets.timm import timm_subject
 
 _LOADERS: dict[str, Callable[[str], Subject]] = {
@@ -28,23 +31,35 @@ _LOADERS: dict[str, Callable[[str], Subject]] = {
 _PREFIXES = tuple(f"{kind}:" for kind in _LOADERS)
 
 
-def load(target: str, inputs: Inputs | None = None) -> Subject:
+def load(
+    target: str, inputs: Inputs | None = None, *, model: str | None = None, timeout: float = DEFAULT_TIMEOUT
+) -> Subject:
     """The subject for `file.py:name`, `module:name`, `hf:ID`, `timm:NAME`, `cct:ID`, a built-in or a file.
 
     `inputs` is needed, and used, only when the name is a bare module, class, factory or function.
+
+    `"script:train.py --its --arguments"` runs that script in this process, as far as its first backward pass
+    and for at most `timeout` seconds. `model` picks one of several models that it trains.
 
     >>> import compnets
     >>> compnets.load("cct-tiny").name
     'cct-tiny'
     """
     with seeded(0):  # a module made at import has the same weights in the check and in its replay
-        subject = _as_subject(target, find(target), inputs)
+        if target.startswith(SCRIPT):
+            subject = script_subject(target.removeprefix(SCRIPT), model, timeout)
+        elif model is not None:
+            raise CompnetsError(f"--model picks one of the models of a script: target, and {target} is none")
+        else:
+            subject = _as_subject(target, find(target), inputs)
     return replace(subject, name=target, _target=_from_anywhere(target))
 
 
 def find(target: str) -> object:
     """What a target names: a subject, or whatever the user's code has under that name."""
     kind, _, name = target.partition(":")
+    if target.startswith(SCRIPT):
+        raise CompnetsError("a script: target goes with check, replay and depends. Here, name file.py:name")
     if is_users(target):
         return resolve(target)
     if target.startswith(_PREFIXES):
@@ -55,21 +70,27 @@ def find(target: str) -> object:
         return compiled_subject(LoopDecoder.load(target))
     if target.endswith(".py"):
         exists = Path(target).is_file()
-        raise CompnetsError(f"name the model too, as {target}:name" if exists else f"no such file: {target}")
+        raise CompnetsError(
+            f"name the model too, as {target}:name, or run it as script:{target}"
+            if exists
+            else f"no such file: {target}"
+        )
     if checkpoint_in(Path(target)):
         return cct_subject(CCT.load(target), fresh=False)
-    forms = "Other targets are written file.py:name, package.module:name, hf:ID, timm:NAME or cct:ID."
+    forms = "Other targets are written script:train.py, file.py:name, package.module:name, hf:ID, timm:NAME or cct:ID."
     raise CompnetsError(f"{unknown('built-in model', target, BUILT_INS)} {forms}")
 
 
 def is_users(target: str) -> bool:
     """Whether it names the user's code. A folder may have a colon in its name too."""
-    return is_reference(target) and not target.startswith(_PREFIXES) and not Path(target).exists()
+    return is_reference(target) and not target.startswith((*_PREFIXES, SCRIPT)) and not Path(target).exists()
 
 
 def _from_anywhere(target: str) -> str:
     """The same target, valid from any working folder."""
     kind, _, name = target.partition(":")
+    if target.startswith(SCRIPT):  # its arguments may name files too
+        return target
     if is_users(target):
         return anchored(target)
     if target.startswith(_PREFIXES):

@@ -57,12 +57,12 @@ class Target(pytest.Collector):
     def check(self, name: str) -> Iterator[Result]:
         from compnets.engine.results.result import Result
         from compnets.laws.check import isolated, results
-        from compnets.laws.choice import as_law
+        from compnets.laws.defaults import usual_law
 
         gate = self._gate
         try:
             subject = self._subject = self._subject or gate.subject()
-            laws = [law for law in gate.laws_of(subject) or [as_law(name)] if law.name == name]
+            laws = [law for law in gate.laws_of(subject) or [usual_law(name, subject)] if law.name == name]
         except USER_FAULTS as error:
             yield gate.error(name, error)
             return

@@ -83,7 +83,7 @@ class Gate:
         if settings.no_weights:
             subject = without_weights(settings.target, settings.max_len)
         else:
-            subject = load(settings.target, self._inputs)
+            subject = load(settings.target, self._inputs, model=settings.model, timeout=self.options.timeout)
         if settings.weights:
             subject = with_weights(subject, settings.weights)
         if settings.max_len:

@@ -27,6 +27,7 @@ class Settings:
     slots: Mapping[str, Any] = field(default_factory=dict)
     channels: Sequence[str] = ()
     branches: Sequence[str] = ()
+    model: str | None = None
     tokens: int | None = None
     features: int | None = None
     pad: int | None = None
@@ -99,6 +100,7 @@ _KEYS = {
     "slots": ('a table, as in { features = ["input_ids", 999] }', lambda value: isinstance(value, dict)),
     "channels": _NAMES,
     "branches": _NAMES,
+    "model": _TEXT,
     "tokens": _COUNT,
     "features": _COUNT,
     "pad": _COUNT,

@@ -57,7 +57,7 @@ import compnets
 
 
 def test_$law():
-    compnets.replay(Path(__file__).parent / $data, trusted=True).raise_for_failure()
+    compnets.replay(Path(__file__).parent / $data, ${subject}trusted=True).raise_for_failure()
 """
 
 
@@ -70,7 +70,10 @@ def write_test(path: Path, counterexample: Path, saved: Saved, found: Counterexa
         "title": " ".join(f"{saved.subject} broke {saved.law}: {found.equation}".split()),
         "law": "".join(letter if letter.isascii() and letter.isalnum() else "_" for letter in saved.law),
         "data": repr(data.name),
+        "subject": "",
     }
+    if saved.target.startswith("script:"):  # which is never run because a file names it
+        fields["subject"] = f"compnets.load({saved.target!r}, model={saved.model!r}), "
     if plain := _plain_fields(path, saved, found):
         write_atomically(data, serialise(saved.evidence.tensors, {}))
         write_atomically(path, Template(_PLAIN).substitute(fields | plain).encode())

@@ -37,6 +37,7 @@ class Saved:
     roles: dict[str, str]
     ranges: dict[str, Any]
     slots: dict[str, Any]
+    model: str | None  # which of a script's models
 
 
 def save(saved: Saved) -> Path:
@@ -78,6 +79,7 @@ def read(path: Path) -> Saved:
             dict(header.get("roles", {})),
             dict(header.get("ranges", {})),
             dict(header.get("slots", {})),
+            header.get("model") and str(header["model"]),
         )
     except (KeyError, TypeError, ValueError) as error:
         raise CompnetsError(f"{path} is damaged or is not a counterexample{_ADVICE}") from error
