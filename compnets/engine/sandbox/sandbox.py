@@ -104,9 +104,7 @@ class Sandbox:
         self._copies: dict[str, tuple[Tensor, Tensor]] = {}  # each beside the tensor that it copies
         self._untouched = False
         self._start_by_mode: dict[Mode, Snapshot] = {}
-        self._has_own_train = any(
-            getattr(part.train, "__func__", None) is not nn.Module.train for part in module.modules()
-        )
+        self._has_own_train = any(map(_has_own_train, module.modules()))
         self.units = {name: unit(value) for name, value in self.movable.items()}
         self._values: tuple[Weights, dict[str, Tensor]] = Weights(), self.movable
 
@@ -337,6 +335,15 @@ def _materialise(module: nn.Module, caller: Caller) -> None:
         caller.returned(module, caller.first_call())
     except USER_FAULTS as error:
         raise ModelRaised(f"the model raised in its first forward: {describe(error)}") from error
+
+
+def _has_own_train(part: nn.Module) -> bool:
+    """That of transformers only switches between kernels from the hub, if the model uses any."""
+    own = getattr(part.train, "__func__", None)
+    is_plain = getattr(own, "__qualname__", "") == "PreTrainedModel.train" and not getattr(
+        part, "use_kernels", 0
+    )
+    return own is not nn.Module.train and not is_plain
 
 
 def _running_statistics(module: nn.Module) -> Iterator[str]:
