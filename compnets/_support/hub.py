@@ -63,6 +63,7 @@ def pretrained(loader: Any, name: str) -> Any:
             place,
             trust_remote_code=False,
             use_safetensors=True,
+            use_kernels=False,  # or, with the package `kernels`, layers are swapped for code from the hub
             dtype=torch.float32,
             key_mapping=_WRAPPERS,
             output_loading_info=True,

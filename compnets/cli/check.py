@@ -66,6 +66,12 @@ def add_arguments(parser: ArgumentParser) -> None:
         "with =identity, is the stream; may be repeated",
     )
     add(
+        "--axes",
+        action="append",
+        metavar="INPUT=AXES",
+        help="name an input's dimensions, as in 'x=batch time _'; may be repeated",
+    )
+    add(
         "--role",
         action="append",
         metavar="INPUT=ROLE",
@@ -164,6 +170,8 @@ def _targets(args: Namespace) -> tuple[Path, list[Settings]]:
     typed = {each.name: getattr(args, each.name, None) for each in fields(Settings)}
     given = {key: value for key, value in typed.items() if value is not None and value is not False}
     given["expected_failures"] = dict(pair(text, "") for text in args.expect_failure or ())
+    if args.axes:
+        given["axes"] = dict(pair(text, "") for text in args.axes)
     if args.role:
         given["roles"] = dict(pair(text, "") for text in args.role)
     if args.range:

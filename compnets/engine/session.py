@@ -187,6 +187,7 @@ class Session(ExitStack):
             roles=dict(subject.roles),
             ranges=dict(subject.ranges),
             slots=dict(subject.slots),
+            axes={str(name): text for name, text in (subject.axes or {}).items()},
             model=subject._model,
         )
         try:

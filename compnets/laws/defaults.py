@@ -84,7 +84,10 @@ def _applicable(profile: Profile) -> Defaults:
     is_told = is_sequence and (subject._is_from_a_script or texts_of(profile))
     laws.add("target-hidden", is_next_token, "no next-token loss on the tokens of an input" * bool(is_told))
     has_rows = profile.outputs_with(BATCH) or profile.reading.doubt
-    laws.add("batch-independent", has_rows, "no output has a batch axis" * (BATCH in profile.sizes))
+    if BATCH in signature.locked and signature.example_sizes.get(BATCH) == 1 and signature.offsets:
+        laws.add("batch-independent", False, "its offsets divide one long row")
+    else:
+        laws.add("batch-independent", has_rows, "no output has a batch axis" * (BATCH in profile.sizes))
     if profile.sandbox.trainable:
         laws.add("live", _has_real_output(profile), "no output has a gradient")
     laws.add("deterministic", True)

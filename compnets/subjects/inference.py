@@ -7,7 +7,7 @@ gives no verdict, and asks for them.
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import combinations, islice, takewhile
+from itertools import combinations, islice, product, takewhile
 
 import torch
 from torch import Tensor, nn
@@ -89,6 +89,7 @@ class _Guess:
     def __init__(self, example: Tensors, settled: dict[str, Axes], run: Run, module: nn.Module) -> None:
         self._example, self._settled, self._run = example, settled, run
         self._outputs = run(example) or {}
+        self._resized: dict[tuple[object, ...], Tensors | None] = {}
         self._doubts: list[str] = []
         self._unordered = False
         self._layouts = {getattr(part, "batch_first", None) for part in module.modules()} - {None}
@@ -128,20 +129,33 @@ class _Guess:
         # A size of one broadcasts, so any subset would do. Such leading dimensions are one batch, or none.
         counts = [len(units)] if size == 1 else range(1, len(units) + 1)
         taken: set[_Group] = set()
-        subsets = (subset for count in counts for subset in combinations(units, count))
-        for subset in islice(subsets, MOST_SUBSETS):
+        subsets = list(
+            islice((each for count in counts for each in combinations(units, count)), MOST_SUBSETS)
+        )
+        # One that only grows or only shrinks may be part of a larger one, as what `gather` picks from is.
+        for both_ways, subset in product((True, False)[len(units) == 1 :], subsets):
             names = [unit.name for unit in subset if unit.name != UNNAMED]
             if taken.isdisjoint(subset) and len(names) <= 1:
                 group = _Group(
                     [place for unit in subset for place in unit.places], next(iter(names), UNNAMED)
                 )
-                if self._can_resize(group, size):
+                if not (both_ways and self._goes_one_way(group, size)) and self._can_resize(group, size):
                     taken.update(subset)
                     yield group
 
+    def _goes_one_way(self, group: _Group, size: int) -> bool:
+        shorter = [each for each in (size // 2, size - 1) if each > 1]
+        shrinks = not shorter or any(self._at(group, each) for each in shorter)
+        return not (shrinks and self._at(group, 2 * size))
+
+    def _at(self, group: _Group, size: int) -> Tensors | None:
+        if (key := (*group.places, size)) not in self._resized:
+            self._resized[key] = self._run(_resized(self._example, group, size))
+        return self._resized[key]
+
     def _can_resize(self, group: _Group, size: int) -> bool:
         for other in (2 * size, size // 2, size - 1):
-            outputs = self._run(_resized(self._example, group, other)) if other > 1 else None
+            outputs = self._at(group, other) if other > 1 else None
             if outputs is None or outputs.keys() != self._outputs.keys():
                 continue
             first_leaf = next(iter(self._example))

@@ -111,7 +111,7 @@ class Signature:
         padded: bool = False,
     ) -> tuple[Tensors, Tensors]:
         """Two inputs of one structure. Axes that `sizes` leaves out have the example's size."""
-        wanted = {**self.example_sizes, **sizes}
+        wanted = self.example_sizes | {axis: size for axis, size in sizes.items() if axis not in self.locked}
         for axis, vector in self.group_axes.items():  # no graph is empty
             wanted[axis] = min(wanted[axis], wanted[vector.along])
         drawing = Drawing(wanted, torch.Generator().manual_seed(seed), style, start, padded)

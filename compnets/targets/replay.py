@@ -56,6 +56,7 @@ def replay(
         pad=subject.pad if saved.pad is None else saved.pad,
         roles={**saved.roles, **subject.roles},
         ranges={**saved.ranges, **subject.ranges},
+        axes=subject.axes or (None if subject.inputs else saved.axes or None),
         slots={**saved.slots, **subject.slots},
         expected_failures={},
     )

@@ -91,6 +91,7 @@ class Gate:
         return replace(
             subject,
             channels=list(settings.channels) or subject.channels,
+            axes={**(subject.axes or {}), **settings.axes} or None,
             roles={**subject.roles, **settings.roles},
             ranges={**subject.ranges, **settings.ranges},
             slots={**subject.slots, **settings.slots},

@@ -22,6 +22,7 @@ class Settings:
     target: str
     laws: Sequence[str] = ()
     expected_failures: Mapping[str, str] = field(default_factory=dict)
+    axes: Mapping[str, str] = field(default_factory=dict)
     roles: Mapping[str, str] = field(default_factory=dict)
     ranges: Mapping[str, Any] = field(default_factory=dict)
     slots: Mapping[str, Any] = field(default_factory=dict)
@@ -95,6 +96,7 @@ _TABLE = ('a table of reasons, as in { causal = "it is an encoder" }', lambda va
 _KEYS = {
     "laws": _NAMES,
     "expected-failures": _TABLE,
+    "axes": ('a table, as in { x = "batch time _" }', lambda value: isinstance(value, dict)),
     "roles": ('a table, as in { mask = "keep" }', lambda value: isinstance(value, dict)),
     "ranges": ("a table, as in { x = [-10, 10] }", lambda value: isinstance(value, dict)),
     "slots": ('a table, as in { features = ["input_ids", 999] }', lambda value: isinstance(value, dict)),

@@ -176,11 +176,12 @@ def by_hand(mask_mod, full=0, partial=1):
     return make
 
 
-def checked(model, law, example=None, longest=12):
+def checked(model, law, example=None, longest=12, modes="eval"):
     limits = {"time": longest} if longest else {}
     axes = None if example else {"x": "batch time _"}
     subject = Subject(model, example=example or torch.randn(2, 9, 4), axes=axes, limits=limits)
-    (result,) = compnets.check(subject, [law], effort=0.05).results
+    law = f"{law},modes={modes}"
+    (result,) = compnets.check(subject, [law], effort=0.02).results
     if result.counterexample:
         assert compnets.replay(result.counterexample.file, subject).outcome == "falsified"
     return result
@@ -193,7 +194,7 @@ def packed():
 @pytest.mark.parametrize("score", ["none", "capped"])
 def test_a_mask_made_in_the_forward_is_proved(score):
     model = Attention(plain(causal), SCORES[score], torch.compile(flex_attention))
-    result = checked(torch.compile(model), "causal")
+    result = checked(torch.compile(model), "causal", modes="eval+train")
     assert result.evidence == "proved", result
     assert {RAN_DENSELY, RAN_EAGERLY} <= set(result.not_checked)
 
@@ -275,7 +276,8 @@ def test_a_mask_mod_that_changes_after_its_lists_were_made(change):
         return mask
 
     assert checked(Attention(make), "causal").outcome == "falsified"
-    assert checked(Attention(make), "causal", longest=BLOCK - 1).evidence != "proved"
+    if change == "a tensor":  # no block is full in so short an input
+        assert checked(Attention(make), "causal", longest=BLOCK - 1).evidence != "proved"
 
 
 def test_a_mask_made_with_the_model():

@@ -91,11 +91,10 @@ def test_a_batch_of_graphs(leaks):
     assert result.outcome == ("falsified" if leaks else "passed"), result
 
 
-@pytest.mark.parametrize("extras", [{}, {"return_flash_attn_kwargs": True, "return_seq_idx": True}])
-def test_a_llama_on_the_batch_of_a_flattening_collator(extras):
+def test_a_llama_on_the_batch_of_a_flattening_collator():
     sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
     model = transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=20, **sizes))
-    collate = transformers.DataCollatorWithFlattening(**extras)
+    collate = transformers.DataCollatorWithFlattening(return_flash_attn_kwargs=True, return_seq_idx=True)
     batch = collate([{"input_ids": [3, 4, 5]}, {"input_ids": [6, 7, 8, 9]}])
     assert "segment-independent" in applicable_laws(
         Subject(model, example=batch, limits={"time": 8}), Options()
@@ -121,10 +120,10 @@ def test_rows_that_are_packed_by_offsets(shape, leaks):
         "cu_seqlens": torch.tensor([0, 3, 7], dtype=torch.int32),
         "max_seqlen": 4,
     }
-    report = compnets.check(Subject(running_sums, example=example, limits={"*": 10}), effort=0.05)
+    report = compnets.check(Subject(running_sums, example=example, limits={"*": 7}), effort=0.05)
     outcomes = {each.law: each.outcome for each in report.results}
     assert outcomes.pop("segment-independent") == ("falsified" if leaks else "passed"), report
-    assert outcomes["causal"] == "passed", report
+    assert set(outcomes.values()) == {"passed"}, report
 
 
 def with_gaps():

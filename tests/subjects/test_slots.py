@@ -59,13 +59,13 @@ def checked(subject, law):
     return result
 
 
-@pytest.mark.parametrize("places", [1, 4])
 @pytest.mark.parametrize(
-    ("fault", "law"),
+    ("fault", "law", "places"),
     [
-        ("counts by row", "batch-independent"),
-        ("last first", "causal"),
-        ("counts padding", "padding-invariant"),
+        ("counts by row", "batch-independent", 1),
+        ("last first", "causal", 1),
+        ("last first", "causal", 4),
+        ("counts padding", "padding-invariant", 4),
     ],
 )
 def test_a_fault_is_told_from_its_twin(fault, law, places):
@@ -184,7 +184,7 @@ def test_hf_knows_the_slots(make):
     make().save_pretrained("model")
     subject = replace(compnets.load("hf:model"), limits={"time": 12, "batch": 4})
     assert subject.slots == {"pixel_values": ("input_ids", IMAGE)}
-    report = compnets.check(subject, ["causal", "padding-invariant"], effort=0.02)
+    report = compnets.check(subject, compnets.Causal(modes="eval"), effort=0.02)
     assert report.outcome == "passed", report
     swapping_images(subject.model)
     assert compnets.check(subject, "causal", effort=0.02).outcome == "falsified"

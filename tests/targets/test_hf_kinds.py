@@ -108,3 +108,16 @@ def test_a_resnet_whose_norm_keeps_no_statistics():
     subject = compnets.Subject(model, example={"pixel_values": torch.randn(2, 3, 16, 16)})
     found = caught(subject, "batch-independent")
     assert (found.batch, found.submodule_class) == (2, "BatchNorm2d")
+
+
+def test_no_kernel_comes_from_the_hub(monkeypatch):
+    """transformers turns them on by itself wherever the package `kernels` is installed."""
+    from transformers.integrations import hub_kernels
+
+    tiny("ViTForImageClassification").save_pretrained("model")
+    subject = compnets.load("hf:model")
+    assert not subject.model.use_kernels
+    asked = []
+    monkeypatch.setattr(type(subject.model), "__init__", lambda *_: asked.append(hub_kernels.get_kernel))
+    subject._rebuild()
+    assert asked and asked[0] is not hub_kernels.get_kernel

@@ -37,6 +37,7 @@ class Saved:
     roles: dict[str, str]
     ranges: dict[str, Any]
     slots: dict[str, Any]
+    axes: dict[str, str]
     model: str | None  # which of a script's models
 
 
@@ -79,6 +80,7 @@ def read(path: Path) -> Saved:
             dict(header.get("roles", {})),
             dict(header.get("ranges", {})),
             dict(header.get("slots", {})),
+            dict(header.get("axes", {})),
             header.get("model") and str(header["model"]),
         )
     except (KeyError, TypeError, ValueError) as error:

@@ -2,6 +2,7 @@
 
 import copy
 import difflib
+import shlex
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
@@ -199,6 +200,7 @@ class Profile:
         if doubt := self.reading.doubt or self._output_axes.doubts.get(axis):
             raise CompnetsError(
                 f"the axes are ambiguous: {doubt}. Correct this line and give it to Subject: {self.axes_line}"
+                + self._as_flags()
             )
         self._require_input_axis(axis)
         if suspects := list(seem_to_have(axis, self.sandbox.caller, self.signature, self.reading.declared)):
@@ -239,7 +241,13 @@ class Profile:
             raise CompnetsError(f"{message} To name axes, give Subject an example and its axes")
         raise CompnetsError(
             f"{message} Name it in this line, and give that to Subject: {axes_argument(self.signature.axes)}"
+            + self._as_flags()
         )
+
+    def _as_flags(self) -> str:
+        """A script has no Subject to edit."""
+        flags = [word for name, axes in self.signature.axes.items() for word in ("--axes", f"{name}={axes}")]
+        return f". As flags, it is {shlex.join(flags)}" * self.subject._is_from_a_script
 
     def _earlier_input(self, length: int) -> Tensors:
         sizes = {BATCH: self.sizes[BATCH][0]} if BATCH in self.sizes else {}

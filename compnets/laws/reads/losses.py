@@ -26,7 +26,7 @@ from compnets.subjects.domains import IGNORED_LABEL, Choice, Leaf, Tokens
 from compnets.subjects.labels import shift_between, shifted
 
 PROBED_LENGTH = 6
-ALIKE = 1e-4  # outputs that are so near, as a share of their size, differ by rounding alone
+ALIKE = 2e-6  # outputs that are so near, as a share of their size, differ by rounding alone
 LOGITS, TARGETS = "logits", "targets"
 
 
@@ -116,6 +116,7 @@ class Text:
         indices = {name: self._index(row, place) for name, place in places.items() if 0 <= place < length}
         source = [*indices][-1]
         token = case.other[source][indices[source]].clamp(min=0) % self.size
+        token = torch.where(token == case.x[source][indices[source]], (token + 1) % self.size, token)
         for name, index in indices.items():
             values[name] = values[name].clone()
             values[name][index] = token.to(values[name].dtype)

@@ -24,6 +24,7 @@ from compnets.laws.reads.losses import Scoring, Text, reads_no_later_input, resc
 from compnets.subjects.axes import BATCH, SOURCE, TIME
 from compnets.subjects.labels import shift_between
 
+EFFORT = 0.5  # each case runs the model three times
 _STATEMENT = "a logit is the same whatever the token that it is scored against"
 _SHIFTED = "each logit is scored against a later token, so the model reads ahead"
 _UNSHIFTED = (
@@ -77,7 +78,13 @@ class TargetHidden(Law):
             _STATEMENT,
             partial(_sides, Scoring(profile.sandbox), text),
             scope=Scope(
-                axis=TIME, cut="anywhere", least_length=2, modes=modes, padded=False, prepare=text.consistent
+                axis=TIME,
+                cut="anywhere",
+                least_length=2,
+                modes=modes,
+                padded=False,
+                effort=EFFORT,
+                prepare=text.consistent,
             ),
             remarks=replace(
                 remarks, locatable=False, explain=lambda _, found: replace(found, place=text.place)
@@ -115,7 +122,10 @@ def _sides(scoring: Scoring, text: Text, model: Model, case: Case) -> tuple[Tens
     row = case.seed % model.signature.sizes(case.x).get(BATCH, 1)
     usual, left, right = model(case.x, scoring.run), Tensors(), Tensors()
     for position in (case.cut - 1, case.cut):
-        after = model(text.changed(case, row, position), scoring.run)
+        try:
+            after = model(text.changed(case, row, position), scoring.run)
+        except Inapplicable:  # it is a placeholder
+            continue
         rows = {name: flags for name, flags in rescored(usual, after).items() if flags.any()}
         left |= variant({name: usual[name][flags] for name, flags in rows.items()}, position)
         right |= variant({name: after[name][flags] for name, flags in rows.items()}, position)
