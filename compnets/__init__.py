@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from compnets.laws import (
         Accumulation,
         BatchIndependent,
+        BlockMasks,
         Causal,
         ChannelMonitor,
         ChannelsAlive,
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
         RoundTrip,
         SegmentIndependent,
         Streaming,
+        TargetHidden,
         TranslationInvariant,
     )
     from compnets.laws.check import check
@@ -55,6 +57,7 @@ __version__ = "0.2.0"
 __all__ = [
     "Accumulation",
     "BatchIndependent",
+    "BlockMasks",
     "Causal",
     "ChannelMonitor",
     "ChannelsAlive",
@@ -91,6 +94,7 @@ __all__ = [
     "SegmentIndependent",
     "Streaming",
     "Subject",
+    "TargetHidden",
     "TranslationInvariant",
     "check",
     "depends",

@@ -29,7 +29,8 @@ def add_arguments(parser: ArgumentParser) -> None:
         "targets",
         nargs="*",
         metavar="TARGET",
-        help="file.py:name, package.module:name, hf:ID_OR_FOLDER, timm:NAME or a built-in such as cct-tiny "
+        help="'script:train.py --its --arguments', file.py:name, package.module:name, hf:ID_OR_FOLDER, "
+        "timm:NAME or a built-in such as cct-tiny "
         "(default: the targets under [tool.compnets] in pyproject.toml)",
     )
     add(
@@ -38,6 +39,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         dest="laws",
         metavar="NAME",
         help="causal, prefix-stable, local=RADIUS, batch-independent, segment-independent, "
+        "target-hidden, block-masks, "
         "padding-invariant, permutation-equivariant, rotation-equivariant, translation-invariant=INPUT, "
         "equivariant, deterministic, streaming, functorial, passthrough, live, device-agnostic, "
         "equivalent=TRANSFORM (compile, export, trace, onnx, checkpoint, merge, attention, half, bfloat16, "
@@ -47,6 +49,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "commutators; or your own as file.py:name. NAME=VALUE,OPTION=VALUE gives a law its arguments. "
         "May be repeated (default: the laws that the subject declares, or else those that apply to it)",
     )
+    add("--model", metavar="NAME", help="which model to check, of a script that trains several")
     add(
         "--channel",
         action="append",
@@ -63,6 +66,12 @@ def add_arguments(parser: ArgumentParser) -> None:
         "with =identity, is the stream; may be repeated",
     )
     add(
+        "--axes",
+        action="append",
+        metavar="INPUT=AXES",
+        help="name an input's dimensions, as in 'x=batch time _'; may be repeated",
+    )
+    add(
         "--role",
         action="append",
         metavar="INPUT=ROLE",
@@ -70,6 +79,12 @@ def add_arguments(parser: ArgumentParser) -> None:
         "segments or fixed; may be repeated",
     )
     add("--range", action="append", metavar="INPUT=LOW,HIGH", help="the values that an input may take")
+    add(
+        "--slot",
+        action="append",
+        metavar="INPUT=TOKENS,ID",
+        help="the entries of INPUT fill, in order, the places where the input TOKENS is ID",
+    )
     add("--pad", type=int, metavar="TOKEN", help="the token that pads")
     add("--weights", type=Path, metavar="FILE", help="a safetensors checkpoint to load first")
     add(
@@ -85,7 +100,12 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--max-len", type=int, metavar="N", help="longest input (default: 520, or the model's limit)")
     add("--seed", type=int, metavar="N", help="seed of the search (default: COMPNETS_SEED, or 0)")
     add("--effort", type=float, metavar="X", help="scales the number of cases (default: 1)")
-    add("--timeout", type=float, metavar="SECONDS", help="for one forward pass (default: 300)")
+    add(
+        "--timeout",
+        type=float,
+        metavar="SECONDS",
+        help="for one forward pass, and for a script to reach its first (default: 300)",
+    )
     add(
         "--jobs",
         type=int,
@@ -150,10 +170,14 @@ def _targets(args: Namespace) -> tuple[Path, list[Settings]]:
     typed = {each.name: getattr(args, each.name, None) for each in fields(Settings)}
     given = {key: value for key, value in typed.items() if value is not None and value is not False}
     given["expected_failures"] = dict(pair(text, "") for text in args.expect_failure or ())
+    if args.axes:
+        given["axes"] = dict(pair(text, "") for text in args.axes)
     if args.role:
         given["roles"] = dict(pair(text, "") for text in args.role)
     if args.range:
         given["ranges"] = {name: _ends(ends) for name, ends in (pair(text, "") for text in args.range)}
+    if args.slot:
+        given["slots"] = {name: _place(place) for name, place in (pair(text, "") for text in args.slot)}
     if args.targets:
         return Path.cwd(), [Settings(target, **given) for target in args.targets]
     file = find_project(Path.cwd())
@@ -176,6 +200,13 @@ def _ends(text: str) -> tuple[float, ...]:
         return tuple(map(float, text.split(",")))
     except ValueError:
         raise CompnetsError(f"--range takes INPUT=LOW,HIGH, and {text!r} is not two numbers") from None
+
+
+def _place(text: str) -> tuple[str, int]:
+    host, _, token = text.rpartition(",")
+    if not (host and token.removeprefix("-").isdecimal()):
+        raise CompnetsError(f"--slot takes INPUT=TOKENS,ID, such as features=input_ids,999, and not {text!r}")
+    return host, int(token)
 
 
 def _is_file(law: str) -> bool:

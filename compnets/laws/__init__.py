@@ -1,6 +1,7 @@
 """Laws: what must hold of a model for every input."""
 
 from compnets.laws.reads.batch_independent import BatchIndependent
+from compnets.laws.reads.block_masks import BlockMasks
 from compnets.laws.reads.causal import Causal
 from compnets.laws.reads.independent import Independent
 from compnets.laws.reads.local import Local
@@ -8,6 +9,7 @@ from compnets.laws.reads.padding_invariant import PaddingInvariant
 from compnets.laws.reads.pattern import Reads
 from compnets.laws.reads.prefix_stable import PrefixStable
 from compnets.laws.reads.segment_independent import SegmentIndependent
+from compnets.laws.reads.target_hidden import TargetHidden
 from compnets.laws.shipping.deterministic import Deterministic
 from compnets.laws.shipping.device_agnostic import DeviceAgnostic
 from compnets.laws.shipping.equivalent import Equivalent
@@ -33,6 +35,7 @@ from compnets.laws.training.passthrough import Passthrough
 __all__ = [
     "Accumulation",
     "BatchIndependent",
+    "BlockMasks",
     "Causal",
     "ChannelMonitor",
     "ChannelsAlive",
@@ -61,5 +64,6 @@ __all__ = [
     "RoundTrip",
     "SegmentIndependent",
     "Streaming",
+    "TargetHidden",
     "TranslationInvariant",
 ]

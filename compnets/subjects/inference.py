@@ -5,16 +5,19 @@ gives no verdict, and asks for them.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
-from itertools import combinations, islice, takewhile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import combinations, islice, product, takewhile
 
 import torch
 from torch import Tensor, nn
 
+from compnets._support.errors import CompnetsError
 from compnets.subjects.axes import BATCH, NODE, SOURCE, TIME, UNNAMED, XYZ, Axes, unnamed
 from compnets.subjects.conventions import COORDINATES, DECODERS, SPACE, conventional_axes, offset_axes
+from compnets.subjects.domains import Drawing
 from compnets.subjects.leaves import Tensors
+from compnets.subjects.slots import Slots
 
 Run = Callable[[Tensors], Tensors | None]  # the outputs, or None if the model raises
 Dimension = tuple[str, int]  # a leaf, and one of its dimensions
@@ -50,20 +53,43 @@ class _Mixing:
         return not (self.forward or self.backward)
 
 
-def infer_axes(example: Tensors, declared: Mapping[str, Axes], run: Run, module: nn.Module) -> Inference:
+def infer_axes(
+    example: Tensors, declared: Mapping[str, Axes], run: Run, module: nn.Module, slots: Sequence[Slots] = ()
+) -> Inference:
     """`run` should use moved weights, so that a branch that starts at zero shows what it mixes."""
-    settled = dict(declared) or conventional_axes(example)
+    has_encoder = bool(getattr(getattr(module, "config", None), "is_encoder_decoder", False))
+    settled = dict(declared) or conventional_axes(example, has_encoder=has_encoder)
     settled |= offset_axes(example)
+    for each in slots:
+        own = settled.setdefault(each.host, Axes((BATCH, TIME)[-example[each.host].ndim :]))
+        if own.names[:-1] not in ((), (BATCH,)) or own.names[-1] in (BATCH, UNNAMED):
+            raise CompnetsError(f'{each.host} holds placeholders, so its axes must be like "batch time"')
+        settled |= dict.fromkeys(each.marks, own) | {name: unnamed(example[name].ndim) for name in each.names}
     is_graph = any(axes.indexes for axes in settled.values())
     if is_graph or len(settled) == len(example):
         return Inference({name: settled.get(name, unnamed(value.ndim)) for name, value in example.items()})
-    return _Guess(example, settled, run, module).infer(extend=not declared)
+    guess = _Guess(example, settled, lambda values: run(_refilled(values, slots)), module)
+    return guess.infer(extend=not declared)
+
+
+def _refilled(values: Tensors, slots: Sequence[Slots]) -> Tensors:
+    """Resizing has cut through the placeholders, so each row gets one item anew."""
+    for each in slots:
+        values = each.cleared(values)
+    free = {
+        each.host: torch.atleast_2d(torch.ones_like(values[each.host], dtype=torch.bool)) for each in slots
+    }
+    for each in slots:
+        drawing = Drawing({}, torch.Generator().manual_seed(0))
+        values = replace(each, per_row=1).placed(values, free[each.host], drawing)
+    return values
 
 
 class _Guess:
     def __init__(self, example: Tensors, settled: dict[str, Axes], run: Run, module: nn.Module) -> None:
         self._example, self._settled, self._run = example, settled, run
         self._outputs = run(example) or {}
+        self._resized: dict[tuple[object, ...], Tensors | None] = {}
         self._doubts: list[str] = []
         self._unordered = False
         self._layouts = {getattr(part, "batch_first", None) for part in module.modules()} - {None}
@@ -103,20 +129,33 @@ class _Guess:
         # A size of one broadcasts, so any subset would do. Such leading dimensions are one batch, or none.
         counts = [len(units)] if size == 1 else range(1, len(units) + 1)
         taken: set[_Group] = set()
-        subsets = (subset for count in counts for subset in combinations(units, count))
-        for subset in islice(subsets, MOST_SUBSETS):
+        subsets = list(
+            islice((each for count in counts for each in combinations(units, count)), MOST_SUBSETS)
+        )
+        # One that only grows or only shrinks may be part of a larger one, as what `gather` picks from is.
+        for both_ways, subset in product((True, False)[len(units) == 1 :], subsets):
             names = [unit.name for unit in subset if unit.name != UNNAMED]
             if taken.isdisjoint(subset) and len(names) <= 1:
                 group = _Group(
                     [place for unit in subset for place in unit.places], next(iter(names), UNNAMED)
                 )
-                if self._can_resize(group, size):
+                if not (both_ways and self._goes_one_way(group, size)) and self._can_resize(group, size):
                     taken.update(subset)
                     yield group
 
+    def _goes_one_way(self, group: _Group, size: int) -> bool:
+        shorter = [each for each in (size // 2, size - 1) if each > 1]
+        shrinks = not shorter or any(self._at(group, each) for each in shorter)
+        return not (shrinks and self._at(group, 2 * size))
+
+    def _at(self, group: _Group, size: int) -> Tensors | None:
+        if (key := (*group.places, size)) not in self._resized:
+            self._resized[key] = self._run(_resized(self._example, group, size))
+        return self._resized[key]
+
     def _can_resize(self, group: _Group, size: int) -> bool:
         for other in (2 * size, size // 2, size - 1):
-            outputs = self._run(_resized(self._example, group, other)) if other > 1 else None
+            outputs = self._at(group, other) if other > 1 else None
             if outputs is None or outputs.keys() != self._outputs.keys():
                 continue
             first_leaf = next(iter(self._example))

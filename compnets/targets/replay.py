@@ -56,6 +56,8 @@ def replay(
         pad=subject.pad if saved.pad is None else saved.pad,
         roles={**saved.roles, **subject.roles},
         ranges={**saved.ranges, **subject.ranges},
+        axes=subject.axes or (None if subject.inputs else saved.axes or None),
+        slots={**saved.slots, **subject.slots},
         expected_failures={},
     )
     events = isolated(partial(_result, path, saved, subject, law), subject, [law], [law.name], saved.search)
@@ -64,7 +66,7 @@ def replay(
 
 def load_as_saved(target: str, saved: storage.Saved) -> Subject:
     """With the limits under which the counterexample was found."""
-    subject = load(target, saved.inputs)
+    subject = load(target, saved.inputs, model=saved.model if target.startswith("script:") else None)
     return replace(subject, inputs=saved.inputs) if subject.inputs and saved.inputs else subject
 
 

@@ -83,7 +83,7 @@ class Gate:
         if settings.no_weights:
             subject = without_weights(settings.target, settings.max_len)
         else:
-            subject = load(settings.target, self._inputs)
+            subject = load(settings.target, self._inputs, model=settings.model, timeout=self.options.timeout)
         if settings.weights:
             subject = with_weights(subject, settings.weights)
         if settings.max_len:
@@ -91,8 +91,10 @@ class Gate:
         return replace(
             subject,
             channels=list(settings.channels) or subject.channels,
+            axes={**(subject.axes or {}), **settings.axes} or None,
             roles={**subject.roles, **settings.roles},
             ranges={**subject.ranges, **settings.ranges},
+            slots={**subject.slots, **settings.slots},
             pad=subject.pad if settings.pad is None else settings.pad,
             expected_failures={**subject.expected_failures, **settings.expected_failures},
         )

@@ -22,10 +22,13 @@ class Settings:
     target: str
     laws: Sequence[str] = ()
     expected_failures: Mapping[str, str] = field(default_factory=dict)
+    axes: Mapping[str, str] = field(default_factory=dict)
     roles: Mapping[str, str] = field(default_factory=dict)
     ranges: Mapping[str, Any] = field(default_factory=dict)
+    slots: Mapping[str, Any] = field(default_factory=dict)
     channels: Sequence[str] = ()
     branches: Sequence[str] = ()
+    model: str | None = None
     tokens: int | None = None
     features: int | None = None
     pad: int | None = None
@@ -93,10 +96,13 @@ _TABLE = ('a table of reasons, as in { causal = "it is an encoder" }', lambda va
 _KEYS = {
     "laws": _NAMES,
     "expected-failures": _TABLE,
+    "axes": ('a table, as in { x = "batch time _" }', lambda value: isinstance(value, dict)),
     "roles": ('a table, as in { mask = "keep" }', lambda value: isinstance(value, dict)),
     "ranges": ("a table, as in { x = [-10, 10] }", lambda value: isinstance(value, dict)),
+    "slots": ('a table, as in { features = ["input_ids", 999] }', lambda value: isinstance(value, dict)),
     "channels": _NAMES,
     "branches": _NAMES,
+    "model": _TEXT,
     "tokens": _COUNT,
     "features": _COUNT,
     "pad": _COUNT,

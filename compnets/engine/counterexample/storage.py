@@ -36,6 +36,9 @@ class Saved:
     limits: dict[str, int]
     roles: dict[str, str]
     ranges: dict[str, Any]
+    slots: dict[str, Any]
+    axes: dict[str, str]
+    model: str | None  # which of a script's models
 
 
 def save(saved: Saved) -> Path:
@@ -76,6 +79,9 @@ def read(path: Path) -> Saved:
             dict(header.get("limits", {})),
             dict(header.get("roles", {})),
             dict(header.get("ranges", {})),
+            dict(header.get("slots", {})),
+            dict(header.get("axes", {})),
+            header.get("model") and str(header["model"]),
         )
     except (KeyError, TypeError, ValueError) as error:
         raise CompnetsError(f"{path} is damaged or is not a counterexample{_ADVICE}") from error

@@ -2,6 +2,7 @@
 
 import copy
 import difflib
+import shlex
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
@@ -17,6 +18,7 @@ from compnets.engine.probe.output_axes import OutputAxes
 from compnets.engine.probe.reading import attempt, read_signature
 from compnets.engine.probe.resizing import Resizer
 from compnets.engine.sandbox.calling import MaskArgument
+from compnets.engine.probe.ties import seem_to_have
 from compnets.engine.sandbox.sandbox import ModelRaised, Sandbox
 from compnets.subjects.axes import BATCH, NODE, RETURN, TIME, UNNAMED, XYZ, Axes, axes_argument
 from compnets.subjects.domains import Leaf
@@ -52,6 +54,7 @@ class Profile:
         self.notes = [f"inferred {self.axes_line}"] * self.reading.inferred + self.resizer.notes
         self.notes += [f"by convention, {sentence}" for sentence in self.signature.conventions]
         self.not_checked = list(self._left_out())
+        self.undecided: list[str] = []  # inputs that a law's axis has left out, which rule out a pass
         self.searched: dict[str, object] = {}  # what a law adds to the account of its search
         self.at_the_end = ExitStack()  # of each law, however it ends: for processes that it has started
         self.doubts = list(self.signature.doubts)
@@ -61,7 +64,7 @@ class Profile:
     def for_one_law(self) -> Self:
         """A copy that a law may add to, with the sandbox set to match."""
         own, caller = copy.copy(self), self.sandbox.caller
-        for name in ("notes", "not_checked", "searched", "doubts", "passed", "outputs"):
+        for name in ("notes", "not_checked", "searched", "doubts", "passed", "outputs", "undecided"):
             setattr(own, name, copy.copy(getattr(self, name)))
         caller.selected, caller.mask = [*self.outputs, *self.train_outputs], self.mask
         self.sandbox.earlier_input = self._earlier_input
@@ -87,6 +90,15 @@ class Profile:
                 values | {self.mask.leaf.name: self.mask.leaf.example.expand(shape)}
             )
         return values
+
+    @property
+    def examples(self) -> list[Tensors]:
+        """The user's own. In calls with the optional mask, they get one that pads nothing."""
+        examples, mask = self.sandbox.caller.examples, self.mask
+        if mask is None or mask.leaf.name not in self.signature.leaves:
+            return examples
+        full = {mask.leaf.name: self.signature.example[mask.leaf.name].contiguous()}
+        return [each | full for each in examples]
 
     def never_passed(self) -> list[str]:
         """The sentence about optional arguments, if there are any."""
@@ -131,8 +143,11 @@ class Profile:
 
     def _left_out(self) -> Iterator[str]:
         sandbox = self.sandbox
+        yield from self.subject._left_out
         yield from (f"other values of {name}, and its gradient: it is sparse" for name in sandbox.sparse)
-        yield from (f"other values of the tensors inside {name}" for name in sandbox.caller.form.sealed)
+        for name in sandbox.caller.form.sealed:
+            if name not in sandbox.caller.block_masks:
+                yield f"other values of the numbers in {name}, which is passed as it is"
         for name in sandbox.caller.state:
             yield f"{name.rstrip('.')}, which the forward takes back as its state; streaming judges that"
         yield from (f"{name}, which is no tensor" for name in numbers_in(self._output_axes.returned, RETURN))
@@ -185,8 +200,13 @@ class Profile:
         if doubt := self.reading.doubt or self._output_axes.doubts.get(axis):
             raise CompnetsError(
                 f"the axes are ambiguous: {doubt}. Correct this line and give it to Subject: {self.axes_line}"
+                + self._as_flags()
             )
         self._require_input_axis(axis)
+        if suspects := list(seem_to_have(axis, self.sandbox.caller, self.signature, self.reading.declared)):
+            # If the model takes a longer axis beside them, that size was a coincidence.
+            longer = self.resizer.observe({axis: 2 * self.signature.example_sizes[axis]})
+            self.undecided += suspects * isinstance(longer, ModelRaised)
         if offsets := self.signature.loose_offsets:
             raise CompnetsError(
                 f"{offsets[0]} holds offsets, which would not follow a change of the other inputs. Leave it "
@@ -221,7 +241,13 @@ class Profile:
             raise CompnetsError(f"{message} To name axes, give Subject an example and its axes")
         raise CompnetsError(
             f"{message} Name it in this line, and give that to Subject: {axes_argument(self.signature.axes)}"
+            + self._as_flags()
         )
+
+    def _as_flags(self) -> str:
+        """A script has no Subject to edit."""
+        flags = [word for name, axes in self.signature.axes.items() for word in ("--axes", f"{name}={axes}")]
+        return f". As flags, it is {shlex.join(flags)}" * self.subject._is_from_a_script
 
     def _earlier_input(self, length: int) -> Tensors:
         sizes = {BATCH: self.sizes[BATCH][0]} if BATCH in self.sizes else {}

@@ -21,7 +21,7 @@ from compnets._support.devices import without_tf32
 from compnets._support.errors import USER_FAULTS, CompnetsError, describe
 from compnets._support.randomness import seed_everything, seeded
 from compnets._support.workers import overdue
-from compnets.engine.sandbox.calling import Caller
+from compnets.engine.sandbox.calling import Caller, Misfit
 from compnets.engine.sandbox.options import Options
 from compnets.engine.sandbox.rewriter import FLOAT32_EPS, Rewriter, is_real_or_complex, widened
 from compnets.engine.sandbox.snapshot import Snapshot
@@ -104,9 +104,7 @@ class Sandbox:
         self._copies: dict[str, tuple[Tensor, Tensor]] = {}  # each beside the tensor that it copies
         self._untouched = False
         self._start_by_mode: dict[Mode, Snapshot] = {}
-        self._has_own_train = any(
-            getattr(part.train, "__func__", None) is not nn.Module.train for part in module.modules()
-        )
+        self._has_own_train = any(map(_has_own_train, module.modules()))
         self.units = {name: unit(value) for name, value in self.movable.items()}
         self._values: tuple[Weights, dict[str, Tensor]] = Weights(), self.movable
 
@@ -268,6 +266,8 @@ class Sandbox:
             raise
         except (CompnetsError, Inapplicable):
             raise
+        except Misfit as error:
+            raise Inapplicable(str(error)) from None
         except torch.OutOfMemoryError:
             raise OutOfMemory(f"the device ran out of memory {case}. Free some, or give --max-len") from None
         except USER_FAULTS as error:
@@ -276,7 +276,7 @@ class Sandbox:
             if found := _HIGHER_ORDER.search(str(error)):
                 raise CompnetsError(
                     f"the model calls {found[1]}, an operator that takes a function, which compnets cannot "
-                    "follow. Check a form of it without that, such as one with a dense attention mask"
+                    "follow. Check a form of it without that, such as one with a Python loop"
                 ) from error
             raise ModelRaised(f"the model raised {case}: {describe(error)}") from error
 
@@ -339,6 +339,15 @@ def _materialise(module: nn.Module, caller: Caller) -> None:
         caller.returned(module, caller.first_call())
     except USER_FAULTS as error:
         raise ModelRaised(f"the model raised in its first forward: {describe(error)}") from error
+
+
+def _has_own_train(part: nn.Module) -> bool:
+    """That of transformers only switches between kernels from the hub, if the model uses any."""
+    own = getattr(part.train, "__func__", None)
+    is_plain = getattr(own, "__qualname__", "") == "PreTrainedModel.train" and not getattr(
+        part, "use_kernels", 0
+    )
+    return own is not nn.Module.train and not is_plain
 
 
 def _running_statistics(module: nn.Module) -> Iterator[str]:

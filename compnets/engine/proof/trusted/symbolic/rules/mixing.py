@@ -436,6 +436,7 @@ RULES: dict[str, Any] = {
     **{name: partial(_extreme, name) for name in ("max", "min")},
     **{name: partial(_running, name) for name in ("cummax", "cummin")},
     "sum": sum_,
+    "safe_softmax": softmax,
     "count_nonzero": lambda x, dim=None: sum_(cast(x, torch.bool), dim),
     "median": _median,
     "tensordot": tensordot,
