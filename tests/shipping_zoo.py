@@ -337,6 +337,58 @@ class RoutedExperts(Features):
         return self.last(h).abs().amax(1, keepdim=True) + mixed.sum(-1, keepdim=True)
 
 
+def as_in_memory(tensor):
+    """As a kernel reads it that takes no strides."""
+    room = tensor.untyped_storage().nbytes() // tensor.element_size() - tensor.storage_offset()
+    flat = tensor.as_strided((min(room, tensor.numel()),), (1,))
+    return F.pad(flat, (0, tensor.numel() - len(flat))).view(tensor.shape)
+
+
+class Kernel(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x, read_input, read_gradient):
+        context.save_for_backward(x)
+        context.read = read_input, read_gradient
+        return x.sin().contiguous()
+
+    @staticmethod
+    def backward(context, gradient):
+        read_input, read_gradient = context.read
+        return read_gradient(gradient) * read_input(*context.saved_tensors).cos(), None, None
+
+
+def blind_to(is_missed):
+    return lambda tensor: as_in_memory(tensor) if is_missed(tensor) else tensor
+
+
+BLIND_SPOTS = {
+    "sliced": lambda tensor: tensor.stride(-1) == 1 and 0 not in tensor.stride(),
+    "transposed": lambda tensor: not tensor.storage_offset() and 0 not in tensor.stride(),
+    "expanded": lambda tensor: 0 in tensor.stride(),
+}
+
+for layout, is_missed in BLIND_SPOTS.items():
+
+    @pair("gradients", "inner", f"incoming gradient is {layout}", name=f"BackwardOf{layout.title()}Gradients")
+    class StrideBlindBackward(Features):
+        """fla-org/flash-linear-attention 871."""
+
+        read = staticmethod(blind_to(is_missed))
+
+        def build(self):
+            return Apply(lambda x: Kernel.apply(x, torch.clone, self.read if self.faulty else torch.clone))
+
+        def forward(self, x):
+            return self.inner(self.first(x))
+
+
+@pair("gradients", says="inputs are")
+class StrideBlindToItsInput(Features):
+    def forward(self, x):
+        h = Kernel.apply(x, as_in_memory if self.faulty else torch.clone, torch.clone)
+        return self.last(F.dropout(h, 0.2, self.training) + F.dropout(x, 0.2, self.training))
+
+
 # accumulation
 
 

@@ -1,12 +1,13 @@
 """Laws that a user states, as a function that returns the two sides of an equation."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from compnets._support.errors import CompnetsError, require_count, unknown
 from compnets.engine.law import (
@@ -119,7 +120,27 @@ class StatedModel:
             given |= read_call(call, names)[1] if tensors_in(call, "") else {}
         if strangers := [name for name in given if name not in known]:
             raise unknown("input", strangers[0], known)
+        self._require_only_tensors_changed(args[0] if is_whole else args, changes, names, known | given)
         return known | given
+
+    def _require_only_tensors_changed(
+        self, call: Any, changes: dict[str, Any], names: Sequence[str], values: Tensors
+    ) -> None:
+        """Any other change would be dropped, and the law would compare a call with itself."""
+        form = self._sandbox.caller.form
+        args, kwargs = form.arguments(values)
+        made = dict(zip(form.positional, args, strict=True)) | kwargs
+        wanted = dict(call) if isinstance(call, Mapping) else dict(zip(names, call, strict=False))
+        for name, value in (wanted | changes).items():
+            if _constants(value) != (_constants(made[name]) if name in made else []):
+                raise CompnetsError(
+                    f"a law can change only the example's tensors, and this sets {name} to {value!r:.60}. "
+                    "For another kind of call, use model.module"
+                )
+
+
+def _constants(argument: Any) -> list[Any]:
+    return [leaf for leaf in tree_leaves(argument) if not tensors_in(leaf, "")]
 
 
 class _StatedLaw(Law):
@@ -157,11 +178,17 @@ class _StatedLaw(Law):
             raise Inapplicable("the value is laid out otherwise")
         stated = StatedModel(profile, model, case, is_inner=is_inner)
         sides = self._function(stated, Example(profile, case, self._scope.axis))
-        found = [tensors_in(side, RETURN) for side in sides] if isinstance(sides, tuple | list) else []
+        found = [_numeric(side) for side in sides] if isinstance(sides, tuple | list) else []
         if len(found) != 2 or not all(found):
             raise CompnetsError("a law must return two tensors, the sides of its equation")
         left, right = ({name: as_real(value).detach() for name, value in side.items()} for side in found)
         return left, right
+
+
+def _numeric(side: Any) -> Tensors:
+    """What the law returns is meant to be compared, even a number that stands alone."""
+    as_tensor = partial(torch.tensor, dtype=torch.float64)
+    return tensors_in(tree_map_only((bool, int, float), as_tensor, side), RETURN)
 
 
 def law(

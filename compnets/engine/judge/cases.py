@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from compnets.engine.sandbox.sandbox import Half, Mode
 from compnets.engine.sandbox.weights import Weights
@@ -10,6 +10,7 @@ from compnets.subjects.axes import Axes
 from compnets.subjects.leaves import Tensors
 from compnets.subjects.signature import Signature
 
+Value = TypeVar("Value")
 Via = Callable[[Tensors], Tensors]  # runs in the place of the forward
 VARIANT = "#"  # in "return#2": the same output, in the second of several comparisons
 
@@ -46,5 +47,5 @@ class Model(Protocol):
 Sides = Callable[[Model, Case], tuple[Tensors, Tensors]]
 
 
-def variant(values: Tensors, suffix: object) -> Tensors:
+def variant(values: Mapping[str, Value], suffix: object) -> dict[str, Value]:
     return {f"{name}{VARIANT}{suffix}": value for name, value in values.items()}

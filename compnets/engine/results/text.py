@@ -48,7 +48,7 @@ def _counterexample(found: Mapping[str, Any]) -> list[tuple[str, str]]:
             *rows,
             ("dead", ", ".join(dead[:_NAMES]) + more),
             ("input", f"any, such as {found['inputs'][0]}"),
-            ("setting", f"train mode, from the initial weights, {found['precision']}"),
+            ("setting", f"{found['mode']} mode, from the initial weights, {found['precision']}"),
             (
                 "gradient",
                 f"at most {found['error']:.2g} of the output's size, beside noise of {found['noise']:.2g}",
@@ -81,7 +81,7 @@ def _where(found: Mapping[str, Any]) -> list[tuple[str, str]]:
     place = found["submodule"] or "the model's own forward"
     if found["before"]:
         place += f": the equation first breaks in what it gives to {found['before']}"
-    elif found["position"] is not None:
+    elif found["position"] is not None and (found["output"] or "return").startswith("return"):
         place += ": the equation first breaks in its output"
     code = found["submodule_class"]
     if found["source"]:

@@ -38,6 +38,9 @@ class DeviceAgnostic(Law):
     def _clauses(self, profile: Profile) -> list[Clause]:
         if profile.sandbox.device.type != "cpu":
             raise CompnetsError("device-agnostic needs the model on the CPU")
+        profile.leave_out(
+            "the backward pass, and code that runs only on a device of one kind, as behind is_cuda"
+        )
         equation = "f.to(device)(x.to(device)) runs, and its output is on that device"
         test = partial(_test, profile.sandbox)
         return [

@@ -168,6 +168,7 @@ def _train(profile: Profile) -> None:
     """A few steps of gradient descent, scaled so that no weight moves by more than a share of its size."""
     sandbox, example = profile.sandbox, usual_input(profile)
     sandbox.module.train()
+    has_stepped = not sandbox.trainable
     for step in range(TRAINING_STEPS):
         values = sandbox.prepare(profile.signature.with_other(example, step)[1])
         with seeded(step), differentiating(), sandbox.guarded(values):
@@ -175,6 +176,9 @@ def _train(profile: Profile) -> None:
             gradients = filled(gradients_of(loss, sandbox.trainable), sandbox.trainable)
         largest = max((float(each.abs().max()) for each in gradients.values() if each.numel()), default=0.0)
         if largest and all_finite({name: each.abs() for name, each in gradients.items()}):
+            has_stepped = True
             with torch.no_grad():
                 for name, gradient in gradients.items():
                     sandbox.trainable[name].sub_(gradient / largest, alpha=STEP_SIZE * sandbox.units[name])
+    if not has_stepped:
+        profile.leave_out("weights that training has moved, since the model gave no finite gradient")

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import islice
 
 import torch
@@ -10,11 +10,13 @@ from torch import Tensor
 
 from compnets._support.errors import CompnetsError
 from compnets._support.randomness import seeded
+from compnets._support.wording import some_of
 from compnets.engine.judge.gradient import gradients_of, linear_loss
 from compnets.engine.law import (
     Clause,
     Inapplicable,
     Law,
+    Mode,
     Modes,
     Profile,
     Trial,
@@ -46,6 +48,7 @@ class _Reading:
     """The most that a channel was seen to do. A signal is how much its output changes with the input."""
 
     called: bool = False
+    modes: set[Mode] = field(default_factory=set)  # in which it had a signal
     signal: float = 0.0  # the root mean square, where it stood clear of rounding
     effect: float = 0.0  # on the model's output, likewise
     loudest: float = 0.0
@@ -89,6 +92,11 @@ class ChannelsAlive(Law):
         woken = _woken(taps, trials, [each for each in faults if faults[each] == "stuck"])
         faults = {each: fault for each, fault in faults.items() if each not in woken}
         if not faults:
+            for mode in trials.modes:  # such as an auxiliary head, which only training calls
+                if silent := [each for each in own if mode not in own[each].modes | moved[each].modes]:
+                    taps.profile.leave_out(
+                        f"{some_of(map(str, silent))} in {mode} mode, where there is no signal"
+                    )
             note = f"silent at first, and woken by training: {', '.join(map(str, woken))}"
             return Verdict("passed", notes=(note,) if woken else ())
         kinds = {fault: [each for each in faults if faults[each] == fault] for fault in faults.values()}
@@ -96,7 +104,7 @@ class ChannelsAlive(Law):
         if self._trained is None and {"collapsed", "cut off"} & kinds.keys():
             message += ". If these are initial weights, say so with ChannelsAlive(trained=False)"
         first = own[next(iter(faults))]
-        return trials.accusation("eval", taps.fault(faults, message, first.loudest, first.noise))
+        return trials.accusation(trials.modes[0], taps.fault(faults, message, first.loudest, first.noise))
 
     def _fault(self, own: _Reading, moved: _Reading, trained: bool) -> str | None:
         if not (own.called or moved.called):
@@ -125,6 +133,7 @@ def _measure(taps: Taps, trial: Trial, heard: Heard, readings: dict[Channel, _Re
             # Halfway, in digits, between a real signal and rounding that has been normalised or amplified.
             if not signal > noise * taps.jitter**-0.5:
                 continue
+            reading.modes.add(trial.mode)
             reading.signal = max(reading.signal, min(signal, FAINT) if far else signal)
             if not reading.effect:
                 effect = _distance(heard.outputs, taps.listen(trial, swap=(channel, other)).outputs)

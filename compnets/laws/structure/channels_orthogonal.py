@@ -26,21 +26,21 @@ class ChannelsOrthogonal(Law):
     name = "channels-orthogonal"
 
     def _clauses(self, profile: Profile) -> list[Clause]:
-        taps, heard_from = Taps(profile), set[Channel]()
+        taps, compared = Taps(profile), set[tuple[Channel, Channel]]()
 
         def vacuous() -> str | None:
-            silent = [str(each) for each in taps.channels if each not in heard_from]
-            return f"a channel that is zero is orthogonal to anything: {listed(silent)}" if silent else None
+            apart = [
+                f"{a} and {b} never both have a signal" for a, b in taps.pairs() if (a, b) not in compared
+            ]
+            return f"a channel that is zero is orthogonal to anything: {listed(apart)}" if apart else None
 
         statement = "<output of a, output of b> = 0, for any two channels of a layer"
         scope = Scope(effort=EFFORT, second_calls=False, modes=self._modes)
         profile.searched["channels"] = [each.path for each in taps.channels]
-        return [
-            Predicate(self.name, statement, partial(_test, taps, heard_from), scope=scope, vacuous=vacuous)
-        ]
+        return [Predicate(self.name, statement, partial(_test, taps, compared), scope=scope, vacuous=vacuous)]
 
 
-def _test(taps: Taps, heard_from: set[Channel], trial: Trial) -> Judgement:
+def _test(taps: Taps, compared: set[tuple[Channel, Channel]], trial: Trial) -> Judgement:
     pairs = taps.pairs()
     try:
         heard, again = taps.listen(trial), taps.listen(trial, jitter=True)
@@ -50,10 +50,10 @@ def _test(taps: Taps, heard_from: set[Channel], trial: Trial) -> Judgement:
     loud = {
         each for each in taps.channels if _clarity(heard.made[each], again.made[each]) > taps.jitter**-0.5
     }
-    heard_from |= loud
     skew = {}
     for a, b in pairs:
         if a in loud and b in loud:
+            compared.add((a, b))
             cosine = _cosine(a, b, heard)
             noise = abs(_cosine(a, b, again) - cosine)
             if abs(cosine) > max(SKEW, 4 * taps.jitter, MARGIN * noise):

@@ -4,12 +4,12 @@ from itertools import chain
 
 from torch import Tensor
 
-from compnets.engine.law import Clause, Law, Profile, Trials, Verdict
-from compnets.laws.structure.taps import Taps, flat, listed
+from compnets.engine.law import Clause, Law, Mode, Profile, Trials, Verdict
+from compnets.laws.structure.taps import Channel, Taps, flat, listed
 
 
 class ChannelsSeparate(Law):
-    """Within a layer, no two channels are always given the same tensor.
+    """Within a layer, no two channels are always given the same tensor as their first real argument.
 
     >>> import compnets, torch
     >>> model = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.Linear(4, 4))
@@ -26,17 +26,28 @@ class ChannelsSeparate(Law):
 
 
 def _judge(taps: Taps, trials: Trials, effort: float) -> Verdict:
-    shared, fed = taps.pairs(), set()
-    for _, heard in chain(*(taps.sample(trials, effort, perturbed=each) for each in (False, True))):
+    """Each mode is judged apart, since dropout alone would part two inputs in training."""
+    pairs = taps.pairs()
+    fed: dict[Mode, set[tuple[Channel, Channel]]] = {mode: set() for mode in trials.modes}
+    parted: dict[Mode, set[tuple[Channel, Channel]]] = {mode: set() for mode in trials.modes}
+    for trial, heard in chain(*(taps.sample(trials, effort, perturbed=each) for each in (False, True))):
         given = {each: flat(heard.given[each]) for each in taps.channels}
-        fed |= {(a, b) for a, b in shared if given[a].any() and given[b].any()}
-        shared = [(a, b) for a, b in shared if (a, b) not in fed or _same(given[a], given[b], taps.jitter)]
-    if sharing := [pair for pair in shared if pair in fed]:
-        faults = {each: "shared input" for pair in sharing for each in pair}
-        message = listed([f"{a} and {b} share one input, at every weight" for a, b in sharing])
-        return trials.accusation("eval", taps.fault(faults, message, 0.0, 0.0))
-    if shared:
-        return Verdict("inconclusive", "{} and {} were never both given a real tensor".format(*shared[0]))
+        both = [(a, b) for a, b in pairs if given[a].any() and given[b].any()]
+        fed[trial.mode].update(both)
+        parted[trial.mode].update((a, b) for a, b in both if not _same(given[a], given[b], taps.jitter))
+    for mode in trials.modes:
+        if sharing := [pair for pair in pairs if pair in fed[mode] - parted[mode]]:
+            faults = {each: "shared input" for pair in sharing for each in pair}
+            message = listed([f"{a} and {b} share one input, at every weight" for a, b in sharing])
+            return trials.accusation(mode, taps.fault(faults, message, 0.0, 0.0))
+    for a, b in pairs:
+        unfed = [mode for mode in trials.modes if (a, b) not in fed[mode]]
+        if len(unfed) == len(trials.modes):
+            return Verdict("inconclusive", f"{a} and {b} were never both given a real tensor")
+        for mode in unfed:
+            taps.profile.leave_out(
+                f"{a} and {b} in {mode} mode, where they are never both given a real tensor"
+            )
     return Verdict("passed")
 
 

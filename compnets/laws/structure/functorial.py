@@ -6,6 +6,7 @@ from functools import partial
 import torch
 
 from compnets._support.errors import CompnetsError
+from compnets._support.wording import some_of
 from compnets.engine.law import (
     Case,
     Clause,
@@ -26,6 +27,7 @@ from compnets.engine.law import (
 )
 from compnets.engine.sandbox.sandbox import Setting
 from compnets.subjects.axes import TIME
+from compnets.subjects.structure import Padding
 
 UNIT_EFFORT = 0.01  # there is only one empty input
 
@@ -54,7 +56,12 @@ class Functorial(Law):
 
     def _clauses(self, profile: Profile) -> list[Clause]:
         profile.assume_output_axis(self._axis, least_ndim=3)
-        outputs = tuple(profile.require_output_axis(self._axis))
+        profile.require_output_axis(self._axis)
+        profile.leave_out_outputs_without(self._axis)
+        if profile.signature.of_kind(Padding):
+            profile.leave_out("padded inputs")
+        layouts = profile.outputs | profile.train_outputs
+        outputs = tuple(name for name, axes in layouts.items() if self._axis in axes)
         equation = "f(u ++ v) = f(u) ++ f(v)"
         return [
             Equation(
@@ -64,6 +71,7 @@ class Functorial(Law):
                 outputs=outputs,
                 scope=Scope(cut="pieces", least_length=2, axis=self._axis, padded=False, modes=self._modes),
                 tolerance=Tolerance(exact=self._exact),
+                vacuous=partial(self._unjoined, profile),
             ),
             Predicate(
                 "unit",
@@ -90,6 +98,16 @@ class Functorial(Law):
         dims = {name: model.outputs[name].dims(axis) for name in whole}
         joined = {name: torch.cat([u[name], v[name]], dim[0]) for name, dim in dims.items() if len(dim) == 1}
         return {name: whole[name] for name in joined}, joined
+
+    def _unjoined(self, profile: Profile) -> str | None:
+        layouts = profile.outputs | profile.train_outputs
+        if not (names := some_of(name for name, axes in layouts.items() if axes.dims(self._axis)[1:])):
+            return None
+        profile.leave_out(names)
+        return (
+            f"the pieces cannot be joined to give {names}, which has the axis {self._axis} twice. "
+            "Pick the outputs to check with Subject(..., output=...)"
+        )
 
     def _emptied(self, profile: Profile, case: Case) -> Case:
         x, other = (profile.signature.span(each, self._axis, 0, 0) for each in (case.x, case.other))

@@ -87,7 +87,7 @@ class Heard:
 
 class Taps:
     def __init__(self, profile: Profile) -> None:
-        self._profile, self.sandbox = profile, profile.sandbox
+        self.profile, self.sandbox = profile, profile.sandbox
         self.channels = find_channels(self.sandbox.module, profile.subject.channels)
         self.jitter = max(FINE_JITTER, torch.finfo(self.sandbox.dtype).eps)
 
@@ -100,13 +100,13 @@ class Taps:
     ) -> Clause:
         def find(trials: Trials) -> Verdict:
             try:
-                verdict = judge(self, trials, self._profile.options.effort)
+                verdict = judge(self, trials, self.profile.options.effort)
             except FloatingPointError as error:
                 return Verdict("inconclusive", f"{error} at the model's own weights")
             paths = [each.path for each in self.channels]
             return replace(verdict, searched=trials.searched() | {"channels": paths})
 
-        return existence(self._profile, name, statement, find, modes)
+        return existence(self.profile, name, statement, find, modes)
 
     def sample(self, trials: Trials, effort: float, *, perturbed: bool) -> Iterator[tuple[Trial, Heard]]:
         """Perturbed weights may leave the model's domain; its own may not."""

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 
 from compnets._support.errors import CompnetsError
+from compnets._support.wording import some_of
 from compnets.algebra import Group
 from compnets.algebra.automata import declared_transitions, require_agreement
 from compnets.algebra.factors import Ints
@@ -112,6 +113,9 @@ class TrackingLaw(Law):
             return replace(verdict, searched=searched, notes=(found.describe(),))
         if vacuous := self._vacuous(answers, profile.sizes[TIME]):
             return Verdict("inconclusive", vacuous, searched=searched)
+        if tracker.rivals:
+            doubt = f"{tracker.rivals[0]} could be the logits too. Pick them with Subject(..., output=...)"
+            return Verdict("inconclusive", doubt, searched=searched)
         return Verdict("passed", found.describe(), searched=searched)
 
     def _search_words(self, profile: Profile, tracker: "_Tracker", shapes: Shapes) -> Search:
@@ -267,7 +271,11 @@ class _Tracker:
                 f"the output has the wrong shape: length {longest} needs logits {list(wanted)}, "
                 f"not {list(seen.shapes[next(iter(profile.outputs))])}"
             )
-        self._output = fitting[0]
+        self._output, self.rivals = fitting[0], fitting[1:]
+        if others := [name for name in profile.outputs if name != self._output]:
+            profile.leave_out(f"{some_of(others)}, since the labels were read from {self._output}")
+        if words[0][1].size > self.vocab:
+            profile.leave_out(f"the tokens from {self.vocab} on, which are no letters of {group.name}")
         self._largest_batch = Shapes(profile, Scope(axis=TIME)).batches[-1]
 
     def inputs(self, words: torch.Tensor) -> Tensors:

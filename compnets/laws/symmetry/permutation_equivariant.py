@@ -16,7 +16,9 @@ from compnets.engine.law import (
     Scope,
     Tensors,
     checked_name,
+    variant,
 )
+from compnets.laws.real_positions import at_real_positions
 from compnets.laws.symmetry.actions import Element, commuting, generator_of
 from compnets.subjects.axes import NODE, Axes
 from compnets.subjects.display import show_tensor
@@ -26,7 +28,8 @@ from compnets.subjects.structure import Segments
 class PermutationEquivariant(Law):
     """Reordering an axis, and what indexes it, reorders the outputs that have it and changes no other.
 
-    Nodes stay within their graphs, so a batch vector stays sorted.
+    Nodes stay within their graphs, so a batch vector stays sorted. Padding stays where it is, and outputs
+    there are not compared.
 
     >>> import compnets, torch
     >>> def neighbours(x, edge_index):
@@ -62,21 +65,24 @@ class PermutationEquivariant(Law):
                 self.name,
                 equation,
                 self._sides,
-                scope=Scope(axis=axis, least_length=2, padded=False, generic=True, modes=self._modes),
+                scope=Scope(axis=axis, least_length=2, generic=True, modes=self._modes),
             )
         ]
 
     def _sides(self, model: Model, case: Case) -> tuple[Tensors, Tensors]:
-        order = self._order(model, case)
+        signature, order = model.signature, self._order(model, case)
 
         def reordered(y: Tensor, axes: Axes) -> Tensor:
             if axes.indexes == self._axis:
                 y = order.argsort().to(y.device)[y.long()].to(y.dtype)
             return axes.select(y, self._axis, order)
 
-        moved = model.signature.take(case.x, self._axis, order)
-        return commuting(
-            model, case, [Element(f"{self._axis} in the order {show_tensor(order)}", moved, reordered)]
+        moved = signature.take(case.x, self._axis, order)
+        element = Element(f"{self._axis} in the order {show_tensor(order)}", moved, reordered)
+        left, right = commuting(model, case, [element])
+        layouts = variant(model.outputs, 0)
+        return at_real_positions(signature, layouts, case.x, left), at_real_positions(
+            signature, layouts, case.x, right
         )
 
     def _order(self, model: Model, case: Case) -> Tensor:
@@ -85,6 +91,10 @@ class PermutationEquivariant(Law):
             leaf.name for leaf, _ in model.signature.of_kind(Segments) if leaf.axes.names == (self._axis,)
         ]
         graphs = case.x[vectors[0]].cpu() if vectors else torch.zeros(size)
+        real = model.signature.real_positions(case.x).get(self._axis)
+        if real is not None:  # one order serves all rows, so it mixes only positions that are padded alike
+            borders = real.cpu().diff(prepend=real[:, :1].cpu()).any(0)
+            graphs = graphs + borders.cumsum(0)
         keys = torch.rand(size, generator=generator_of(case), dtype=torch.float64)
         for within in (keys, 1 - keys):  # if chance leaves the order as it is, its reverse does not
             order = (graphs + within).argsort()

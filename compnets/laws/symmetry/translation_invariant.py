@@ -1,5 +1,7 @@
 """Shifting all positions changes no output."""
 
+from functools import partial
+
 import torch
 from torch import Tensor
 
@@ -56,8 +58,8 @@ class TranslationInvariant(Law):
             Equation(
                 self.name,
                 equation,
-                self._sides,
-                inner=self._inner,
+                partial(self._sides, profile),
+                inner=partial(self._inner, profile),
                 scope=Scope(generic=True, modes=self._modes),
                 tolerance=Tolerance(
                     floor=FLOAT32_FLOOR,
@@ -66,7 +68,7 @@ class TranslationInvariant(Law):
             )
         ]
 
-    def _sides(self, model: Model, case: Case) -> tuple[Tensors, Tensors]:
+    def _sides(self, profile: Profile, model: Model, case: Case) -> tuple[Tensors, Tensors]:
         positions, shift = case.x[self._positions], self._shift(model, case)
         moved = case.x | {self._positions: positions + shift}
         element = Element(f"the shift {show_tensor(shift.flatten())}", moved, lambda y, axes: y)
@@ -76,11 +78,12 @@ class TranslationInvariant(Law):
             if positions.is_floating_point():
                 raise
             model(case.x)  # so that a crash that the shift did not cause is reported
+            profile.leave_out(f"shifts that take {self._positions} past what the model accepts")
             raise Inapplicable("the shifted positions are past the model's table") from error
 
-    def _inner(self, model: Model, case: Case) -> tuple[Tensors, Tensors]:
+    def _inner(self, profile: Profile, model: Model, case: Case) -> tuple[Tensors, Tensors]:
         """A value inside the model may also be the positions themselves."""
-        left, right = self._sides(model, case)
+        left, right = self._sides(profile, model, case)
         shift = self._shift(model, case).flatten()
         for name, y in right.items():
             if y.shape[-1:] == shift.shape and (left[name] - y - shift).norm() < (left[name] - y).norm() / 2:

@@ -11,6 +11,7 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from compnets._support.errors import USER_FAULTS, CompnetsError, describe
 from compnets._support.references import resolve
+from compnets._support.wording import some_of
 from compnets.engine.judge.gradient import differentiating, flattened, owner_at
 from compnets.engine.law import (
     Case,
@@ -67,7 +68,7 @@ class Accumulation(Law):
         if not profile.sandbox.trainable:
             raise CompnetsError("this law does not apply: the model has no parameter to train")
         profile.require_axis(profile.batch_axis or "batch")
-        profile.sandbox.load(Setting(AWAKE, "train"))
+        profile.sandbox.load(Setting(AWAKE, self._modes[-1]))
         profile.sandbox.run(
             partial(self._require_gradients, profile), profile.sandbox.prepare(usual_input(profile))
         )
@@ -92,6 +93,8 @@ class Accumulation(Law):
             raise CompnetsError(
                 "step leaves no gradient in the model that it is given; it must call backward"
             )
+        if lacking := [name for name, each in profile.sandbox.trainable.items() if each.grad is None]:
+            profile.leave_out(f"the gradients of {some_of(lacking)}, to which step gives none")
 
     def _sides(self, profile: Profile, model: Model, case: Case) -> tuple[Tensors, Tensors]:
         borders = pairwise([0, *accumulate(_sizes(profile, case))])
@@ -106,7 +109,11 @@ class Accumulation(Law):
         ]
         sandbox.clear_gradients()
         try:
-            with differentiating(), suppress(_Stepped), register_optimizer_step_pre_hook(_stop):
+            with (
+                differentiating(),
+                suppress(_Stepped),
+                register_optimizer_step_pre_hook(partial(_stop, profile)),
+            ):
                 self._step(sandbox.module, given)
         except USER_FAULTS as error:
             if str(error).startswith("Expected more than 1 "):  # the sandbox knows this one
@@ -120,7 +127,8 @@ class _Stepped(BaseException):
     """It must pass the user's own handlers."""
 
 
-def _stop(*_: object) -> None:
+def _stop(profile: Profile, *_: object) -> None:
+    profile.leave_out("the optimiser's step, and whatever step does after it")
     raise _Stepped
 
 

@@ -119,9 +119,7 @@ class Derivatives:
             return Slopes("unresolved"), _PLAIN
         found = self._slopes(trial, cuts, _OWN)
         self._ways = [_OWN]
-        self._profile.notes.append(
-            "the model does not run in float64, so a gradient that is 1% off may be missed"
-        )
+        self._profile.leave_out("gradients that are only 1% off, since the model does not run in float64")
         return found, _OWN
 
     def _slopes(self, trial: Trial, cuts: Cuts, way: _Way, *, again: bool = False) -> Slopes:
@@ -148,10 +146,12 @@ class Derivatives:
         direction = {name: units[name] * normal_like(point[name], generator) for name in names}
         by_id = {id(self._sandbox.trainable.get(name)): each for name, each in direction.items()}
         # torch documents that these options of an embedding change its gradient.
-        for table in self._sandbox.module.modules():
+        for path, table in self._sandbox.module.named_modules():
             if isinstance(table, nn.Embedding | nn.EmbeddingBag) and id(table.weight) in by_id:
                 if table.max_norm is not None or table.scale_grad_by_freq:
                     by_id[id(table.weight)].zero_()
+                    name = f"{path}.weight".lstrip(".")
+                    self._profile.leave_out(f"the gradient of {name}, which the embedding's options change")
                 elif table.padding_idx is not None:
                     by_id[id(table.weight)][table.padding_idx] = 0
         return direction
@@ -159,7 +159,8 @@ class Derivatives:
 
 class _Run:
     def __init__(self, profile: Profile, values: Tensors, seed: int, cuts: Cuts, way: _Way) -> None:
-        self._sandbox, self._values, self._seed, self._way = profile.sandbox, values, seed, way
+        self._profile, self._sandbox = profile, profile.sandbox
+        self._values, self._seed, self._way = values, seed, way
         self.stand_ins = StandIns(cuts.modules)
         self.detaches = (
             HeldDetaches(module_paths(self._sandbox.module), cuts.is_held) if cuts.is_held else None
@@ -184,7 +185,10 @@ class _Run:
                 sources[name] = point[name].clone().requires_grad_()
                 values[name.removeprefix(INPUT)] = sources[name].clone()
             with self.detaches or nullcontext():
-                outputs = differentiable(self._sandbox.call(values))
+                returned = self._sandbox.call(values)
+            outputs = differentiable(returned)
+            for name in [n for n, y in returned.items() if y.is_floating_point() and n not in outputs]:
+                self._profile.leave_out(f"{name}, which has no gradient and so was taken for a metric")
             loss = linear_loss(outputs)
             gradients = filled(gradients_of(loss, sources), sources) if with_gradients else None
         wide = (y.detach().cpu().double() for y in outputs.values())

@@ -1,15 +1,10 @@
 """Judging whether finite outputs have finite gradients, and finding the operation that spoils them."""
 
-from bisect import bisect_right
-from collections.abc import Iterator, Mapping
 from contextlib import nullcontext, suppress
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor
-from torch.overrides import TorchFunctionMode
 
 from compnets._support.tensors import all_finite
 from compnets.engine.judge.gradient import (
@@ -28,9 +23,10 @@ from compnets.engine.law import (
     Trial,
 )
 from compnets.engine.sandbox.calling import as_real
-from compnets.engine.sandbox.places import Place, current_place, module_paths
+from compnets.engine.sandbox.places import module_paths
 from compnets.engine.sandbox.rewriter import Rewriter
 from compnets.engine.sandbox.sandbox import ModelRaised, Setting
+from compnets.laws.training.origins import Gradients, Origins
 from compnets.subjects.domains import Real
 
 # One case in so many has inputs so much larger: enough for an `exp` that `where` discards to overflow.
@@ -68,7 +64,7 @@ class FiniteGradients:
         return Judgement("violated", message=f"the gradient of {wrong[-1]} is NaN or infinite{others}")
 
     def explain(self, trial: Trial, judgement: Judgement) -> Judgement:
-        origins = _Origins(module_paths(self._sandbox.module))
+        origins = Origins(module_paths(self._sandbox.module), _spoils)
         with suppress(ModelRaised):
             self._gradients(replace(trial, case=self.prepare(trial.case)), origins=origins)
         if not origins.found:
@@ -98,7 +94,7 @@ class FiniteGradients:
         return False
 
     def _gradients(
-        self, trial: Trial, precision: torch.dtype | None = None, origins: "_Origins | None" = None
+        self, trial: Trial, precision: torch.dtype | None = None, origins: Origins | None = None
     ) -> Tensors | None:
         """None if the outputs are not finite."""
         sandbox = self._sandbox
@@ -121,42 +117,9 @@ class FiniteGradients:
         return sandbox.run(backward, sandbox.prepare(trial.case.x), trial.case.seed, watcher)
 
 
-class _Origins(TorchFunctionMode):
-    """Autograd numbers its nodes as they are made, so a node's number tells which call made it."""
-
-    def __init__(self, paths: Mapping[int, str]) -> None:
-        super().__init__()
-        self._paths = paths
-        self._counts: list[int] = []
-        self._places: list[Place] = []
-        self.found: list[tuple[str, Place]] = []  # the nodes that turned finite gradients into others
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **(kwargs or {}))
-        self._counts.append(torch._C._autograd._get_sequence_nr())
-        self._places.append(current_place(self._paths))
-        return result
-
-    def watch(self, loss: Tensor) -> None:
-        for node in _nodes(loss):
-            index = bisect_right(self._counts, node._sequence_nr())
-            if index < len(self._places):
-                node.register_hook(partial(self._after, node.name(), self._places[index]))
-
-    def _after(self, name: str, place: Place, made: Any, given: Any) -> None:
-        if _are_finite(given) and not _are_finite(made):
-            self.found.append((name, place))
+def _spoils(node: Any, made: Gradients, given: Gradients) -> bool:
+    return _are_finite(given) and not _are_finite(made)
 
 
-def _are_finite(gradients: tuple[Tensor | None, ...]) -> bool:
+def _are_finite(gradients: Gradients) -> bool:
     return all(each is None or bool(as_real(each).isfinite().all()) for each in gradients)
-
-
-def _nodes(loss: Tensor) -> Iterator[Any]:
-    seen, waiting = set(), [loss.grad_fn]
-    while waiting:
-        node = waiting.pop()
-        if node is not None and node not in seen:
-            seen.add(node)
-            waiting += [parent for parent, _ in node.next_functions]
-            yield node

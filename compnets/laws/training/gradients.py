@@ -8,8 +8,10 @@ from torch import nn
 
 from compnets._support.errors import CompnetsError
 from compnets._support.modules import find_modules
+from compnets._support.wording import some_of
 from compnets.engine.law import (
     Clause,
+    Equation,
     Judgement,
     Law,
     Modes,
@@ -23,10 +25,11 @@ from compnets.engine.sandbox.draw_log import REDRAWN
 from compnets.engine.sandbox.places import Place, definition_of
 from compnets.laws.training.derivatives import Cuts, Derivatives
 from compnets.laws.training.finite_gradients import FiniteGradients
-from compnets.subjects.domains import Real
+from compnets.laws.training.strides import Strides, layout_of
+from compnets.subjects.domains import Constant, Real
 
 # A wrong derivative shows on nearly any input, and a trial costs several forwards in float64.
-FINITE_EFFORT, DERIVATIVE_EFFORT = 0.15, 0.1
+FINITE_EFFORT, DERIVATIVE_EFFORT, STRIDES_EFFORT = 0.15, 0.1, 0.03
 _IF_MEANT = "If that is meant, use Gradients"
 
 
@@ -34,7 +37,8 @@ class Gradients(Law):
     """The gradients of inputs and parameters are finite, and agree with the forward's own differences.
 
     Random draws are held fixed, and kinks, ties and routing raise no alarm. A `detach` or a straight-through
-    estimator does, with its place, until it is exempted.
+    estimator does, with its place, until it is exempted. The gradients must also stay the same when the
+    inputs, or the gradient that comes in at the outputs, are sliced, transposed or expanded in memory.
 
     >>> import compnets, torch
     >>> subject = compnets.Subject(lambda x: x + (x.round() - x).detach(), example=torch.randn(3, 4))
@@ -64,7 +68,18 @@ class Gradients(Law):
         ignored = {path: part for each in self._ignore for path, part in find_modules(module, each).items()}
         called = [inner for path, part in ignored.items() for inner in _called(path, part).values()]
         cuts = Cuts(tuple(called), (lambda place: True) if self._allow_detach else None)
-        finite, derivatives = FiniteGradients(profile), Derivatives(profile)
+        if ignored:
+            profile.leave_out(f"the backward of {some_of(ignored)}, which `ignore` exempts")
+        if self._allow_detach:
+            profile.leave_out("what a detach cuts off, which `allow_detach` exempts")
+        leaves = profile.signature.leaves.values()
+        if fixed := [
+            each.name
+            for each in leaves
+            if isinstance(each.domain, Constant) and each.example.is_floating_point()
+        ]:
+            profile.leave_out(f"the gradients of {some_of(fixed)}, whose values are fixed")
+        finite, derivatives, strides = FiniteGradients(profile), Derivatives(profile), Strides(profile)
         # Ties and zeros are where a sound model has kinks.
         scope = Scope(modes=self._modes, generic=True, second_calls=False)
         return [
@@ -81,6 +96,30 @@ class Gradients(Law):
                 partial(derivatives.judge, cuts=cuts),
                 scope=replace(scope, effort=DERIVATIVE_EFFORT),
                 remarks=Remarks(explain=_Blame(module, derivatives, cuts)),
+            ),
+            Equation(
+                "strided gradient",
+                "backward(a gradient that is not contiguous) = backward(a contiguous copy of it)",
+                strides.incoming,
+                scope=replace(scope, effort=STRIDES_EFFORT),
+                remarks=Remarks(
+                    detail=lambda case: f"the incoming gradient is {layout_of(case)}",
+                    owner=strides.owner,
+                    explain=strides.explain,
+                    locatable=False,
+                ),
+                excused="incoming gradients that are not contiguous, since no output has a gradient",
+            ),
+            Equation(
+                "strided inputs",
+                "outputs and gradients on inputs that are not contiguous = those on contiguous copies",
+                strides.inputs,
+                scope=replace(scope, effort=STRIDES_EFFORT),
+                remarks=Remarks(
+                    detail=lambda case: f"the inputs are {layout_of(case)}",
+                    locatable=False,
+                ),
+                excused="inputs that are not contiguous",
             ),
         ]
 

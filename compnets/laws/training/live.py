@@ -12,7 +12,8 @@ from torch import Tensor
 from compnets._support.errors import CompnetsError
 from compnets._support.modules import covers, unknown_path
 from compnets._support.tensors import all_finite, typical
-from compnets.engine.judge.gradient import gradients_of
+from compnets._support.wording import some_of
+from compnets.engine.judge.gradient import differentiating, gradients_of
 from compnets.engine.judge.judge import FINE_JITTER
 from compnets.engine.law import (
     Case,
@@ -81,6 +82,8 @@ class Live(Law):
         initial = profile.sandbox.initial
         self._note_unused_patterns(profile)
         names = [name for name, value in initial.items() if value.numel() and not self._ignores(name)]
+        if ignored := [name for name in initial if self._ignores(name)]:
+            profile.leave_out(f"{some_of(ignored)}, which `ignore` exempts")
         if not names:
             return Verdict("inconclusive", "the model has no trainable tensor to check")
         training = _Training(profile, trials, names, mode)
@@ -218,9 +221,8 @@ class _Training:
         )
         try:
             watcher = Rewriter(torch.float32) if self._casts_inside else None
-            outputs = sandbox.run(
-                torch.enable_grad()(sandbox.call), sandbox.prepare(case.x), case.seed, watcher
-            )
+            with_gradients = differentiating() if self._mode == "eval" else torch.enable_grad()
+            outputs = sandbox.run(with_gradients(sandbox.call), sandbox.prepare(case.x), case.seed, watcher)
         except ModelRaised:
             if self._casts_inside or torch.finfo(sandbox.dtype).bits >= torch.finfo(torch.float32).bits:
                 raise
