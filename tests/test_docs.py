@@ -24,12 +24,13 @@ def commands(page, containing):
     return [shlex.split(line)[1:] for line in next(b for b in blocks if containing in b).splitlines()]
 
 
-def test_the_readme(cli):
+@pytest.mark.parametrize(("page", "count"), [("README.md", 4), ("docs/parallel.md", 2)])
+def test_a_page_is_followed_to_its_end(cli, page, count):
     def run(command):
         done = cli(*command[1:])
         return done.status, done.out
 
-    assert follow("README.md", run) == 4
+    assert follow(page, run) == count
 
 
 @pytest.mark.parametrize("name", RECIPES)

@@ -5,10 +5,10 @@ from functools import partial
 from compnets._support.errors import unknown
 from compnets.targets.built_ins import BUILT_INS
 from falsifiers import FALSIFIERS
-from tests.acceptance import laws, training
+from tests.acceptance import laws, parallel, training
 from tests.acceptance.session import Check
 
-PARTS = ("benchmark", "falsifiers", "resume", "precision", "agreement", "built-ins", "zoo")
+PARTS = ("benchmark", "falsifiers", "parallel", "resume", "precision", "agreement", "built-ins", "zoo")
 
 
 def checks_for(parts, *, sample):
@@ -18,6 +18,7 @@ def checks_for(parts, *, sample):
     every = {
         "benchmark": {"filling the card": partial(training.benchmark, size)},
         "falsifiers": _each(training.falsifier, FALSIFIERS, first="baseline-competence"),
+        "parallel": _each(parallel.verdicts, parallel.NAMES, first="summed_instead_of_averaged"),
         "resume": {"a killed worker": training.resume},
         "precision": {"recurrent gradients": training.recurrent_gradients}
         | _each(training.ablation_with, training.LOSSES),

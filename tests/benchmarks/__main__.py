@@ -4,10 +4,12 @@ import tempfile
 
 import torch
 
-from tests.benchmarks import engine, limits, models, proofs, tracking
+from tests.benchmarks import engine, limits, models, parallel, proofs, tracking
 
 BENCHMARKS = {
-    each.__name__: each for module in (tracking, models, engine, limits, proofs) for each in module.BENCHMARKS
+    each.__name__: each
+    for module in (tracking, models, engine, limits, proofs, parallel)
+    for each in module.BENCHMARKS
 }
 
 if strangers := set(sys.argv[1:]) - set(BENCHMARKS):
