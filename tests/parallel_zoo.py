@@ -246,7 +246,7 @@ def clipped_step(model, norm):
     torch.optim.SGD(model.parameters(), lr=0.1, foreach=False).step()
 
 
-@fault("gradients", plan=fsdp)
+@fault("gradients", says="times", plan=fsdp)
 def clipped_by_the_shards_norm(faulty, model, batch):
     model(**batch)["loss"].backward()
     gradients = [each.grad for each in model.parameters()]

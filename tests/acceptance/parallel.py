@@ -1,4 +1,4 @@
-"""Parallel models against the single one: over NCCL where there is a card for each rank, and else over gloo."""
+"""Parallel models against the single one: over NCCL if there is a card for each rank, else over gloo."""
 
 import torch
 

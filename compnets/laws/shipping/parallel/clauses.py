@@ -69,10 +69,10 @@ def clauses_of(
 
     remarks = Remarks(explain=blame.in_forward, detail=partial(_dealt, runs), locatable=False)
     statement = "f(x) = the parallel model's output, on each rank"
-    clauses = [
-        equation(mode, statement, mode, Sides(runs, "forward", compared.outputs), remarks)
-        for mode in (modes if runs.outputs else ())
-    ]
+    sides = dict.fromkeys(modes if runs.outputs else (), Sides(runs, "forward", compared.outputs))
+    if trains and not parallel.step:  # the ranks' steps are kept, and the law's own has a forward in it
+        sides[modes[-1]] = Sides(runs, "step", compared.outputs_in_step)
+    clauses = [equation(mode, statement, mode, each, remarks) for mode, each in sides.items()]
     if single.order.freezes:
         profile.leave_out(
             "whether the ranks draw the random numbers that they should; dropout was turned off"
@@ -87,7 +87,7 @@ def clauses_of(
         profile.leave_out(sentence)
     remarks = replace(remarks, explain=blame.after_step)
     if _has_gradients(single):
-        statement = "the single model's gradients = those of each rank, gathered"
+        statement = "the single model's gradients = those of each rank"
         clauses.append(
             equation("gradients", statement, modes[-1], Sides(runs, "step", compared.gradients), remarks)
         )

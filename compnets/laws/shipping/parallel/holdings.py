@@ -35,7 +35,12 @@ def gathered(tensor: Tensor) -> Tensor:
 
 
 def row_of(tensors: Iterable[Tensor]) -> Tensor:
-    return torch.cat([torch.zeros(0), *(gathered(each).flatten() for each in tensors)])
+    """What this rank has of each. The shards of all ranks meet in the judging process, with no collective."""
+    return torch.cat([torch.zeros(0), *(gathered(local(each)).flatten() for each in tensors)])
+
+
+def local(tensor: Tensor) -> Tensor:
+    return tensor.detach().to_local() if isinstance(tensor, DTensor) else tensor
 
 
 def holdings(weights: Tensors, planned: Callable[[Tensors], Tensors]) -> Holdings:
@@ -50,11 +55,11 @@ def holdings(weights: Tensors, planned: Callable[[Tensors], Tensors]) -> Holding
         index += place * digits.nan_to_num().clamp(0, BASE - 1).long()
         place *= BASE
     is_known = (index < len(whole)) & (whole[index.clamp(max=len(whole) - 1)] == row)
-    parts = is_known.split([each.numel() * (1 + each.is_complex()) for each in held.values()])
+    parts = is_known.split([local(each).numel() * (1 + each.is_complex()) for each in held.values()])
     strangers = [
         name
         for (name, each), flags in zip(held.items(), parts, strict=True)
-        if each.requires_grad and each.numel() and not flags.any()
+        if each.requires_grad and len(flags) and not flags.any()
     ]
     return Holdings(is_known.nonzero()[:, 0], index[is_known], tuple(strangers))
 

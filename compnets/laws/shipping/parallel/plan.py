@@ -102,13 +102,13 @@ class Parallel:
 
 
 def _function(form: str, given: object) -> Callable[[Any, Any], Any]:
-    found = resolve(given) if isinstance(given, str) and is_reference(given) else given
+    found: object = resolve(given) if isinstance(given, str) and is_reference(given) else given
     if not callable(found):
         raise CompnetsError(f"Parallel needs a function {form}, or its name as file.py:name, not {given!r}")
     return found
 
 
-def _mesh(ranks: object, *, is_split: bool) -> dict[str, int]:
+def _mesh(ranks: Any, *, is_split: bool) -> dict[str, int]:
     """On the command line, a pair is written `2x2`."""
     if isinstance(ranks, str):
         ranks = [int(size) if size.isdecimal() else size for size in ranks.split("x")]

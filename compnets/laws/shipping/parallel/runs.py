@@ -1,6 +1,7 @@
 """One case, run on the single model and on the ranks."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,7 +11,7 @@ from torch import Tensor
 from compnets._support.errors import CompnetsError
 from compnets.engine.judge.cases import Via
 from compnets.engine.judge.gradient import GRADIENTS, MASKED_LOGIT, generic_weights
-from compnets.engine.law import Case, Inapplicable, Profile, Tensors
+from compnets.engine.law import Case, Inapplicable, Mode, Profile, Tensors
 from compnets.engine.probe.reading import AWAKE
 from compnets.engine.sandbox.sandbox import Setting
 from compnets.engine.sandbox.snapshot import Snapshot
@@ -21,10 +22,12 @@ from compnets.laws.shipping.parallel.plan import Parallel, Share
 from compnets.laws.shipping.parallel.ranks import Ranks
 from compnets.laws.shipping.parallel.work import Job, Order, Runner, Stepped, Task, portable, without_dropout
 from compnets.subjects.display import show_shapes
+from compnets.subjects.leaves import tensors_in
 
 UPDATE = "update"  # the weights after the step, less those before it
+AFTER = "after the step, "  # before the name of an output
 STEP_SIZE = 0.01  # the law's own step moves the weights by this share of their norm
-MOST_KEPT = 2**26  # numbers. The ranks' steps are kept, since two clauses judge them
+MOST_KEPT = 2**26  # numbers. The ranks' steps are kept, since several clauses judge them
 
 
 @dataclass
@@ -62,6 +65,7 @@ class Runs:
         profile.at_the_end.callback(self._ranks.close)
         self._kept: dict[object, list[Stepped]] = {}
         self._room = MOST_KEPT
+        self._draws: dict[tuple[Task, Mode], bool] = {}
         profile.searched |= {"ranks": parallel.ranks, "backend": "nccl" if on_cards else "gloo"}
 
     def holdings(self) -> list[Holdings]:
@@ -77,11 +81,16 @@ class Runs:
         single = Single({}, Order(task, setting.weights, setting.mode, case.seed))
 
         def run(values: Tensors) -> Tensors:
-            with without_dropout() as rewriter:
-                found = self._step(runner, values, single) if task == "step" else runner.outputs(values)
-            single.order = replace(single.order, freezes=bool(rewriter.frozen))
-            left_out = self._layouts.keys() - self.outputs
-            return self.at_real(values, {name: y for name, y in found.items() if name not in left_out})
+            # Watching each operator is slow, so it stops once the model is seen to draw nothing.
+            rewriter, kind = without_dropout(), (task, setting.mode)
+            with rewriter if self._draws.get(kind, True) else nullcontext():
+                if task == "step":
+                    found = self._step(runner, values, single)
+                else:
+                    found = self._compared(values, runner.outputs(values))
+            self._draws.setdefault(kind, bool(rewriter.frozen))
+            single.order = replace(single.order, freezes=self._draws[kind])
+            return found
 
         single.found = model(case.x, run)
         return single
@@ -92,8 +101,8 @@ class Runs:
         if any(sizes[axis] < parallel._parts_of(axis) for axis in self.axes):
             raise Inapplicable("a rank would get nothing")
         content = tuple(x.contiguous().flatten().view(torch.uint8).numpy().tobytes() for x in values.values())
-        key = (order.task, order.mode, order.seed, order.freezes, content, tuple(sizes.values()))
-        key += (id(order.weights) if order.weights.saved else order.weights,)  # type: ignore[assignment]
+        weights = id(order.weights) if order.weights.saved else order.weights
+        key = (order.task, order.mode, order.seed, order.freezes, weights, content, tuple(sizes.values()))
         if key in self._kept:
             return self._kept[key]
         orders = []
@@ -106,8 +115,7 @@ class Runs:
         answers = self._ranks.ask(orders, f"on {show_shapes(values)} in {order.mode} mode")
         if order.task == "step" and self._room > 0:
             self._kept[key] = answers
-            held = (t for each in answers for t in (each.gradients, each.weights, *each.outputs.values()))
-            self._room -= sum(map(torch.numel, held))
+            self._room -= sum(x.numel() for each in answers for x in tensors_in(each, "").values())
         return answers
 
     def shares(self, rank: int, sizes: dict[str, int], output: str) -> dict[int, Share]:
@@ -148,15 +156,18 @@ class Runs:
         else:
             stepped = runner.own_step(values, self._directions(values, single), _rate(before, single))
         single.is_seen = stepped.is_seen
-        return {GRADIENTS: stepped.gradients, UPDATE: stepped.weights - before, **stepped.outputs}
+        after = {AFTER + name: y for name, y in self._compared(values, stepped.outputs).items()}
+        rows = {GRADIENTS: stepped.gradients, UPDATE: stepped.weights - before}
+        return self._compared(values, stepped.first) | rows | after
+
+    def _compared(self, values: Tensors, outputs: Tensors) -> Tensors:
+        return self.at_real(values, {name: y for name, y in outputs.items() if name in self.outputs})
 
     def _directions(self, values: Tensors, single: Single) -> Callable[[Tensors], Tensors]:
         def directions(outputs: Tensors) -> Tensors:
             found, start = {}, 1
-            for name in [
-                name for name, y in outputs.items() if name in self.outputs and y.is_floating_point()
-            ]:
-                y = outputs[name].detach().cpu()
+            for name, output in self._compared(values, outputs).items():
+                y = output.detach().cpu().double()
                 weights = generic_weights(y.numel(), start).view(y.shape).float()
                 found[name], start = weights.masked_fill(y.abs() > MASKED_LOGIT, 0), start + y.numel()
             single.order = replace(single.order, directions=self.at_real(values, found))

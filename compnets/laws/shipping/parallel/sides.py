@@ -17,7 +17,7 @@ from compnets.engine.judge.comparison import HUGE
 from compnets.engine.judge.gradient import GRADIENTS
 from compnets.engine.law import Case, Model, Tensors
 from compnets.laws.shipping.parallel.holdings import Holdings
-from compnets.laws.shipping.parallel.runs import UPDATE, Runs, Single
+from compnets.laws.shipping.parallel.runs import AFTER, UPDATE, Runs, Single
 from compnets.laws.shipping.parallel.windows import window_of
 from compnets.laws.shipping.parallel.work import Stepped, Task
 
@@ -58,23 +58,27 @@ class Comparisons:
     def __init__(self, runs: Runs, holdings: list[Holdings], floor: float) -> None:
         self._runs, self._holdings, self._floor = runs, holdings, floor
 
-    def outputs(self, single: Single, case: Case, rank: int, found: Tensors) -> Compared:
+    def outputs(self, single: Single, case: Case, rank: int, found: Tensors, when: str = "") -> Compared:
         runs, compared = self._runs, dict[str, tuple[View, Tensor]]()
         sizes = runs.profile.signature.sizes(case.x)
-        ones = {name: torch.ones_like(y) for name, y in single.found.items() if name in runs.outputs}
+        names = [name for name in runs.outputs if when + name in single.found]
+        ones = {name: torch.ones_like(single.found[when + name]) for name in names}
         real = runs.at_real(case.x, ones)
         for name in real:
             if name not in found:
                 raise CompnetsError(f"rank {rank} returns {', '.join(found)}, and not {name}")
             y, shares = found[name], runs.shares(rank, sizes, name)
             if window := window_of(y.shape, real[name].shape, shares, runs.places(rank)):
-                compared[name] = (
+                compared[when + name] = (
                     partial(_part, window.slices),
                     y.masked_fill(real[name][window.slices] == 0, 0),
                 )
             else:
-                compared[name] = partial(_part, ()), y
+                compared[when + name] = partial(_part, ()), y
         return compared
+
+    def outputs_in_step(self, single: Single, case: Case, rank: int, stepped: Stepped) -> Compared:
+        return self.outputs(single, case, rank, stepped.first)
 
     def gradients(self, single: Single, case: Case, rank: int, stepped: Stepped) -> Compared:
         held = self._holdings[rank]
@@ -101,7 +105,7 @@ class Comparisons:
         if not torch.equal(update[~is_sure], ours[~is_sure]):
             self._runs.profile.leave_out(UNSURE)
         compared = partial(_where, held.index, is_sure), update.where(is_sure, 0)
-        return {UPDATE: compared, **self.outputs(single, case, rank, stepped.outputs)}
+        return {UPDATE: compared, **self.outputs(single, case, rank, stepped.outputs, AFTER)}
 
     def _is_seen(self, single: Single, rank: int, stepped: Stepped) -> Tensor:
         assert single.is_seen is not None

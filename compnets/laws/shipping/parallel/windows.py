@@ -23,7 +23,7 @@ def window_of(
     """
     if len(local) != len(whole):
         return None
-    slices, mesh_dims = [], []
+    slices, mesh_dims = list[slice](), list[int]()
     for dim, (size, full) in enumerate(zip(local, whole, strict=True)):
         spans = [(0, full)]
         if size != full and dim in shares:

@@ -9,7 +9,7 @@ import copy
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import torch
@@ -27,7 +27,7 @@ from compnets.engine.sandbox.calling import Caller
 from compnets.engine.sandbox.rewriter import Rewriter
 from compnets.engine.sandbox.snapshot import Snapshot
 from compnets.engine.sandbox.weights import Weights
-from compnets.laws.shipping.parallel.holdings import Holdings, gathered, holdings, row_of
+from compnets.laws.shipping.parallel.holdings import Holdings, gathered, holdings, local, row_of
 from compnets.laws.shipping.parallel.plan import Parallel, Share
 from compnets.laws.shipping.parallel.windows import window_of
 
@@ -51,12 +51,13 @@ class Order:
 
 @dataclass
 class Stepped:
-    """The rows hold all parameters, end to end."""
+    """The rows hold all that a rank has of the parameters, end to end."""
 
     gradients: Tensor
     is_seen: Tensor  # false where an optimiser of the user's own may yet have reduced the gradient
     weights: Tensor
     outputs: Tensors  # of a forward after the step
+    first: Tensors = field(default_factory=dict)  # and of the forward in it, if the step is the law's own
 
 
 @dataclass
@@ -96,7 +97,8 @@ class Runner:
         gradients = row_of(self._gradient(each) for each in self.parameters)
         if self.parameters:
             torch.optim.SGD(self.parameters, lr=rate(gradients), foreach=False).step()
-        return self._stepped(values, gradients, torch.ones_like(gradients, dtype=torch.bool))
+        stepped = self._stepped(values, gradients, torch.ones_like(gradients, dtype=torch.bool))
+        return replace(stepped, first={name: gathered(y) for name, y in outputs.items()})
 
     def users_step(self, values: Tensors, step: Callable[[Any, Any], object]) -> Stepped:
         """The gradients are those that one of torch's optimisers is given, or else those that are left."""
@@ -122,7 +124,13 @@ class Runner:
             return Stepped(gradients, is_seen, weights, self.outputs(values))
 
     def _gradient(self, parameter: Tensor) -> Tensor:
-        return torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
+        """Laid out as the parameter is. One that is still a sum over ranks is reduced, as in an update."""
+        gradient = parameter.grad
+        if gradient is None:
+            return torch.zeros_like(local(parameter))
+        if isinstance(gradient, DTensor) and isinstance(parameter, DTensor):
+            return local(gradient.redistribute(placements=parameter.placements))
+        return gradient
 
 
 def without_dropout() -> Rewriter:
