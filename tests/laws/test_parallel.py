@@ -8,6 +8,7 @@ import torch
 import torch._dynamo  # DDP imports it, and the ranks are forked from here
 import torch.distributed as dist
 from torch import nn
+from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from torch.distributed.tensor import Shard
 from torch.distributed.tensor.parallel import (
     ColwiseParallel,
@@ -138,6 +139,23 @@ def test_a_model_whose_weights_cannot_be_found_is_no_pass():
         return lambda x: kept(x)
 
     assert result(block(), Parallel(hidden)).outcome == "inconclusive"
+
+
+@pytest.mark.parametrize(("factor", "outcome"), [(1, "passed"), (1.2, "falsified")])
+def test_mixed_precision_is_judged_within_its_tolerance(factor, outcome):
+    def plan(model, mesh):
+        policy = MixedPrecisionPolicy(torch.bfloat16, torch.float32)
+        model.up.register_full_backward_hook(lambda _, made, given: (factor * made[0],))
+        return fully_shard(model, mesh=mesh, mp_policy=policy)
+
+    found = result(mlp(), Parallel(plan, split="batch"), tolerance=0.05)
+    assert found.outcome == outcome, str(found)
+
+
+def test_batch_norm_uses_other_statistics_on_each_rank():
+    subject = compnets.Subject(nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4)), example=torch.randn(8, 4))
+    found = result(subject, Parallel(ddp, split="batch"))
+    assert found.outcome == "falsified" and found.counterexample.submodule == "1", str(found)
 
 
 def test_nan_on_one_rank_is_a_difference():

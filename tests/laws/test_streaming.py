@@ -129,7 +129,7 @@ def running(stream, *, masked=True, model=None, **options):
 @pytest.mark.parametrize(
     ("stream", "masked"),
     [
-        (lambda model, x, state: carried(model(x, total=state)), False),
+        (lambda model, x, state, **options: carried(model(x, total=state)), False),
         (lambda model, x, state: carried(model(**x, total=state)), True),
         (lambda model, a, b, h: carried(model(a, b, h)), True),
         (lambda model, mask, ids, h: carried(model(ids, mask, h)), True),

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from compnets._support.errors import CompnetsError
+from compnets._support.references import method
 from compnets.engine.judge.comparison import Pair
 from compnets.engine.law import Inapplicable, Profile, Tensors
 from compnets.engine.sandbox.sandbox import ModelRaised, Setting
@@ -31,7 +32,8 @@ class _Way:
 
 def cache_argument(module: nn.Module) -> str | None:
     """The argument by which the forward takes a cache."""
-    parameters = parameters_of(forward_of(module))
+    wrapped = method(module, "get_base_model")  # PEFT hands on whatever it does not know
+    parameters = parameters_of(forward_of(module)) | (parameters_of(wrapped().forward) if wrapped else {})
     return next((name for name in CACHES if name in parameters), None)
 
 

@@ -89,8 +89,9 @@ class Equivalent(Law):
     def _options(self) -> dict[str, Any] | None:
         options = {"tolerance": self._tolerance, "modes": self._chosen_modes, "gradients": self._gradients}
         if isinstance(self._transform, Parallel):
-            return (parallel := self._transform._options()) and {"parallel": parallel, **options}
-        if self._transform in READY.values():  # torch.compile itself stands for "compile"
+            if parallel := self._transform._options():
+                return {"parallel": parallel, **options}
+        elif self._transform in READY.values():  # torch.compile itself stands for "compile"
             return {"transform": self._transform.name, **options}
         return super()._options()
 

@@ -50,7 +50,9 @@ class SharedGradients:
         self._inputs = [name for name in theirs if name in wanted and name.startswith(INPUT)]
         compared = {*self._names, *self._inputs}
         if lacking := [name for name, each in ours.items() if each is not None and name not in compared]:
-            profile.leave_out(f"the gradients of {some_of(lacking)}, for which the second model has none")
+            profile.leave_out(
+                f"the gradients of {some_of(lacking)}, which have no counterpart in the second model"
+            )
 
     def __bool__(self) -> bool:
         return bool(self._names or self._inputs)

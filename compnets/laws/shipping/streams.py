@@ -99,7 +99,8 @@ def _arguments(
     spare = [name for name in positional_names(function) if name not in kwargs]
     ways: list[tuple[tuple[Any, ...], dict[str, Any]]] = [((*args, state), kwargs)]
     if not args:
-        ways = [((), kwargs | {name: state}) for name in ("state", *spare[:1])]
+        knows_all = kwargs.keys() <= parameters_of(function).keys()
+        ways = [((), kwargs | {name: state}) for name in ("state", *(spare[:1] if knows_all else ()))]
         ways.append(((*kwargs.values(), state), {}))
     ways.append(((args or kwargs, state), {}))
     if not parameters_of(function):  # a scripted method has no signature to ask

@@ -27,6 +27,10 @@ from compnets.laws.shipping.parallel.windows import window_of
 from compnets.laws.shipping.parallel.work import Order, without_dropout
 
 CLOSE = 1e-3  # two tensors that are so near, as a share of their norm, are taken for the same in a message
+_SAME_INPUT = (
+    "Each rank got other data. If some share the work on one input, as in tensor parallelism, leave out "
+    'split, or give them a dimension of their own, as in ranks=(2, 2), split="batch"'
+)
 _NOUNS = {GRADIENTS: "gradient", UPDATE: "update"}
 
 
@@ -53,7 +57,11 @@ class Blame:
 
     def in_forward(self, trial: Trial, judgement: Judgement) -> Judgement:
         rank = int(str(judgement.output).partition(VARIANT)[2])
-        judgement = replace(judgement, message=f"the output of rank {rank} differs from the single model's")
+        message = f"the output of rank {rank} differs from the single model's"
+        is_all_dealt = all(self._runs.parallel.split)
+        if is_all_dealt and any(each.has_dtensors for each in self._holdings):
+            message += f". {_SAME_INPUT}"
+        judgement = replace(judgement, message=message)
         with suppress(*USER_FAULTS):
             sandbox = self._profile.sandbox
             sandbox.load(Setting(trial.weights, trial.mode))

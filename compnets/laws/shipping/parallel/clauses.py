@@ -39,6 +39,7 @@ from compnets.subjects.domains import Real
 from compnets.subjects.modules import Function
 
 EFFORT = 0.02  # a case costs a round of all the ranks, and these faults show on nearly any
+HALF_PLACES = 4  # units of a half precision's last digit, by which a sum over ranks may differ
 
 
 def clauses_of(
@@ -48,9 +49,12 @@ def clauses_of(
         raise CompnetsError(
             "Parallel needs a subject whose model is a torch.nn.Module, which each rank can copy"
         )
+    if floor < (coarse := HALF_PLACES * torch.finfo(profile.sandbox.dtype).eps):
+        profile.leave_out(f"gaps below {coarse:.1%}, since the ranks add up in {profile.sandbox.precision}")
+        floor = coarse
     runs = Runs(profile, parallel)
     trains = gradients and bool(profile.sandbox.trainable)
-    holdings = runs.holdings() if trains else []
+    holdings = runs.holdings(modes[-1]) if trains else []
     probe = _Probe(runs, "step" if trains else "forward", modes[-1])
     single = probe.first()
     scope = probe.scope()

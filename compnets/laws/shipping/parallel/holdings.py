@@ -25,6 +25,7 @@ class Holdings:
     known: Tensor  # the places in the rank's row that hold one of the model's weights
     index: Tensor  # for each of those, its place in the model's row
     strangers: tuple[str, ...] = ()  # its trainable parameters that hold none
+    has_dtensors: bool = False
 
 
 def gathered(tensor: Tensor) -> Tensor:
@@ -61,7 +62,8 @@ def holdings(weights: Tensors, planned: Callable[[Tensors], Tensors]) -> Holding
         for (name, each), flags in zip(held.items(), parts, strict=True)
         if each.requires_grad and len(flags) and not flags.any()
     ]
-    return Holdings(is_known.nonzero()[:, 0], index[is_known], tuple(strangers))
+    has_dtensors = any(isinstance(each, DTensor) for each in held.values())
+    return Holdings(is_known.nonzero()[:, 0], index[is_known], tuple(strangers), has_dtensors)
 
 
 def _numbered(weights: Tensors, place: int) -> Tensors:

@@ -54,6 +54,7 @@ class Ranks:
         self._seats: list[Seat] = []
         self._pipes: list[Connection] = []
         self._pids: list[int] = []
+        self._statuses: dict[int, int] = {}  # of those that are gone, whose numbers may be another's by now
 
     def ask(self, orders: Sequence[object], case: str) -> list[Any]:
         """One order for each rank, and their answers. `case` tells of it in a message."""
@@ -71,19 +72,29 @@ class Ranks:
 
     def close(self) -> None:
         for pid in self._pids:  # all at once, so that none sees another go
-            for kill in (os.killpg, os.kill):
-                with suppress(ProcessLookupError, PermissionError):
-                    kill(pid, signal.SIGKILL)
+            self._kill(pid)
         for pid in self._pids:
-            with suppress(ChildProcessError):
-                os.waitpid(pid, 0)
+            self._status(pid)
         if os.environ.get("COMPNETS_TRACEBACK"):
             for seat in self._seats:
-                print(
-                    *(f"[rank {seat.rank}] {line}\n" for line in _log_of(seat).splitlines()), sep="", end=""
-                )
-        self._seats, self._pipes, self._pids = [], [], []
+                for line in _log_of(seat).splitlines():
+                    print(f"[rank {seat.rank}] {line}")
+        self._seats, self._pipes, self._pids, self._statuses = [], [], [], {}
         self._running.close()
+
+    def _kill(self, pid: int) -> None:
+        for kill in (os.killpg, os.kill) if pid not in self._statuses else ():
+            with suppress(ProcessLookupError, PermissionError):
+                kill(pid, signal.SIGKILL)
+
+    def _status(self, pid: int) -> int:
+        """It ends the rank first, unless that has ended itself."""
+        if pid not in self._statuses:
+            self._kill(pid)
+            self._statuses[pid] = 0
+            with suppress(ChildProcessError):  # a program that ignores SIGCHLD gets no statuses
+                self._statuses[pid] = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+        return self._statuses[pid]
 
     def _start(self) -> None:
         folder = Path(self._running.enter_context(tempfile.TemporaryDirectory(prefix="compnets-ranks-")))
@@ -104,7 +115,12 @@ class Ranks:
                 each.close()
             return self._job
 
-        return os.fork() or rank.serve(seat, pipe, job)
+        # Ctrl-C in a rank that has only just been forked would send it back into the check's own code.
+        usual = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+        try:
+            return os.fork() or rank.serve(seat, pipe, job)
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, usual)
 
     def _answers(self, seconds: float, case: str) -> list[Any]:
         states: list[State] = [Busy("", 0.0)] * self._count
@@ -148,7 +164,7 @@ class Ranks:
                 return f"lost its peer{state.call}"
             case Raised():
                 return f"raised{state.call if state.call.startswith(' in ') else ''}: {state.error}"
-        log, status = _log_of(self._seats[number]), _status_of(self._pids[number])
+        status, log = self._status(self._pids[number]), _log_of(self._seats[number])
         if _MISFIT in log:
             return f"was sent a tensor of another size than its own{call_in_dump(log)}"
         if status >= 0:
@@ -160,15 +176,6 @@ class Ranks:
 
 def _is_a_cause(state: State) -> bool:
     return state is None or (isinstance(state, Raised) and not any(echo in state.error for echo in _ECHOES))
-
-
-def _status_of(pid: int) -> int:
-    """Its pipe has closed, so it is gone or going. It stays unreaped, so that its number stays its own."""
-    with suppress(ProcessLookupError):
-        os.kill(pid, signal.SIGKILL)
-    found = os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
-    assert found
-    return found.si_status if found.si_code == os.CLD_EXITED else -found.si_status
 
 
 def _log_of(seat: Seat) -> str:

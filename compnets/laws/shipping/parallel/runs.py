@@ -19,7 +19,7 @@ from compnets.laws.real_positions import at_real_positions
 from compnets.laws.shipping.counterparts import copy_of
 from compnets.laws.shipping.parallel.holdings import Holdings, row_of
 from compnets.laws.shipping.parallel.plan import Parallel, Share
-from compnets.laws.shipping.parallel.ranks import Ranks
+from compnets.laws.shipping.parallel.ranks import Ranks, RanksFailed
 from compnets.laws.shipping.parallel.work import Job, Order, Runner, Stepped, Task, portable, without_dropout
 from compnets.subjects.display import show_shapes
 from compnets.subjects.leaves import tensors_in
@@ -68,8 +68,8 @@ class Runs:
         self._draws: dict[tuple[Task, Mode], bool] = {}
         profile.searched |= {"ranks": parallel.ranks, "backend": "nccl" if on_cards else "gloo"}
 
-    def holdings(self) -> list[Holdings]:
-        return self._ranks.ask([Order("holdings", AWAKE, "train")] * self.parallel.ranks, "in the plan")
+    def holdings(self, mode: Mode) -> list[Holdings]:
+        return self._ranks.ask([Order("holdings", AWAKE, mode)] * self.parallel.ranks, "in the plan")
 
     def single(self, task: Task, model: Callable[[Tensors, Via], Tensors], case: Case) -> Single:
         """On a copy, since a step may keep its optimiser with the model, and a large model is not reset."""
@@ -112,7 +112,13 @@ class Runs:
                 part = signature.span(part, axis, share.start, share.stop)
             shares = {name: self.shares(rank, sizes, name) for name in self.outputs}
             orders.append(replace(order, values=part, shares=shares))
-        answers = self._ranks.ask(orders, f"on {show_shapes(values)} in {order.mode} mode")
+        try:
+            answers = self._ranks.ask(orders, f"on {show_shapes(values)} in {order.mode} mode")
+        except RanksFailed as error:
+            if "Expected more than 1 value" not in str(error):
+                raise
+            self.profile.leave_out("shards so small that a norm layer has a single value for its statistics")
+            raise Inapplicable("a shard is too small") from error
         if order.task == "step" and self._room > 0:
             self._kept[key] = answers
             self._room -= sum(x.numel() for each in answers for x in tensors_in(each, "").values())

@@ -6,6 +6,7 @@ Every rank is compared, so replicas that disagree with one another cannot all ag
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import torch
@@ -16,6 +17,8 @@ from compnets.engine.judge.cases import VARIANT
 from compnets.engine.judge.comparison import HUGE
 from compnets.engine.judge.gradient import GRADIENTS
 from compnets.engine.law import Case, Model, Tensors
+from compnets.engine.sandbox.calling import as_real
+from compnets.laws.shipping.counterparts import KERNEL_FLOOR
 from compnets.laws.shipping.parallel.holdings import Holdings
 from compnets.laws.shipping.parallel.runs import AFTER, UPDATE, Runs, Single
 from compnets.laws.shipping.parallel.windows import window_of
@@ -57,6 +60,8 @@ class Sides:
 class Comparisons:
     def __init__(self, runs: Runs, holdings: list[Holdings], floor: float) -> None:
         self._runs, self._holdings, self._floor = runs, holdings, floor
+        sizes = [as_real(each).numel() for each in runs.profile.sandbox.initial.values()]
+        self._ends = torch.tensor(list(accumulate(sizes)))  # of the parameters, in the single model's row
 
     def outputs(self, single: Single, case: Case, rank: int, found: Tensors, when: str = "") -> Compared:
         runs, compared = self._runs, dict[str, tuple[View, Tensor]]()
@@ -83,9 +88,8 @@ class Comparisons:
     def gradients(self, single: Single, case: Case, rank: int, stepped: Stepped) -> Compared:
         held = self._holdings[rank]
         is_seen = self._is_seen(single, rank, stepped)
-        return {
-            GRADIENTS: (partial(_where, held.index, is_seen), _where(held.known, is_seen, stepped.gradients))
-        }
+        view, own = partial(_where, held.index, is_seen), _where(held.known, is_seen, stepped.gradients)
+        return {GRADIENTS: (view, self._tolerated(held, view(single.found[GRADIENTS]), own))}
 
     def weights(self, single: Single, case: Case, rank: int, stepped: Stepped) -> Compared:
         """The next forward shows a stale copy, an unshared buffer, and a weight that could not be paired."""
@@ -94,9 +98,8 @@ class Comparisons:
         before, ours = single.before[held.index], single.found[UPDATE][held.index]
         update = stepped.weights[held.known] - before
         is_sure = torch.ones_like(update, dtype=torch.bool)
-        if (
-            self._runs.parallel.step
-        ):  # Adam turns the sign of a gradient that is all rounding into a full step
+        # Adam turns the sign of a gradient that is all rounding into a full step.
+        if self._runs.parallel.step:
             gradient = single.found[GRADIENTS][held.index]
             is_rough = (stepped.gradients[held.known] - gradient).abs() > self._floor * gradient.abs()
             is_sure = ~(is_rough & self._is_seen(single, rank, stepped))
@@ -104,8 +107,17 @@ class Comparisons:
         update = torch.where((update - ours).abs() <= finest, ours, update)
         if not torch.equal(update[~is_sure], ours[~is_sure]):
             self._runs.profile.leave_out(UNSURE)
-        compared = partial(_where, held.index, is_sure), update.where(is_sure, 0)
+        update = self._tolerated(held, ours.where(is_sure, 0), update.where(is_sure, 0))
+        compared = partial(_where, held.index, is_sure), update
         return {UPDATE: compared, **self.outputs(single, case, rank, stepped.outputs, AFTER)}
+
+    def _tolerated(self, held: Holdings, single: Tensor, own: Tensor) -> Tensor:
+        """A tolerance is a share of each parameter's norm, since most entries are far smaller than that."""
+        if self._floor <= KERNEL_FLOOR:
+            return own
+        owners = torch.bucketize(held.index, self._ends, right=True)
+        gaps, sizes = (owners.bincount(each.double().square()) for each in (own - single, single))
+        return single.where((gaps <= self._floor**2 * sizes)[owners], own)
 
     def _is_seen(self, single: Single, rank: int, stepped: Stepped) -> Tensor:
         assert single.is_seen is not None
