@@ -39,6 +39,7 @@ from compnets.subjects.domains import Real
 from compnets.subjects.modules import Function
 
 EFFORT = 0.02  # a case costs a round of all the ranks, and these faults show on nearly any
+HALF_PLACES = 4  # units of a half precision's last digit, by which a sum over ranks may differ
 
 
 def clauses_of(
@@ -48,9 +49,12 @@ def clauses_of(
         raise CompnetsError(
             "Parallel needs a subject whose model is a torch.nn.Module, which each rank can copy"
         )
+    if floor < (coarse := HALF_PLACES * torch.finfo(profile.sandbox.dtype).eps):
+        profile.leave_out(f"gaps below {coarse:.1%}, since the ranks add up in {profile.sandbox.precision}")
+        floor = coarse
     runs = Runs(profile, parallel)
     trains = gradients and bool(profile.sandbox.trainable)
-    holdings = runs.holdings() if trains else []
+    holdings = runs.holdings(modes[-1]) if trains else []
     probe = _Probe(runs, "step" if trains else "forward", modes[-1])
     single = probe.first()
     scope = probe.scope()
@@ -69,10 +73,10 @@ def clauses_of(
 
     remarks = Remarks(explain=blame.in_forward, detail=partial(_dealt, runs), locatable=False)
     statement = "f(x) = the parallel model's output, on each rank"
-    clauses = [
-        equation(mode, statement, mode, Sides(runs, "forward", compared.outputs), remarks)
-        for mode in (modes if runs.outputs else ())
-    ]
+    sides = dict.fromkeys(modes if runs.outputs else (), Sides(runs, "forward", compared.outputs))
+    if trains and not parallel.step:  # the ranks' steps are kept, and the law's own has a forward in it
+        sides[modes[-1]] = Sides(runs, "step", compared.outputs_in_step)
+    clauses = [equation(mode, statement, mode, each, remarks) for mode, each in sides.items()]
     if single.order.freezes:
         profile.leave_out(
             "whether the ranks draw the random numbers that they should; dropout was turned off"
@@ -87,7 +91,7 @@ def clauses_of(
         profile.leave_out(sentence)
     remarks = replace(remarks, explain=blame.after_step)
     if _has_gradients(single):
-        statement = "the single model's gradients = those of each rank, gathered"
+        statement = "the single model's gradients = those of each rank"
         clauses.append(
             equation("gradients", statement, modes[-1], Sides(runs, "step", compared.gradients), remarks)
         )
