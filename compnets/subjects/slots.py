@@ -223,7 +223,8 @@ def _items(slots: Slots, example: Tensors) -> list[tuple[Key, Item]]:
     entries = {name: [1] * count if n == count else _dealt(n, shares) for name, n in lengths.items()}
     if not (places and all(entries.values()) and all(example[name].ndim for name in slots.names)):
         raise CompnetsError(
-            f"{slots.data[0]} has {lengths[slots.data[0]]} entries, which cannot fill the {total} places where "
+            f"{slots.data[0]} has {lengths[slots.data[0]]} entries, which cannot fill the {total} places "
+            f"where "
             f"{slots.host} is {slots.token}: one of these numbers must be a multiple of the other"
         )
     parts = {name: example[name].split(own) for name, own in entries.items()}

@@ -63,7 +63,13 @@ def read_signature(sandbox: Sandbox, hints: Hints) -> Reading:
     for name, role in sandbox.subject.roles.items():  # a law's word for a role does not undo the user's
         if roles[name] == "mask" and role in ("keep", "pad", "lengths"):
             roles[name] = role
-    if any(isinstance(part, torch.nn.RNNBase) for part in sandbox.module.modules()):  # packing wants that
+    forwards = [
+        getattr(getattr(part, "function", part.forward), "__code__", None)
+        for part in sandbox.module.modules()
+    ]
+    if any(
+        "pack_padded_sequence" in code.co_names and "cpu" not in code.co_names for code in forwards if code
+    ):
         names = [*sandbox.caller.dtypes, *(each.name for each in unpassed(sandbox))]
         sandbox.caller.stay_on_cpu = [
             n for n in names if LENGTHS.fullmatch(last_name(n)) or roles.get(n) == "lengths"

@@ -1,7 +1,7 @@
 """Inputs that are tied to others in ways that axes cannot say: placeholders' entries, and block masks.
 
-The model is called only with inputs that respect these ties. An input that seems to be tied to an axis, and that
-would not follow it, is reported, since a law on that axis would say nothing of it.
+The model is called only with inputs that respect these ties. An input that seems to be tied to an axis, and
+that would not follow it, is reported, since a law on that axis would say nothing of it.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -137,7 +137,8 @@ def require_no_hidden_slots(
             for token in _likely_placeholders(example[host], len(example[name])):
                 if _is_read_at(token, name, host, example, run):
                     raise CompnetsError(
-                        f"{name} seems to fill the places where {host} is {token}, and every verdict on rows or "
+                        f"{name} seems to fill the places where {host} is {token}, and every verdict on "
+                        f"rows or "
                         f'positions turns on that. Give Subject slots={{"{name}": ("{host}", {token})}}, or give '
                         f'--slot {name}={host},{token}. If it is not so, give {name} the role "data"'
                     )

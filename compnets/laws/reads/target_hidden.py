@@ -58,10 +58,12 @@ class TargetHidden(Law):
         texts, outside = texts_of(profile), list(_scored_outside(profile))
         if not (texts or outside):
             raise CompnetsError(
-                "this law does not apply: it found no cross-entropy against an input's tokens. Put the labels "
+                "this law does not apply: it found no cross-entropy against an input's tokens. Put the "
+                "labels "
                 "in the example, or compute the loss in Subject(..., call=...), or check a script: target"
             )
-        # A loss that predicts tokens is what the law is about. Others are judged only if there is no such one.
+        # A loss that predicts tokens is what the law is about. Others are judged only if there is no such
+        # one.
         clauses = [self._in_the_forward(profile, each) for each in texts if each.is_predicted]
         clauses = clauses or [self._in_the_step(profile, each) for each in outside if each.is_predicted]
         clauses = clauses or [self._in_the_forward(profile, each) for each in texts]

@@ -76,7 +76,7 @@ def squared_distances(points: Tensor) -> Tensor:
 
 def gathered(values: Tensor, near: Tensor) -> Tensor:
     """[B, T, k, C] from [B, T, C] values and [B, T, k] positions."""
-    starts = torch.arange(len(near), device=near.device)[:, None, None] * values.shape[1]
+    starts = torch.arange(near.shape[0], device=near.device)[:, None, None] * values.shape[1]
     return values.flatten(0, 1).index_select(0, (near + starts).flatten()).view(*near.shape, values.shape[-1])
 
 

@@ -1,7 +1,7 @@
 """Recording a script's calls of modules, and finding those that lead to its first loss.
 
-Each call leaves a note on its outputs' nodes in the autograd graph. Walking the graph from the loss then finds
-the real training calls among those for evaluation or a summary, and the recorder keeps no graph alive.
+Each call leaves a note on its outputs' nodes in the autograd graph. Walking the graph from the loss then
+finds the real training calls among those for evaluation or a summary, and the recorder keeps no graph alive.
 """
 
 import inspect

@@ -73,7 +73,8 @@ class MadeMask(BlockMask):
 
     def blocks(self) -> tuple[Tensor, Tensor]:
         """Flags for the partial and the full ones, [rows, heads, query blocks, key blocks]."""
-        # Of `any` and `all` the solver would make formulas, and take minutes over them. These are opaque to it.
+        # Of `any` and `all` the solver would make formulas, and take minutes over them. These are opaque to
+        # it.
         most = least = self.made.values.expand(self.sizes).float()
         for size in reversed(self.BLOCK_SIZE):  # the keys, and then the queries
             most, least = _in_blocks(most, size).amax(-1).mT, _in_blocks(least, size).amin(-1).mT

@@ -158,7 +158,7 @@ class _Comparison:
         is_there = _same_index(self._moved(a, one.at), other.at)
         # No one index stands for an element in both runs of a tensor that has flattened or sorted its axes.
         is_flat = not all(map(_is_one_axis, a.shape))
-        if a.shape != b.shape or (is_flat and (self._claim.resized or is_there is not True)):
+        if a.shape != b.shape or (is_flat and is_there is not True):
             key = (a, one.at, b, other.at)
             if key not in self._walked:
                 self._walked[key] = self._mixes_differ(a, one.at, b, other.at)
@@ -178,6 +178,8 @@ class _Comparison:
             or a.name in claim.weights
         ):
             return True
+        if a.kind == "draw" and claim.resized:  # inputs of two sizes get the same draws only if those are frozen
+            return False
         if a.kind != "input":
             return terms.negate(_same_index(self._moved(a, at), other_at))
         axes = claim.inputs.signature.axes[str(a.name)].names
@@ -213,6 +215,8 @@ class _Comparison:
                 summands, self._parts_differ(one.reads, one.numbers, other.reads, other.numbers)
             )
         summands = terms.either(summands, terms.negate(terms.equal(counts, other_counts)))
+        if type(summands) is Term and summands.weight > HEAVY:
+            return True
         for place in reversed(places):
             summands = terms.exists(place, summands)
         return terms.either(found, summands)
@@ -227,9 +231,15 @@ class _Comparison:
         return terms.either(*found)
 
     def _shift(self, size: Expr) -> Expr:
+        """Where an index into a dimension of this size is likely to be in the second run. Any guess is sound."""
         claim = self._claim
-        is_resized = claim.resized and terms.sizes_in(size) == {claim.inputs.sizes[claim.resized]}
-        return claim.shift if is_resized and _is_one_axis(size) else 0
+        resized = claim.inputs.sizes.get(str(claim.resized))
+        if resized not in terms.sizes_in(size):
+            return 0
+        if _is_one_axis(size) and terms.sizes_in(size) == {resized}:
+            return claim.shift
+        inner = size // resized  # as when rows and positions are flattened together
+        return 0 if resized in terms.sizes_in(inner) else claim.shift * inner
 
     def _moved(self, node: Node, at: Index) -> Index:
         return (
@@ -243,7 +253,7 @@ class _Comparison:
     def _summary(self, node: Mix, at: Index, formula: Expr) -> Expr:
         if type(formula) is not Term or (formula.weight <= LIGHT and not formula.height):
             return formula
-        if self._failures > MOST_FAILURES:
+        if self._failures > MOST_FAILURES or formula.weight > HEAVY:
             return True
         if solver.impossible(self._facts, formula):
             return False
@@ -256,7 +266,7 @@ class _Comparison:
         self._failures += bool(failed)
         if failed and formula.height and not self._first_doubt:
             self._first_doubt.append(failed)
-        return formula if formula.weight <= HEAVY else True
+        return formula
 
     def _roles(self, node: Node, at: Index, formula: Term) -> Iterator[tuple[Expr, Expr]]:
         """Which indices may be the row and the position, as the sizes tell."""

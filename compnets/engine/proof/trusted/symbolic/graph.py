@@ -50,12 +50,17 @@ Values = list[tuple[Expr, Any]]
 class Node:
     is_known = False  # somewhere its value is known, or may be a mask's
     note: Any = None  # what a rule knows of all its values, for the rules of expert routing
+    candidates: Callable[[Index, Expr], Expr] | None = None  # what a rule knows for `may_be`
 
     def __init__(self, shape: Sequence[Expr], dtype: torch.dtype) -> None:
         self.shape, self.dtype, self.ndim = tuple(shape), dtype, len(shape)
 
     def values(self, at: Index) -> Values:
         return [(True, WILD if self.is_known else ORDINARY)]
+
+    def may_be(self, at: Index, number: Expr) -> Expr:
+        """A condition without which a whole element is not that number. It narrows what an index can reach."""
+        return self.candidates(at, number) if self.candidates else True
 
     def anywhere(self) -> Index:
         return tuple([terms.index(f"i{dim}", size) for dim, size in enumerate(self.shape)])
@@ -108,6 +113,14 @@ class Choice(Node):
         if at not in self._cases_at:
             self._cases_at[at] = [case for case in self._cases(at) if case.when is not False]
         return self._cases_at[at]
+
+    def may_be(self, at: Index, number: Expr) -> Expr:
+        def allows(case: Case) -> Expr:
+            if case.node:
+                return case.node.may_be(case.at, number)
+            return type(case.at) is float or terms.equal(terms.as_number(case.at), number)
+
+        return terms.either(*[terms.both(case.when, allows(case)) for case in self.cases(at)])
 
     def values(self, at: Index) -> Values:
         if not self.is_known:

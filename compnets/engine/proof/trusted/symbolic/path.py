@@ -2,7 +2,7 @@
 
 The model is given `Whole`s in the place of sizes. Arithmetic on them builds formulas. A comparison asks the
 `Path`, which follows one answer and notes that the other is still to be explored. Anything that needs the
-number itself, such as `range` or `len`, pins the size, and that ends the path.
+number itself, such as `range` or `len`, pins the size. That ends the path, unless only a few are left.
 """
 
 from __future__ import annotations
@@ -21,6 +21,7 @@ from compnets.engine.proof.trusted.symbolic.graph import Node
 from compnets.engine.proof.trusted.symbolic.terms import Expr, Term
 from compnets.engine.proof.trusted.watch import unwatched
 
+FEW_VALUES = 8
 MOST_BRANCHES = 40  # on one path; a loop that counts up to a size would never end
 
 
@@ -90,6 +91,14 @@ class Path:
         self.stop = self.stop or Stop(reason, here(what))
         raise Stopped
 
+    def number_of(self, value: Term) -> int:
+        """A size that Python needs as a number. If it has only a few values, each is a way of its own."""
+        if not solver.impossible(
+            *self.facts, *self.guards, terms.negate(terms.within(value, FEW_VALUES + 1))
+        ):
+            self.pin(value)
+        return next(number for number in range(FEW_VALUES + 1) if self.decide(terms.equal(value, number)))
+
     def pin(self, value: Expr) -> NoReturn:
         self.pinned = self.pinned or terms.sizes_in(value)
         self.end(_pinning(value), "a size that Python needs as a number")
@@ -109,7 +118,7 @@ def assume(sentence: str) -> None:
 
 def plain(value: Expr) -> int:
     """For a rule that needs the number itself."""
-    return CURRENT.get().pin(value) if type(value) is Term else int(value)
+    return CURRENT.get().number_of(value) if type(value) is Term else int(value)
 
 
 def _pinning(value: Expr) -> str:
@@ -170,6 +179,12 @@ class Whole(_Symbolic, torch.SymInt):
 
     def __bool__(self) -> bool:
         return decide(terms.as_truth(self.term))
+
+    def __index__(self) -> int:
+        with unwatched():
+            return plain(self.term)
+
+    __int__ = __index__
 
     def __neg__(self) -> Any:
         return shown(-self.term)

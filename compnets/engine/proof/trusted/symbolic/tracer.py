@@ -26,7 +26,7 @@ from compnets.engine.proof.trusted.symbolic import terms
 from compnets.engine.proof.trusted.symbolic.graph import Case, Choice, Index, Move, Node, Shape, Source
 from compnets.engine.proof.trusted.symbolic.path import Branch, Fractional, Path, Whole, shown
 from compnets.engine.proof.trusted.symbolic.pieces import Pieces, is_split_to_be_joined
-from compnets.engine.proof.trusted.symbolic.rules import RULES, indexing, moves, pointwise, sources
+from compnets.engine.proof.trusted.symbolic.rules import RULES, indexing, moves, pointwise, sources, unknown
 from compnets.engine.proof.trusted.watch import Watch, unwatched
 from compnets.engine.sandbox.flex.pairs import contents_of
 
@@ -206,6 +206,11 @@ class Tracer(TorchFunctionMode):
         if name in _QUESTIONS and tensors:
             return self._answer(func, name, tensors[0], args, kwargs)
         writes = _writes(func, kwargs)
+        if not tensors and name not in RULES and any(type(each) is Whole for each in leaves):
+            args, leaves = (
+                _mapped(lambda each: int(each) if type(each) is Whole else each, args),
+                list(_leaves(list(kwargs.values()))),
+            )
         is_concrete = not any(type(each) in (Whole, Fractional) for each in leaves) and not _RANDOM.search(
             name
         )
@@ -400,8 +405,10 @@ class Tracer(TorchFunctionMode):
             result = pointwise.elementwise(name, _out_of_place(func) if writes else func, args, kwargs)
         elif rule := RULES.get(f"{name}_" if writes and f"{name}_" in RULES else name):
             result = rule(*args, **kwargs)
+        elif writes or _RANDOM.search(name):
+            raise Unsupported(unknown.NO_RULE)
         else:
-            raise Unsupported("it has no rule for unknown sizes")
+            result = unknown.unknown(name, func, args, kwargs)
         if self._pieces:
             self._pieces.follow(name, args, kwargs, result)
         return result

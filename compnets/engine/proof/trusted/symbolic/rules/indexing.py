@@ -7,6 +7,7 @@ unknown function, and undoing it cancels in `terms.apply`. So a token is followe
 knowing where it stood. Notes on the nodes say that the groups are those of the sorted keys.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -14,7 +15,7 @@ from typing import Any
 
 import torch
 
-from compnets.engine.proof.trusted.stops import PAST_THE_TABLE, ROUTED, Unsupported
+from compnets.engine.proof.trusted.stops import FINITE, PAST_THE_TABLE, ROUTED, Unsupported
 from compnets.engine.proof.trusted.symbolic import graph, terms
 from compnets.engine.proof.trusted.symbolic.graph import (
     Below,
@@ -58,13 +59,23 @@ def gathered(
 ) -> Node:
     """`indices` have the result's shape, and each picks along one dimension. `rest` gives the others."""
     dims = list(indices)
+
+    def summand(at: Index, places: Index) -> Summand:
+        # A negative index counts from the end. One that a formula gives is followed by the cases below.
+        reached = [
+            (index.is_known and index.formula(at) is not None)
+            or terms.either(index.may_be(at, place), index.may_be(at, place - x.shape[dim]))
+            for (dim, index), place in zip(indices.items(), places, strict=True)
+        ]
+        return Summand(terms.both(*reached), [(x, mixing.placed(rest(at), dims, places))], places)
+
     anywhere = Mix(
         "gather",
         shape,
         x.dtype,
         reads=lambda at: [(index, at) for index in indices.values()],
         over=[x.shape[dim] for dim in dims],
-        summand=lambda at, places: Summand(True, [(x, mixing.placed(rest(at), dims, places))], places),
+        summand=summand,
         wild=graph.may_be_extreme(x),
     )
 
@@ -294,7 +305,36 @@ def _ranked(function: Any, x: Node, dim: int, count: Expr) -> list[Node]:
 
 def topk(x: Node, k: Expr, dim: int = -1, largest: bool = True, sorted: bool = True) -> Any:
     moves.require(terms.at_most(k, x.shape[dim]), "k is out of range")
-    return _TOP(_ranked(("topk", largest, sorted), x, wrapped(dim, x.ndim), k))
+    dim = wrapped(dim, x.ndim)
+    values, places = _ranked(("topk", largest, sorted), x, dim, k)
+    last = -math.inf if largest else math.inf
+
+    def is_last(value: Any) -> bool:
+        return type(value) is float and value == last
+
+    def is_filler(at: Index) -> Expr:
+        """Whether the row has too few other entries to reach this rank."""
+        variable = terms.fresh(x.shape[dim], *at)
+        others = terms.as_number(terms.negate(x.where(put(at, dim, variable), is_last)))
+        return terms.at_most(terms.total(variable, others, x.shape[dim]), at[dim])
+
+    # Entries that a mask has made infinite come last, so a rank that others can fill is one of those.
+    is_masked = (
+        sorted
+        and x.may_hold(is_last)
+        and not x.may_hold(lambda value: graph.is_extreme(value) and not is_last(value))
+    )
+    if not (is_masked and terms.is_exact(is_filler(values.anywhere()))):
+        places.candidates = lambda at, place: terms.within(place, x.shape[dim])
+        return _TOP([values, places])
+    assume(FINITE)
+    places.candidates = lambda at, place: terms.both(
+        terms.within(place, x.shape[dim]),
+        terms.either(is_filler(at), terms.negate(x.where(put(at, dim, place), is_last))),
+    )
+    values.is_known = False
+    cases = lambda at: [Case(is_filler(at), None, last), Case(terms.negate(is_filler(at)), values, at)]  # noqa: E731
+    return _TOP([Choice(values.shape, x.dtype, cases), places])
 
 
 def histc(x: Node, bins: int = 100, min: float = 0, max: float = 0) -> Node:

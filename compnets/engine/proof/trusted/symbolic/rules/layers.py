@@ -391,6 +391,11 @@ def cross_entropy_loss(
     return joint(reduction, (), x.dtype, mixing.whole(losses), mixing.whole(target)) if reduction else losses
 
 
+def _distance(name: str, x: Node, target: Node, reduction: int = 1, *settings: float) -> Node:
+    losses = joint((name, settings), moves.broadcast_shapes(x.shape, target.shape), x.dtype, x, target)
+    return joint(reduction, (), x.dtype, mixing.whole(losses)) if reduction else losses
+
+
 def _fourier(name: str, x: Node, n: Expr = None, dim: int = -1, norm: str | None = None) -> Node:
     x, dim = pointwise.as_float(x), wrapped(dim, x.ndim)
     length = n if n is not None else 2 * (x.shape[dim] - 1) if name == "irfft" else x.shape[dim]
@@ -416,6 +421,7 @@ _RESAMPLINGS |= {
 }
 RULES: dict[str, Any] = {
     **{each.__name__: each for each in (prelu, cosine_similarity, bilinear)},
+    **{f"{kind}_loss": partial(_distance, kind) for kind in ("mse", "l1", "smooth_l1", "huber")},
     "bucketize": partial(_by_table, "bucketize", torch.int64),
     "isin": partial(_by_table, "isin", torch.bool),
     **{

@@ -126,6 +126,15 @@ class _Call:
             any(map(graph.is_extreme, self._given)) and name in _PASSING
         )
         self.plain = self._wild if is_wild else self.ordinary
+        if name == "add" and self.dtype == torch.int64 and len(self.operands) == len(self._given) == 2:
+            self.ordinary.candidates = self._shifted
+
+    def _shifted(self, at: Index, number: Expr) -> Expr:
+        """An index to which a row's start is added, to reach into a flattened tensor."""
+        for one, other in (self.operands, self.operands[::-1]):
+            if other.is_known and (shift := other.formula(at)) is not None:
+                return one.may_be(at, number - terms.as_number(shift))
+        return True
 
     def _run(self, numbers: Sequence[Any]) -> tuple[Any, torch.dtype]:
         key = (self._key, *map(repr, numbers))

@@ -15,7 +15,7 @@ from compnets.engine.proof.trusted.symbolic.rules import moves, pointwise
 from compnets.engine.proof.trusted.symbolic.rules.pointwise import as_node, cast, elementwise, stand_in
 from compnets.engine.proof.trusted.symbolic.terms import Expr, Term
 
-MOST_RUNS = 8  # of equal values, in a constant that is written as a formula
+MOST_RUNS = 16  # of equal values, in a constant that is written as a formula
 
 
 def constant(tensor: Tensor) -> Node:
