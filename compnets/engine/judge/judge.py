@@ -38,6 +38,7 @@ MARGIN = 8  # a fault is this many times the noise
 FLOAT64_FLOOR = 1e-11  # relative gaps below this count as equal
 UNRESOLVED = 1e-3  # a relative gap above this that is no provable fault is not agreement either
 REORDERING = 16  # what a sum in another order may differ by, in units of the precision
+LIKE_ROUNDING = 4  # times a gap that was rounding: a longer input rounds so much more
 TF32_EPS = 2.0**-10
 COARSE_JITTER = 32 * FLOAT32_EPS  # large enough to survive the model's own rounding
 FINE_JITTER = 4 * FLOAT32_EPS  # for float64, where it stands for constants that were rounded to float32
@@ -62,6 +63,7 @@ class Judge:
         self._eps = max(torch.finfo(self._sandbox.dtype).eps, FLOAT32_EPS)
         self._gross = self._eps**0.5  # a gap in half of the digits
         self._casts_inside = False
+        self._cleared = 0.0  # the largest share of an output that float64 has shown to be rounding
         self._quantile_matters = False
         self._frozen_runs = 0
         self._trials = 0
@@ -269,12 +271,20 @@ class Judge:
             found := self._violation(trial, coarse, own, gross)
         ):
             return found
+        # Float64 costs a large model several forwards, so it is spent only on a gap unlike those that it has
+        # cleared.
+        if self._sandbox.large and not own.exceeds(min(LIKE_ROUNDING * self._cleared, gross)):
+            return None
         fine, best = self._in_float64(trial, arithmetic) or (arithmetic, own)
         floor = max(FLOAT64_FLOOR if fine.wide else MARGIN * eps, self._clause.tolerance.floor)
         if found := self._violation(trial, replace(fine, jitter=FINE_JITTER), best, floor):
             return found
         if best.exceeds(max(UNRESOLVED, floor)):
             return Judgement("unresolved", own)
+        if fine.wide:
+            self._cleared = max(
+                [self._cleared, *(pair.error / pair.scale for pair in own.pairs.values() if pair.scale)]
+            )
         # Rounding that one side alone suffers, as in a state kept in bfloat16, can grow past all excuse.
         steady = replace(arithmetic, jitter=COARSE_JITTER)
         if own.coarsest_eps > self._eps and self._violation(trial, steady, own, gross):

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from typing import Any, Literal, TypeVar
 
 import torch
@@ -27,6 +28,7 @@ from compnets.engine.sandbox.rewriter import FLOAT32_EPS, Rewriter, is_real_or_c
 from compnets.engine.sandbox.snapshot import Snapshot
 from compnets.engine.sandbox.watchdog import Overdue, Watchdog
 from compnets.engine.sandbox.weights import OPEN, Weights, jittered, unit
+from compnets.engine.sandbox.working_copy import WorkingCopy
 from compnets.subjects.display import show_shapes
 from compnets.subjects.leaves import Tensors
 from compnets.subjects.modules import build
@@ -101,7 +103,8 @@ class Sandbox:
         self._is_loaded = False
         self._start = self.pristine  # from which each forward starts
         self._resets: dict[str, Tensor] = {}
-        self._copies: dict[str, tuple[Tensor, Tensor]] = {}  # each beside the tensor that it copies
+        self._working = WorkingCopy({**self.trainable} if self.large else {})
+        self._others: dict[str, Tensor] = {}  # the loaded values of all other tensors
         self._untouched = False
         self._start_by_mode: dict[Mode, Snapshot] = {}
         self._has_own_train = any(map(_has_own_train, module.modules()))
@@ -112,26 +115,35 @@ class Sandbox:
 
     def values(self, weights: Weights) -> dict[str, Tensor]:
         if not weights.same_as(self._values[0]):
-            self._values = weights, weights.values(self.movable, self.units)
+            self._values = weights, dict(weights.values(self.movable, self.units))
         return self._values[1]
 
     def load(self, setting: Setting, overrides: Mapping[str, Tensor] | None = None) -> None:
         """`overrides` replaces tensors by name, as training would."""
         if overrides is None and self._is_loaded and setting.same_as(self.setting):
             return
-        values = {**self.pristine.data, **self.values(setting.weights), **(overrides or {})}
-        if setting.precision or setting.jitter or setting.half == "bfloat16":
-            generator = torch.Generator().manual_seed(setting.jitter_seed)
-            values = {name: _rounded(value, setting, generator) for name, value in values.items()}
+        is_filled = (
+            self._is_loaded
+            and overrides is None
+            and setting.same_as(replace(self.setting, mode=setting.mode))
+        )
         self._is_loaded, self.setting = False, setting
-        if known := self._start_by_mode.get(setting.mode):
-            self._start_from(known, values)
+        if not (is_filled and self._working.is_as_filled()):
+            self._others = self._working.fill(self._tensors_of(setting, overrides or {}))
+        data = {name: value.clone() for name, value in self._others.items()} | self._working.tensors
+        if known := self._start_by_mode.get(
+            setting.mode
+        ):  # its structure is known, so it is not walked again
+            self._start, known.data = known, known.data | data
+            self._resets = {n: value for n, value in self._others.items() if self._is_reset(known.tensors[n])}
+            known.restore()
         else:
-            self.pristine.restore({name: self._copy(name, value) for name, value in values.items()})
+            self.pristine.restore(data)
             self.module.train(setting.mode == "train")
             self._start_from_here()
             if not self._has_own_train:  # a `train` of the model's own may compute from the weights
                 self._start_by_mode[setting.mode] = self._start
+                self._start.data |= self._working.tensors
         if setting.weights.gates:
             self._open(setting.weights.gates)
         self._untouched = True
@@ -172,24 +184,18 @@ class Sandbox:
         self._start = start = Snapshot(self.module, self._reached)
         self._resets = {n: data.clone() for n, data in start.data.items() if self._is_reset(start.tensors[n])}
 
-    def _start_from(self, start: Snapshot, values: Mapping[str, Tensor]) -> None:
-        """The same for a module whose structure is known, without walking it again."""
-        self._start, self._resets = start, {}
-        for name, value in values.items():
-            if self._is_reset(start.tensors[name]):
-                self._resets[name] = value
-            start.data[name] = self._copy(name, value)
-        start.restore()
-
-    def _copy(self, name: str, value: Tensor) -> Tensor:
-        """Fresh memory costs a large model more than its short forwards do, so a copy is filled again."""
-        if not (self.large and name in self.trainable):
-            return value.clone()
-        source, kept = self._copies.get(name, (None, value))
-        if source is value and kept.shape == value.shape:
-            return kept.copy_(value)
-        self._copies[name] = value, value.clone()
-        return self._copies[name][1]
+    def _tensors_of(self, setting: Setting, overrides: Mapping[str, Tensor]) -> Iterator[tuple[str, Tensor]]:
+        moved = (
+            setting.weights.values(self.movable, self.units)
+            if self.large
+            else self.values(setting.weights).items()
+        )
+        fixed = ((name, value) for name, value in self.pristine.data.items() if name not in self.movable)
+        generator = torch.Generator().manual_seed(setting.jitter_seed)
+        is_rounded = setting.precision or setting.jitter or setting.half == "bfloat16"
+        for name, value in chain(moved, fixed):
+            value = overrides.get(name, value)
+            yield name, _rounded(value, setting, generator) if is_rounded else value
 
     def _is_reset(self, tensor: Tensor) -> bool:
         return tensor.layout == torch.strided and not (self.large and isinstance(tensor, nn.Parameter))

@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 
@@ -29,14 +29,16 @@ class Weights:
     def kind(self) -> str:
         return "perturbed" if self.strength else "initial"
 
-    def values(self, initial: Mapping[str, Tensor], units: Mapping[str, float]) -> dict[str, Tensor]:
-        if self.saved or not self.strength:
-            return {**initial, **{name: value.to(initial[name]) for name, value in self.saved}}
-        rng = random.Random(self.seed)
-        return {
-            name: self._perturb(name, value, _noise(value, rng), units[name])
-            for name, value in initial.items()
-        }
+    def values(
+        self, initial: Mapping[str, Tensor], units: Mapping[str, float]
+    ) -> Iterator[tuple[str, Tensor]]:
+        """One at a time, so that a large model never holds them all twice."""
+        rng, saved = random.Random(self.seed), dict(self.saved)
+        for name, value in initial.items():
+            if saved or not self.strength:
+                yield name, saved[name].to(value) if name in saved else value
+            else:
+                yield name, self._perturb(name, value, _noise(value, rng), units[name])
 
     def same_as(self, other: "Weights") -> bool:
         return self is other or (not self.saved and not other.saved and self == other)

@@ -19,6 +19,7 @@ from compnets.subjects.examples import drawn
 
 # (batch, length), each about twice the last, with odd lengths that end inside any block.
 CORE_SHAPES = ((1, 2), (2, 2), (3, 3), (4, 5), (8, 9), (3, 19), (2, 41), (2, 75), (1, 150))
+FEW_SHAPES = ((3, 3), (2, 41))
 AT_INITIAL_WEIGHTS = ((1, 2), (3, 19))
 SKEWED_SHAPES = ((8, 9), (2, 41))
 WIDE_SHAPES = ((16, 17), (32, 8))  # many tokens at little cost, so that every expert gets some
@@ -28,6 +29,7 @@ SHORT_CUTS = range(1, 13)
 
 # A cheap model gets the least budget, and a dear one twice what its core costs, up to the most. In seconds.
 LEAST_BUDGET, MOST_BUDGET = 1.2, 10.0
+SLOW_BUDGET = 2.0  # for a model whose core alone would cost more than the most
 TOKENS_SHARE, EQUAL_AXES_SHARE, BATCHES_SHARE, CUTS_SHARE, RANDOM_SHARE = 0.15, 0.25, 0.1, 0.35, 0.15
 RESHAPED_COST = 1.5  # forwards of different shapes round differently, so those trials run again in float64
 SHARING = 6  # listed cases in a row that use one perturbation, which costs as much as a small forward
@@ -51,6 +53,9 @@ class Plan:
         self._next_strength = cycle(scope.strengths or (0.0,))
         self.core = list(self._core_draws())
         usual = min(max(2 * sum(map(self._seconds, self.core)), LEAST_BUDGET), MOST_BUDGET)
+        self._is_slow = sum(map(self._seconds, self.core)) > MOST_BUDGET * max(options.effort, 1)
+        if self._is_slow and not shapes.is_given:
+            self.core, usual = list(self._few_draws()), SLOW_BUDGET
         if proved:
             self.core, usual = list(self._beside_a_bounded_proof(self.core)), PROVED_BUDGET
         self._budget = options.effort * scope.effort * usual
@@ -66,9 +71,11 @@ class Plan:
             self._draw(*SKEWED_SHAPES[0], modes[-1], style="skewed"),
             self._draw(1, longest, modes[0], strength=0.0),
         ]
-        yield from (
-            draw for draw in optional if self._seconds(draw) <= PROVED_CASE and not self._shapes.is_large
-        )
+        if not self._shapes.is_large and self._seconds(optional[0]) <= PROVED_CASE:
+            yield optional[0]
+        is_cheap = not self._shapes.is_large and self._seconds(optional[1]) <= PROVED_CASE
+        if is_cheap or not self._shapes.was_finite(longest):  # finding its limit has run it at that length
+            yield optional[1]
 
     def beyond_the_core(self, work_per_trial: float) -> Iterator[Draw]:
         # A model whose rounding takes much work to explain gets fewer of the optional cases.
@@ -117,6 +124,23 @@ class Plan:
         for mode in modes:
             yield self._draw(1, longest, mode, cut=longest - self._rng.randint(1, 5))
             yield self._draw(1, longest, mode, cut=self._rng.randint(longest // 8, longest // 3))
+
+    def _few_draws(self) -> Iterator[Draw]:
+        """For a slow model. A law is about structure, which short cases show, and one long case shows the rest.
+
+        They share one set of moved weights, since loading another costs as much as several short cases.
+        """
+        modes, strength = self.scope.modes, next(self._next_strength)
+        yield from (self._draw(*AT_INITIAL_WEIGHTS[0], mode, strength=0.0) for mode in modes)
+        for mode in modes:
+            moved = [
+                self._draw(*shape, mode, style="skewed" if shape in SKEWED_SHAPES else "plain")
+                for shape in FEW_SHAPES
+            ]
+            moved += [self._of_example(example, mode, 0.0) for example in self._shapes.examples]
+            longest = self._shapes.lengths[-1]
+            moved.append(self._draw(1, longest, mode, cut=longest - self._rng.randint(1, longest // 2 + 1)))
+            yield from (replace(draw, strength=strength, weights_seed=self._seed) for draw in moved)
 
     def _beside_a_bounded_proof(self, core: list[Draw]) -> Iterator[Draw]:
         """A proof does not see NaN or a constant output, so some cases stay: in each mode the smallest at
@@ -226,7 +250,7 @@ class Plan:
                 weights_seed=self._weights_seed(seed),
             )
 
-        count = max(0 if self._proved else LEAST_RANDOM, int(budget / usual))
+        count = max(0 if self._proved or self._is_slow else LEAST_RANDOM, int(budget / usual))
         yield from drawn(draws(), count, self._seed) if count else ()
 
     def _draw(
