@@ -1,6 +1,7 @@
 """The ready transforms, and what a transform may do wrong that is no fault of the model."""
 
 import copy
+from pathlib import Path
 
 import pytest
 import torch
@@ -57,9 +58,14 @@ def test_what_differs_only_when_compiled_is_caught_in_train_mode(transform):
 
 
 def test_a_transform_is_applied_a_few_times_and_tried_on_many_inputs():
-    applied = []
-    found = result(Equivalent(lambda model: applied.append(model) or model), effort=1)
-    assert len(applied) <= 10 < 3 * len(applied) < found.searched["cases"]
+    def counted(model):
+        with Path("applied").open("a") as file:  # it runs in another process
+            file.write("x")
+        return model
+
+    found = result(Equivalent(counted), effort=1)
+    applied = len(Path("applied").read_text())
+    assert applied <= 10 < 3 * applied < found.searched["cases"]
 
 
 def test_the_transform_cannot_harm_the_model():
