@@ -32,6 +32,7 @@ from compnets.engine.sandbox.sandbox import ModelRaised, Setting
 from compnets.laws.training.origins import Gradients, Origins
 
 LAYOUTS = ("sliced", "transposed", "expanded")
+IMAGE = 4  # dimensions, from which torch knows memory formats
 
 Layout = Callable[[str, Tensor], Tensor]  # of a tensor, by its name
 
@@ -138,7 +139,10 @@ def _laid_out(tensor: Tensor, case: Case, repeatable: list[int]) -> Tensor:
         return first.expand_as(
             tensor
         )  # over the whole storage, so that a kernel which misreads it does not crash
-    if layout == "transposed" and long[1:]:
+    # A transposed image with a side of 1 is channels-last by one of torch's tests and not by another. Its
+    # own batch norm then gives a wrong gradient on the CPU, which is no fault of the model.
+    is_ambiguous = tensor.ndim >= IMAGE and 1 in tensor.shape[1:]
+    if layout == "transposed" and long[1:] and not is_ambiguous:
         dims = rng.sample(long, 2)
         return tensor.transpose(*dims).contiguous().transpose(*dims)
     if long[1:] and rng.random() < 2 / 3:  # each row lies together, with a gap after it
