@@ -99,7 +99,7 @@ def in_worker(work: Callable[[], Iterator[Any]]) -> Iterator[Any]:
                 yield item
             elif not process.is_alive() and not receiver.poll():  # its own children may hold the pipe open
                 raise EOFError
-            elif beat.deadline and time.monotonic() > beat.deadline + GRACE:
+            elif 0 < beat.deadline < time.monotonic() - GRACE:  # read once, since the worker may clear it
                 process.kill()
                 yield Died(overdue(beat.allowed, beat.case.decode(errors="replace")))
                 return
