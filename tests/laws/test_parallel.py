@@ -30,6 +30,11 @@ def result(subject, parallel, **options):
     ).results[0]
 
 
+def skip_old_fsdp(uses_fsdp):
+    if uses_fsdp and not hasattr(torch.cpu.Stream, "record_event"):
+        pytest.skip("this release of torch has no fully_shard on the CPU")
+
+
 def unchecked(found):
     return " ".join(found.not_checked)
 
@@ -37,6 +42,7 @@ def unchecked(found):
 @pytest.mark.parametrize("model", [mlp, lambda: llama(longest=8)], ids=["mlp", "llama"])
 @pytest.mark.parametrize("name", SOUND)
 def test_torchs_own_plans_pass(name, model):
+    skip_old_fsdp(name in ("fully_shard", "two by two"))
     found = result(model(), SOUND[name])
     assert found.outcome == "passed" and found.parts["weights"] == "passed", str(found)
     assert "gradient" not in unchecked(found)
@@ -44,6 +50,7 @@ def test_torchs_own_plans_pass(name, model):
 
 @pytest.mark.parametrize("name", FAULTS)
 def test_the_fault_is_named_and_its_twin_passes(name):
+    skip_old_fsdp(name == "clipped_by_the_shards_norm")
     fault = FAULTS[name]
     found, twin = (fault.check(faulty, effort=EFFORT) for faulty in (True, False))
     assert (found.outcome, twin.outcome) == ("falsified", "passed"), f"{found}\n{twin}"
@@ -148,6 +155,7 @@ def test_mixed_precision_is_judged_within_its_tolerance(factor, outcome):
         model.up.register_full_backward_hook(lambda _, made, given: (factor * made[0],))
         return fully_shard(model, mesh=mesh, mp_policy=policy)
 
+    skip_old_fsdp(True)
     found = result(mlp(), Parallel(plan, split="batch"), tolerance=0.05)
     assert found.outcome == outcome, str(found)
 

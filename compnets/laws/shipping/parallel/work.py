@@ -246,5 +246,5 @@ def portable(caller: Caller) -> Caller:
     """Without what a rank has no use for, and what may not be picklable: the subject's globals and laws."""
     light, subject = copy.copy(caller), copy.copy(caller._subject)
     vars(subject).update(model=None, example=None, laws=(), _namespace={}, _rebuild=None)
-    light._subject = subject
+    vars(light).update(_subject=subject, function=None, examples=[])  # the function holds the whole model
     return light
