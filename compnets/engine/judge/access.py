@@ -65,9 +65,7 @@ class Access(ABC):
         for labels in found:
             if [shape[axes.dims(axis)[0]] for axis in labels.axes] != list(labels.values.shape):
                 raise Inapplicable("the output was cropped")
-        if found or self.pooled is None:
-            return found
-        return [Labels((), torch.tensor(self.pooled))]
+        return found if found or self.pooled is None else [Labels((), torch.tensor(self.pooled))]
 
     def changed(self, signature: Signature, case: Case, kept: Tensor) -> Tensors:
         """`case.x` at the labels that are `kept`, and `case.other` elsewhere."""
