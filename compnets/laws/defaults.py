@@ -57,7 +57,7 @@ def default_laws(session: Session) -> Defaults:
 
 
 def usual_law(name: str, subject: Subject) -> Law:
-    """A default law. Many sound models have a bias that a softmax or a norm cancels, and a script cannot say so."""
+    """A default law. Sound models have biases that a softmax or a norm cancels, and no script can say so."""
     if name != "live" or not (subject._is_from_a_script and isinstance(subject.model, nn.Module)):
         return as_law(name)
     return _LiveButForBiases(

@@ -144,7 +144,7 @@ class _Guess:
                     yield group
 
     def _goes_one_way(self, group: _Group, size: int) -> bool:
-        shorter = [each for each in (size // 2, size - 1) if each > 1]
+        shorter = [each for each in (size // 2, size - 1) if each]
         shrinks = not shorter or any(self._at(group, each) for each in shorter)
         return not (shrinks and self._at(group, 2 * size))
 

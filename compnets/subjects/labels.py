@@ -8,7 +8,7 @@ LEAST_AGREEMENT = 0.75  # for labels that lie ahead, which differ from the token
 
 
 def shift_between(labels: Tensor, tokens: Tensor, dim: int) -> int | None:
-    """The s for which label t is token t + s along `dim`, wherever it is not negative. None if there is none."""
+    """The s, if any, for which label t is token t + s along `dim`. A negative label is ignored."""
     if labels.shape != tokens.shape:
         return None
     for shift in SHIFTS:

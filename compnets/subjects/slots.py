@@ -77,7 +77,7 @@ class Slots:
         """For each entry of an input, where its item starts among the flattened tokens."""
         items = self.items_in(values) or []
         starts = (self._starts(values, items).flatten() >= 0).nonzero()[:, 0]
-        return starts.repeat_interleave(
+        return torch.repeat_interleave(starts, 
             torch.tensor([len(each.parts[name]) for each in items], dtype=torch.long)
         )
 
@@ -121,7 +121,7 @@ class Slots:
         return self._with_places(values, flags.view_as(values[self.host])) | parts
 
     def _flags(self, values: Mapping[str, Tensor]) -> Tensor:
-        return torch.atleast_2d(values[self.host].cpu() == self.token)
+        return (values[self.host].cpu() == self.token).reshape(-1, values[self.host].shape[-1])
 
     def _starts(self, values: Mapping[str, Tensor], items: list[Item]) -> Tensor:
         """In the shape of the tokens: each item's number at its first place, and -1 elsewhere."""
@@ -223,8 +223,8 @@ def _items(slots: Slots, example: Tensors) -> list[tuple[Key, Item]]:
     entries = {name: [1] * count if n == count else _dealt(n, shares) for name, n in lengths.items()}
     if not (places and all(entries.values()) and all(example[name].ndim for name in slots.names)):
         raise CompnetsError(
-            f"{slots.data[0]} has {lengths[slots.data[0]]} entries, which cannot fill the {total} places where "
-            f"{slots.host} is {slots.token}: one of these numbers must be a multiple of the other"
+            f"{slots.data[0]} has {lengths[slots.data[0]]} entries, which cannot fill the {total} places "
+            f"where {slots.host} is {slots.token}: one of these numbers must be a multiple of the other"
         )
     parts = {name: example[name].split(own) for name, own in entries.items()}
     keys = _keys(example[slots.sizes[0]]) if slots.sizes else [()] * count

@@ -27,7 +27,9 @@ def as_rows(leaf: Leaf, value: Tensor) -> Tensor:
         value = value.movedim(others.index(BATCH), 0)
     else:
         value = value[None]
-    return value[(slice(None), *[0] * (value.ndim - 2))]
+    while value.ndim > 2:
+        value = value.select(1, 0)
+    return value
 
 
 def from_rows(leaf: Leaf, rows: Tensor, sizes: dict[str, int]) -> Tensor:

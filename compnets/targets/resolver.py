@@ -77,7 +77,10 @@ def find(target: str) -> object:
         )
     if checkpoint_in(Path(target)):
         return cct_subject(CCT.load(target), fresh=False)
-    forms = "Other targets are written script:train.py, file.py:name, package.module:name, hf:ID, timm:NAME or cct:ID."
+    forms = (
+        "Other targets are written script:train.py, file.py:name, package.module:name, hf:ID, timm:NAME or "
+        "cct:ID."
+    )
     raise CompnetsError(f"{unknown('built-in model', target, BUILT_INS)} {forms}")
 
 

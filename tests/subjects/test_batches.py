@@ -1,6 +1,7 @@
 """Examples as data loaders give them."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -111,7 +112,7 @@ def test_rows_that_are_packed_by_offsets(shape, leaks):
         assert max_seqlen == cu_seqlens.diff().max()
         pieces = [
             x[..., max(start - leaks, 0) : stop, :].cumsum(-2)[..., start - stop :, :]
-            for start, stop in zip(ends, ends[1:], strict=False)
+            for start, stop in pairwise(ends)
         ]
         return torch.cat(pieces, -2)
 

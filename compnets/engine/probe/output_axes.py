@@ -35,7 +35,7 @@ class OutputAxes:
         self.left_out = [f"{name}, which the model returns at some sizes only" for name in sorted(sometimes)]
 
     def _forget_counts_of_items(self) -> None:
-        """An output with an entry for each image grows with the batch and the length, and has neither axis."""
+        """An output with an entry for each image grows with batch and length, and has neither axis."""
         resizer, slots = self._resizer, self._signature.slots
         sizes = {BATCH: resizer.sizes[BATCH][-1]} if BATCH in resizer.sizes else {}
         samples = (resizer.sample(sizes, seed) for seed in range(SAMPLES_OF_ITEMS))

@@ -17,8 +17,8 @@ from compnets.engine.probe.masks import mask_arguments, unpassed
 from compnets.engine.probe.output_axes import OutputAxes
 from compnets.engine.probe.reading import attempt, read_signature
 from compnets.engine.probe.resizing import Resizer
-from compnets.engine.sandbox.calling import MaskArgument
 from compnets.engine.probe.ties import seem_to_have
+from compnets.engine.sandbox.calling import MaskArgument
 from compnets.engine.sandbox.sandbox import ModelRaised, Sandbox
 from compnets.subjects.axes import BATCH, NODE, RETURN, TIME, UNNAMED, XYZ, Axes, axes_argument
 from compnets.subjects.domains import Leaf

@@ -1,6 +1,6 @@
 """Inputs that are tied to others in ways that axes cannot say: placeholders' entries, and block masks.
 
-The model is called only with inputs that respect these ties. An input that seems to be tied to an axis, and that
+The model is called only with inputs that respect these ties. An input that seems to be tied to an axis, and
 would not follow it, is reported, since a law on that axis would say nothing of it.
 """
 
@@ -137,9 +137,9 @@ def require_no_hidden_slots(
             for token in _likely_placeholders(example[host], len(example[name])):
                 if _is_read_at(token, name, host, example, run):
                     raise CompnetsError(
-                        f"{name} seems to fill the places where {host} is {token}, and every verdict on rows or "
-                        f'positions turns on that. Give Subject slots={{"{name}": ("{host}", {token})}}, or give '
-                        f'--slot {name}={host},{token}. If it is not so, give {name} the role "data"'
+                        f"{name} seems to fill the places where {host} is {token}, and verdicts on rows and "
+                        f'positions turn on that. Give Subject slots={{"{name}": ("{host}", {token})}}, or '
+                        f'give --slot {name}={host},{token}. If it is not so, give {name} the role "data"'
                     )
 
 

@@ -1,8 +1,8 @@
 """Finding a model's cross-entropy, and the tokens that it scores the logits against.
 
-Nothing is assumed of how the forward shifts, flattens or selects them. A token is changed in the labels and in
-each input that the example shows to be a copy of them. The rows of the cross-entropy whose target then changes
-are those that are scored against that token.
+Nothing is assumed of how the forward shifts, flattens or selects them. A token is changed in the labels, and
+in each input that the example shows to be a copy of them. The rows of the cross-entropy whose target then
+changes are those that are scored against that token.
 """
 
 from collections.abc import Iterator, Mapping
@@ -31,7 +31,7 @@ LOGITS, TARGETS = "logits", "targets"
 
 
 class Scoring(TorchFunctionMode):
-    """Records each cross-entropy as logits [rows, classes] and targets [rows, ...], which are -1 where ignored."""
+    """Records each cross-entropy as logits [rows, classes] and targets [rows, ...], with -1 for ignored."""
 
     def __init__(self, sandbox: Sandbox) -> None:
         super().__init__()

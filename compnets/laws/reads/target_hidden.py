@@ -58,12 +58,12 @@ class TargetHidden(Law):
         texts, outside = texts_of(profile), list(_scored_outside(profile))
         if not (texts or outside):
             raise CompnetsError(
-                "this law does not apply: it found no cross-entropy against an input's tokens. Put the labels "
-                "in the example, or compute the loss in Subject(..., call=...), or check a script: target"
+                "this law does not apply: it found no cross-entropy against an input's tokens. Put the "
+                "labels in the example, or compute the loss in Subject(..., call=...), or check a script"
             )
-        # A loss that predicts tokens is what the law is about. Others are judged only if there is no such one.
+        # The law is about a loss that predicts tokens. Another is judged only if there is none such.
         clauses = [self._in_the_forward(profile, each) for each in texts if each.is_predicted]
-        clauses = clauses or [self._in_the_step(profile, each) for each in outside if each.is_predicted]
+        clauses = clauses or [self._in_the_step(profile, own) for own in outside if own.is_predicted]
         clauses = clauses or [self._in_the_forward(profile, each) for each in texts]
         return clauses or [self._in_the_step(profile, each) for each in outside]
 
@@ -114,7 +114,8 @@ def predicts_tokens(profile: Profile) -> bool:
     """Whether the model has a next-token loss, rightly shifted or not."""
     if TIME not in profile.sizes:
         return False
-    return any(each.is_predicted for each in (*texts_of(profile), *_scored_outside(profile)))
+    in_the_forward = any(each.is_predicted for each in texts_of(profile))
+    return in_the_forward or any(each.is_predicted for each in _scored_outside(profile))
 
 
 def _sides(scoring: Scoring, text: Text, model: Model, case: Case) -> tuple[Tensors, Tensors]:

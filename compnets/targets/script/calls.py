@@ -1,6 +1,6 @@
 """Recording a script's calls of modules, and finding those that lead to its first loss.
 
-Each call leaves a note on its outputs' nodes in the autograd graph. Walking the graph from the loss then finds
+Each call leaves a note on its outputs' nodes in the autograd graph. A walk from the loss then finds
 the real training calls among those for evaluation or a summary, and the recorder keeps no graph alive.
 """
 
@@ -119,8 +119,8 @@ class Recorder:
             self._last[model] = call
         for name, output in tensors_in(returned, RETURN).items():
             if output.grad_fn is not None:
-                notes = output.grad_fn.metadata.setdefault(_NOTE, [])
-                notes.append((call, name, output.output_nr, output.shape))
+                node: Any = output.grad_fn
+                node.metadata.setdefault(_NOTE, []).append((call, name, output.output_nr, output.shape))
         return returned
 
     def _methods_around(self, model: nn.Module) -> Iterator[tuple[FrameType, Call]]:
@@ -197,7 +197,7 @@ def _graph(roots: Sequence[Any]) -> Iterator[Any]:
 
 
 def _targets(name: str, gradient: Tensor, call: Call) -> dict[str, Tensor]:
-    """However a cross-entropy is written, its gradient is lowest at the target, and zero in an ignored row."""
+    """However a cross-entropy is written, its gradient is lowest at the target, and zero where ignored."""
     tokens = [
         x for x in tensors_in((call.args, call.kwargs), "").values() if x.ndim and not x.is_floating_point()
     ]

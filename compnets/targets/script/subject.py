@@ -115,7 +115,7 @@ def _example(call: Call, parameters: list[str], script: str) -> Any:
         return call.args
     if len(call.args) > len(parameters):
         raise CompnetsError(
-            f"{script} calls {type(call.module).__name__} with arguments that have no names, beside some that "
-            "have. Give it an example in a compnets.Subject"
+            f"{script} calls {type(call.module).__name__} with arguments that have no names, beside some "
+            "that have. Give it an example in a compnets.Subject"
         )
     return dict(zip(parameters, call.args, strict=False)) | call.kwargs

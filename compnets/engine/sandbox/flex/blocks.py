@@ -73,7 +73,7 @@ class MadeMask(BlockMask):
 
     def blocks(self) -> tuple[Tensor, Tensor]:
         """Flags for the partial and the full ones, [rows, heads, query blocks, key blocks]."""
-        # Of `any` and `all` the solver would make formulas, and take minutes over them. These are opaque to it.
+        # Of `any` and `all` the solver would make formulas, and take long over them. These it cannot open.
         most = least = self.made.values.expand(self.sizes).float()
         for size in reversed(self.BLOCK_SIZE):  # the keys, and then the queries
             most, least = _in_blocks(most, size).amax(-1).mT, _in_blocks(least, size).amin(-1).mT
@@ -144,7 +144,7 @@ def _by_pair(table: Tensor, mask: BlockMask, sizes: Sequence[int]) -> Tensor:
 
 def _in_blocks(flags: Tensor, size: int) -> Tensor:
     """torch fills the last block with False, so that one is never full."""
-    return F.pad(flags, (0, -flags.shape[-1] % size)).unflatten(-1, (-1, size))
+    return torch.unflatten(F.pad(flags, (0, -flags.shape[-1] % size)), -1, (-1, size))
 
 
 def _ordered(flags: Tensor) -> tuple[Tensor, Tensor]:

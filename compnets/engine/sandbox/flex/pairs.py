@@ -118,7 +118,7 @@ class _Broadcast(TorchFunctionMode):
         if "rand" in name or (_IN_PLACE.fullmatch(func.__name__) and not self._is_computed(args[0])):
             raise _NotElementwise
         self._steps.append((func, self._described(args), self._described(sorted(kwargs.items()))))
-        if not (name == "getitem" and axes == {HEAD}):
+        if not (name == "getitem" and axes == frozenset({HEAD})):
             self._tables += [each for each in tensors if id(each) not in self._made and each.ndim]
         if axes is None or (name in _ABOUT_THE_TYPE and len(tensors) == 1):
             result, axes = func(*args, **kwargs), None
