@@ -99,7 +99,7 @@ def in_worker(work: Callable[[], Iterator[Any]]) -> Iterator[Any]:
                 yield item
             elif not process.is_alive() and not receiver.poll():  # its own children may hold the pipe open
                 raise EOFError
-            elif beat.deadline and time.monotonic() > beat.deadline + GRACE:
+            elif (deadline := beat.deadline) and time.monotonic() > deadline + GRACE:  # read once: it moves
                 process.kill()
                 yield Died(overdue(beat.allowed, beat.case.decode(errors="replace")))
                 return
