@@ -5,7 +5,7 @@ exclude_docs: build/
 
 nav:
   - index.md
-  - Check a model: [tutorial.md, recipes.md, symptoms.md, subjects.md, laws.md, parallel.md, proofs.md, ci.md]
+  - Check a model: [tutorial.md, scripts.md, recipes.md, symptoms.md, subjects.md, laws.md, parallel.md, proofs.md, ci.md]
   - Judge training: [own-training.md, falsifiers.md, running.md, language-models.md]
   - The four papers: [verdicts.md, models.md, spaces.md, state-tracking.md, channels.md]
   - Look it up: [reference.md, glossary.md, formats.md, transformers.md, figures.md, architecture.md]

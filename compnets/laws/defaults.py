@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from compnets._support.errors import USER_FAULTS
-from compnets.engine.law import Clause, Law, Profile
+from compnets.engine.law import Law, Profile
 from compnets.engine.sandbox.eager import running_eagerly
 from compnets.engine.sandbox.quiet import quiet
 from compnets.engine.sandbox.sandbox import Inapplicable, ModelRaised, OutOfMemory, Setting, TimedOut
@@ -39,13 +39,6 @@ class Defaults:
             self.skipped[name] = otherwise
 
 
-class _LiveButForBiases(Live):
-    def _clauses(self, profile: Profile) -> list[Clause]:
-        if self._ignore:
-            profile.leave_out("whether the biases get a gradient; --law live checks those too")
-        return super()._clauses(profile)
-
-
 def default_laws(session: Session) -> Defaults:
     try:
         with quiet():
@@ -60,9 +53,7 @@ def usual_law(name: str, subject: Subject) -> Law:
     """A default law. Sound models have biases that a softmax or a norm cancels, and no script can say so."""
     if name != "live" or not (subject._is_from_a_script and isinstance(subject.model, nn.Module)):
         return as_law(name)
-    return _LiveButForBiases(
-        ignore=[each for each, _ in subject.model.named_parameters() if each.endswith("bias")]
-    )
+    return Live(ignore=[each for each, _ in subject.model.named_parameters() if each.endswith("bias")])
 
 
 def _applicable(profile: Profile) -> Defaults:

@@ -214,6 +214,10 @@ class _Guess:
             return
         first.name = BATCH
         mixing, beside = self._mixing(first), second and self._mixing(second)
+        is_one_text = self._example[leaf].ndim == 1 and not self._example[leaf].is_floating_point()
+        if is_one_text and len(groups) == 1 and not self._commutes_with_a_swap(first):  # packed into one row
+            first.name = TIME
+            return
         is_channels_first = second is None and self._example[leaf].ndim > 2
         if (mixing and mixing.none) or is_channels_first or (mixing is None and second is None):
             return

@@ -77,8 +77,8 @@ class Slots:
         """For each entry of an input, where its item starts among the flattened tokens."""
         items = self.items_in(values) or []
         starts = (self._starts(values, items).flatten() >= 0).nonzero()[:, 0]
-        return torch.repeat_interleave(starts, 
-            torch.tensor([len(each.parts[name]) for each in items], dtype=torch.long)
+        return torch.repeat_interleave(
+            starts, torch.tensor([len(each.parts[name]) for each in items], dtype=torch.long)
         )
 
     def taken(self, values: Tensors, select: Callable[[Tensor], Tensor]) -> Tensors:

@@ -4,11 +4,11 @@ import tempfile
 
 import torch
 
-from tests.benchmarks import engine, limits, models, parallel, proofs, tracking
+from tests.benchmarks import calls, engine, limits, models, parallel, proofs, tracking
 
 BENCHMARKS = {
     each.__name__: each
-    for module in (tracking, models, engine, limits, proofs, parallel)
+    for module in (tracking, models, engine, limits, proofs, parallel, calls)
     for each in module.BENCHMARKS
 }
 

@@ -72,6 +72,15 @@ def test_a_model_that_reads_ahead_only_far_in():
     assert result.outcome == "falsified" and "reads ahead" in result.message
 
 
+@pytest.mark.parametrize(("shift", "outcome"), [(1, "passed"), (0, "falsified")])
+def test_one_row_without_a_batch_axis(shift, outcome):
+    def step(model, ids, labels):
+        return F.cross_entropy(model(ids).cumsum(0), labels)
+
+    example = (TEXT[0, :8], TEXT[0, shift : 8 + shift])
+    assert verdict(nn.Embedding(VOCAB, VOCAB), example, call=step).outcome == outcome
+
+
 def test_a_loss_in_the_call():
     def step(model, ids):
         return F.cross_entropy(model(ids).cumsum(1).mT, ids)

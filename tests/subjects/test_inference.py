@@ -139,7 +139,7 @@ def test_one_timestep_in_the_example_does_not_make_all_rows_alike(scale, outcome
     assert results(subject, ["batch-independent"])["batch-independent"].outcome == outcome
 
 
-def test_an_object_that_is_never_varied_is_named():
-    example = {"data": SimpleNamespace(x=torch.ones(3)), "t": torch.randn(2, 3)}
-    found = results(Subject(lambda data, t: data.x * t, example=example), ["deterministic"])
-    assert "data is an object with tensors inside, and was never varied" in str(found["deterministic"])
+def test_the_tensors_inside_an_object_are_varied():
+    example = {"data": SimpleNamespace(x=torch.randn(2, 3)), "t": torch.randn(2, 3)}
+    subject = Subject(lambda data, t: data.x.flip(1) * t, example=example, axes={"t": "batch time"})
+    assert results(subject, ["causal"])["causal"].outcome == "falsified"

@@ -20,7 +20,8 @@ from compnets.engine.probe.resizing import Resizer
 from compnets.engine.probe.ties import seem_to_have
 from compnets.engine.sandbox.calling import MaskArgument
 from compnets.engine.sandbox.sandbox import ModelRaised, Sandbox
-from compnets.subjects.axes import BATCH, NODE, RETURN, TIME, UNNAMED, XYZ, Axes, axes_argument
+from compnets.subjects.axes import BATCH, NODE, RETURN, SOURCE, TIME, UNNAMED, XYZ, Axes, axes_argument
+from compnets.subjects.conventions import DECODERS
 from compnets.subjects.domains import Leaf
 from compnets.subjects.leaves import Tensors, numbers_in
 from compnets.subjects.outputs import MERGED
@@ -129,6 +130,8 @@ class Profile:
             for axis, size in zip((BATCH, TIME), MASK_PROBE, strict=True)
         }
         for mask, doubt in mask_arguments(sandbox, {**self.subject.roles, **dict(self.hints.roles)}):
+            if SOURCE in self.sizes and not DECODERS.search(mask.leaf.name):  # it may be the encoder's
+                continue
             sandbox.caller.mask = mask
             values = signature.with_leaf(_like(mask.leaf, signature)).draw(self.resizer.base | sizes, seed=0)[
                 0

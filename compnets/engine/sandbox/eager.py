@@ -7,7 +7,7 @@ plain code stands in for them. A model may hold them under any name, so it is th
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import wraps
+from functools import partial, wraps
 from types import FunctionType
 from typing import Any
 from unittest import mock
@@ -48,7 +48,9 @@ def running_eagerly(sandbox: Sandbox, *, unless: bool = False) -> Iterator[list[
 def plain_operators(flex: Flex, *, unless: bool = False) -> Iterator[None]:
     """With `unless`, what is compiled runs so, with torch's own operators inside it."""
     with ExitStack() as undo:
-        undo.enter_context(_replaced(torch_flex.flex_attention, flex.attend))
+        # Where torch's own refuses, as it does gradients on the CPU, the compiler falls back on the stand-in.
+        attend = torch._disable_dynamo(partial(flex.attend)) if unless else flex.attend
+        undo.enter_context(_replaced(torch_flex.flex_attention, attend))
         undo.enter_context(_replaced(torch.cond, _cond))
         if not unless:
             undo.enter_context(_replaced(torch_flex.create_block_mask, MadeMask))
