@@ -16,7 +16,7 @@ def run(*command):
     return subprocess.run(list(map(str, command)), capture_output=True, text=True)
 
 
-@pytest.mark.parametrize(("source", "steps"), [("wheel", 7), ("git", 1)])
+@pytest.mark.parametrize(("source", "steps"), [("wheel", 9), ("git", 1)])
 def test_the_tutorial_runs_as_written(source, steps, monkeypatch):
     monkeypatch.delenv("PYTHONPATH", raising=False)
     if source == "wheel":

@@ -284,7 +284,7 @@ def test_a_mask_made_with_the_model():
     mask = plain(causal)(2, 9, None)
     subject = Subject(Attention(lambda *_: mask), example=torch.randn(2, 9, 4), axes={"x": "batch time _"})
     (result,) = compnets.check(subject, "causal", effort=0.05).results
-    assert result.evidence in ("proved", "bounded"), result
+    assert result.evidence == "bounded", result
 
 
 def test_a_mask_in_the_example_follows_the_sizes():

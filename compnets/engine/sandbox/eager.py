@@ -14,6 +14,7 @@ from unittest import mock
 
 import torch
 from torch import nn
+from torch._compile import _disable_dynamo
 from torch.nn.attention import flex_attention as torch_flex
 
 from compnets.engine.sandbox.flex.attention import Flex
@@ -49,7 +50,7 @@ def plain_operators(flex: Flex, *, unless: bool = False) -> Iterator[None]:
     """With `unless`, what is compiled runs so, with torch's own operators inside it."""
     with ExitStack() as undo:
         # Where torch's own refuses, as it does gradients on the CPU, the compiler falls back on the stand-in.
-        attend = torch._disable_dynamo(partial(flex.attend)) if unless else flex.attend
+        attend = _disable_dynamo(partial(flex.attend)) if unless else flex.attend
         undo.enter_context(_replaced(torch_flex.flex_attention, attend))
         undo.enter_context(_replaced(torch.cond, _cond))
         if not unless:

@@ -178,7 +178,9 @@ class _Comparison:
             or a.name in claim.weights
         ):
             return True
-        if a.kind == "draw" and claim.resized:  # inputs of two sizes get the same draws only if those are frozen
+        if (
+            a.kind == "draw" and claim.resized
+        ):  # inputs of two sizes get the same draws only if those are frozen
             return False
         if a.kind != "input":
             return terms.negate(_same_index(self._moved(a, at), other_at))
