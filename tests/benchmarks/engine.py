@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import time
 from functools import partial
 from unittest.mock import patch
 
@@ -9,8 +10,13 @@ import numpy as np
 
 import compnets
 from compnets.engine.sandbox.calling import Caller
+from compnets.engine.sandbox.options import Options
+from compnets.engine.search.search import Search
+from compnets.engine.search.shapes import Shapes
+from compnets.engine.session import Session
+from compnets.laws.choice import as_law
 from compnets.models import SmallGPT
-from tests.benchmarks.clock import fastest, timed
+from tests.benchmarks.clock import cpu_seconds, fastest, timed
 from tests.zoo import PAIRS
 
 
@@ -19,7 +25,9 @@ def laws():
     for pair in PAIRS.values():
         for faulty in seconds:
             subject = pair.subject(faulty)
-            seconds[faulty][subject.name] = timed(partial(compnets.check, subject, [pair.law]))[1]
+            seconds[faulty][subject.name] = timed(partial(compnets.check, subject, [pair.law]), cpu_seconds)[
+                1
+            ]
     every = seconds[True] | seconds[False]
     whole, faults, twins = (np.median(list(each.values())) for each in (every, *seconds.values()))
     slowest = ", ".join(f"{name} {every[name]:.1f} s" for name in sorted(every, key=every.get)[:-7:-1])
@@ -30,29 +38,28 @@ def laws():
 
 
 def overhead():
+    """In a whole search, and in this process, so that the model's own time can be told."""
     call, inside = Caller.returned, []
 
     def clocked(caller, module, x):
-        output, seconds = timed(lambda: call(caller, module, x))
+        output, seconds = timed(lambda: call(caller, module, x), time.process_time)
         inside.append(seconds)
         return output
 
     for width in (64, 16):
-        subject = compnets.Subject(
-            lambda width=width: SmallGPT(50, width=width, positions=520), compnets.tokens(50)
-        )
-        compnets.check(subject, "causal", effort=0.1)  # imports are not part of a check
-        inside.clear()
-        with patch.object(Caller, "returned", clocked):
-            _, whole = timed(
-                lambda subject=subject: compnets.check(
-                    subject, ["causal", "batch-independent", "deterministic"]
+        subject = compnets.Subject(SmallGPT(50, width=width, positions=520), compnets.tokens(50))
+        with Session(subject, Options()) as session, patch.object(Caller, "returned", clocked):
+            for name in ("causal", "batch-independent"):
+                law = as_law(name)
+                profile = session.profile(law._hints())
+                clause = law._clauses(profile)[0]
+                search = Search(profile, name, clause, Shapes(profile, clause.scope))
+                inside.clear()
+                _, whole = timed(search.violation, time.process_time)
+                print(
+                    f"{name} on a 2-layer GPT of width {width}: {whole:.2f} s, "
+                    f"{1 - sum(inside) / whole:.0%} outside the model"
                 )
-            )
-        print(
-            f"three laws on a 2-layer GPT of width {width}: {whole:.2f} s, "
-            f"{1 - sum(inside) / whole:.0%} outside the model"
-        )
 
 
 def help_text():

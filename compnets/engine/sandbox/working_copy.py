@@ -27,7 +27,9 @@ class WorkingCopy:
                 others[name] = value
             elif kept is not None and (kept.shape, kept.dtype) == (value.shape, value.dtype):
                 kept.copy_(value)
-            elif kept is not None:  # whatever holds the old one must let its memory go before the next is made
+            elif (
+                kept is not None
+            ):  # whatever holds the old one must let its memory go before the next is made
                 kept.data = self._weights[name].data = value.clone()
             else:
                 self.tensors[name] = value.clone()

@@ -126,7 +126,7 @@ class Plan:
             yield self._draw(1, longest, mode, cut=self._rng.randint(longest // 8, longest // 3))
 
     def _few_draws(self) -> Iterator[Draw]:
-        """For a slow model. A law is about structure, which short cases show, and one long case shows the rest.
+        """For a slow model. Short cases show its structure, and one long case shows the rest.
 
         They share one set of moved weights, since loading another costs as much as several short cases.
         """
