@@ -5,10 +5,20 @@ from functools import partial
 from compnets._support.errors import unknown
 from compnets.targets.built_ins import BUILT_INS
 from falsifiers import FALSIFIERS
-from tests.acceptance import laws, parallel, training
+from tests.acceptance import laws, parallel, proofs, training
 from tests.acceptance.session import Check
 
-PARTS = ("benchmark", "falsifiers", "parallel", "resume", "precision", "agreement", "built-ins", "zoo")
+PARTS = (
+    "benchmark",
+    "falsifiers",
+    "parallel",
+    "resume",
+    "precision",
+    "agreement",
+    "proofs",
+    "built-ins",
+    "zoo",
+)
 
 
 def checks_for(parts, *, sample):
@@ -23,6 +33,7 @@ def checks_for(parts, *, sample):
         "precision": {"recurrent gradients": training.recurrent_gradients}
         | _each(training.ablation_with, training.LOSSES),
         "agreement": _each(laws.agreement, BUILT_INS, first="cct-tiny"),
+        "proofs": _each(proofs.same_evidence, proofs.MODELS, first="attention with dropout"),
         "built-ins": _each(partial(laws.built_in, 0.02 if sample else 0.25), BUILT_INS, first="bag"),
         "zoo": _each(laws.fault_and_twin, laws.PAIRS, first="ScaledByLength"),
     }

@@ -37,11 +37,8 @@ def built_in(effort, name, device):
     figures = {}
     for here, there in zip(reports["cpu"].results, reports[device].results, strict=True):
         assert here.outcome == there.outcome != "error", f"on the CPU: {here}\non {device}: {there}"
+        assert here.evidence == there.evidence, f"on the CPU: {here}\non {device}: {there}"
         figures[here.law] = {"cpu": here.evidence, device: there.evidence}
-    # cuDNN's recurrent kernel has no rule in the prover, so such a model is only searched there.
-    if not any(isinstance(part, torch.nn.RNNBase) for part in build(BUILT_INS[name].model).modules()):
-        lost = [law for law, evidence in figures.items() if evidence["cpu"] != evidence[device]]
-        assert not lost, f"{', '.join(lost)}: proved on one device only"
     return figures
 
 

@@ -49,7 +49,7 @@ class Session:
         self._processes.set_forkserver_preload(["tests.acceptance.catalogue", "torch._dynamo"])
 
     def run(self, jobs):
-        """Whether every check passed. The file is whole after each, in case the machine is taken away."""
+        """Whether every check passed or lacked a library. The file is whole after each, in case the machine is taken away."""
         self._write()
         for alone, at_once in ((True, 1), (False, jobs)):
             places = [place for place, check in enumerate(self._checks) if check.alone == alone]
@@ -88,7 +88,7 @@ class Session:
             return {"outcome": "error", "message": f"{cause}\n{log}".strip()}
 
     def _write(self):
-        passed = all(row["outcome"] == "passed" for row in self._rows)
+        passed = all(row["outcome"] in ("passed", "skipped") for row in self._rows)
         head = {"format": ACCEPTANCE_FORMAT, "outcome": "passed" if passed else "failed"}
         seconds = round(time.monotonic() - self._started, 1)
         write_json(
@@ -109,6 +109,8 @@ def _run_here(run, device, folder):
         found = {"outcome": "passed", "figures": run(device) or {}}
     except AssertionError as error:
         found = {"outcome": "failed", "message": str(error)[-LOG_TAIL:]}
+    except ModuleNotFoundError as error:
+        found = {"outcome": "skipped", "message": f"it needs {error.name}, which is not installed"}
     except Exception:
         found = {"outcome": "error", "message": traceback.format_exc()[-LOG_TAIL:]}
     write_json(folder / "found.json", found)

@@ -16,19 +16,20 @@ from tests.acceptance.session import Check, Session
 from tests.test_formats import keys
 
 ROOT = Path(__file__).parents[2]
-# A card's machine may have torch and our dependencies, and nothing else.
-EXTRAS = ("pytest", "nox", "transformers", "submitit")
+# A card's machine may have torch and the usual scientific packages, and nothing else.
+EXTRAS = ("pytest", "nox", "transformers", "submitit", "z3", "bs4")
 
 
 def test_one_check_of_each_part_passes_on_the_cpu(tmp_path):
     for name in EXTRAS:
-        Path(f"{name}.py").write_text("raise ModuleNotFoundError(__name__)")
+        Path(f"{name}.py").write_text("raise ModuleNotFoundError(name=__name__)")
     command = [sys.executable, "-m", "tests.acceptance", "--device", "cpu", "--jobs", "1"]
     paths = os.pathsep.join(map(str, (tmp_path, ROOT)))
     done = subprocess.run(command, env=os.environ | {"PYTHONPATH": paths}, capture_output=True, text=True)
     found = json.loads(Path("acceptance.json").read_text())
     assert (done.returncode, found["outcome"]) == (0, "passed"), found
     assert [check["part"] for check in found["checks"]] == list(PARTS)
+    assert [check["part"] for check in found["checks"] if check["outcome"] == "skipped"] == ["proofs"]
     assert keys(json.loads((ROOT / "tests/fixtures/v2/acceptance.json").read_text())) <= keys(found)
 
 

@@ -1,8 +1,8 @@
 """A subject's regions: the ways through its Python, traced once for all laws, and real inputs for each."""
 
-import importlib.util
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from importlib import import_module
 from itertools import product
 from math import prod
 from typing import Any
@@ -92,8 +92,10 @@ def survey_of(
     profile: Profile, mode: Mode, half: Half = "", pinned: tuple[tuple[str, int], ...] = ()
 ) -> Survey:
     """Raises `Unsupported` if the inputs cannot be stated at all."""
-    if importlib.util.find_spec("z3") is None:
-        raise Unsupported("z3-solver is not installed")
+    try:
+        import_module("z3")
+    except ModuleNotFoundError:
+        raise Unsupported("z3-solver is not installed") from None
     if profile.signature.given:
         raise Unsupported("only the given examples are inputs")
     if profile.signature.slots:

@@ -233,7 +233,7 @@ class _Comparison:
         return terms.either(*found)
 
     def _shift(self, size: Expr) -> Expr:
-        """Where an index into a dimension of this size is likely to be in the second run. Any guess is sound."""
+        """Where an index into a dimension of this size is likely to be in the second run."""
         claim = self._claim
         resized = claim.inputs.sizes.get(str(claim.resized))
         if resized not in terms.sizes_in(size):
