@@ -105,6 +105,65 @@ module Mixing {V : Type} (nothing : V) (add times : V → V → V)
     term s (past p) i = times (rows x y t agree i s) (values x y s (λ r q → agree r (≤-trans r s t q p)) i)
     term s (future p) = hidden x s p ∙ sym (hidden y s p)
 
+-- Every length at once
+
+-- A model has a map for each length. It is causal if each is, and stable if they also agree with one another:
+-- that no size reaches a value is the second half of the laws about padding and about batches.
+Family : Type → Type → Type
+Family A B = (n : Nat) → (Nat → A) → Nat → B
+
+CausalAtEveryLength : Family A B → Type
+CausalAtEveryLength f = (n : Nat) → Causal (f n)
+
+Stable : Family A B → Type
+Stable {A = A} f = (m n : Nat) (x y : Nat → A) (t : Nat) → suc t ≤ m → suc t ≤ n
+  → ((s : Nat) → s ≤ t → x s ≡ y s) → f m x t ≡ f n y t
+
+family-compose : {f : Family A B} {g : Family B C}
+  → CausalAtEveryLength f → CausalAtEveryLength g → CausalAtEveryLength λ n x → g n (f n x)
+family-compose {f = f} {g = g} first second n = causal-compose {f = f n} {g = g n} (first n) (second n)
+
+stable-compose : {f : Family A B} {g : Family B C} → Stable f → Stable g → Stable λ n x → g n (f n x)
+stable-compose {f = f} first second m n x y t short long agree =
+  second m n (f m x) (f n y) t short long λ s p →
+    first m n x y s (≤-trans (suc s) (suc t) m p short) (≤-trans (suc s) (suc t) n p long)
+      λ r q → agree r (≤-trans r s t q p)
+
+-- Python's branch on a length splits the lengths into regions. Each way need be causal only in its own.
+branch : (Nat → Bool) → Family A B → Family A B → Family A B
+branch test one other n with test n
+... | true = one n
+... | false = other n
+
+regions-cover : (test : Nat → Bool) (one other : Family A B)
+  → ((n : Nat) → test n ≡ true → Causal (one n)) → ((n : Nat) → test n ≡ false → Causal (other n))
+  → CausalAtEveryLength (branch test one other)
+regions-cover test one other here there n with test n | here n | there n
+... | true | proof | _ = proof refl
+... | false | _ | proof = proof refl
+
+-- Putting the law in the place of a formula
+
+-- The prover compares two runs. It keeps a formula that holds wherever they may differ.
+Within : (Q → B) → (Q → B) → (Q → Type) → Type
+Within {Q = Q} u v D = (j : Q) → ¬ D j → u j ≡ v j
+
+-- An operator's results may differ only where they read something that may.
+through : {g : (P → A) → Q → B} {R : Bound P Q} {u v : P → A} {D : P → Type}
+  → Reads g R → Within u v D → Within (g u) (g v) λ j → Σ P λ i → R j i × D i
+through {u = u} {v = v} reads within j clear = reads u v j λ i r → within i λ d → clear (i , r , d)
+
+-- What the solver shows is that the formula never holds without the law. The law may then stand for it.
+summarise : {u v : Q → B} {D L : Q → Type}
+  → ((j : Q) → ¬ (D j × (¬ L j))) → Within u v D → Within u v L
+summarise refuted within j lawful = within j λ d → refuted j (d , lawful)
+
+-- So a layer is followed with the law alone in hand, and any number of layers cost the same each.
+layer : {g : (Q → B) → Q → B} {R : Bound Q Q} {u v : Q → B} {L : Q → Type}
+  → Reads g R → ((j : Q) → ¬ ((Σ Q λ i → R j i × L i) × (¬ L j)))
+  → Within u v L → Within (g u) (g v) L
+layer {g = g} reads refuted within = summarise refuted (through {g = g} reads within)
+
 -- Neither notion is empty: a running sum is causal by masked mixing, and a look ahead is not causal.
 
 open Mixing 0 _+_ _*_ (λ _ → refl)
@@ -126,6 +185,13 @@ running-sum-causal n =
   masked : {s t : Nat} (o : Order s t) → ¬ s ≤ t → lower o ≡ 0
   masked (past p) later = absurd (later p)
   masked (future _) _ = refl
+
+running-sums-causal : CausalAtEveryLength running-sum
+running-sums-causal = running-sum-causal
+
+-- A map that returns its length is causal at each one, and is not stable.
+length-leaks : ¬ Stable {A = Bool} λ n _ _ → n == 1
+length-leaks stable = true≢false (stable 1 2 (λ _ → true) (λ _ → true) 0 tt tt λ _ _ → refl)
 
 look-ahead-leaks : ¬ Causal {A = Bool} λ x t → x (suc t)
 look-ahead-leaks causal = true≢false (causal (λ _ → true) first-only 0 agree)

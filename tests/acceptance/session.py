@@ -49,7 +49,7 @@ class Session:
         self._processes.set_forkserver_preload(["tests.acceptance.catalogue", "torch._dynamo"])
 
     def run(self, jobs):
-        """Whether every check passed or lacked a library. The file is whole after each, in case the machine is taken away."""
+        """Whether none failed. The file is whole after each check, in case the machine is taken away."""
         self._write()
         for alone, at_once in ((True, 1), (False, jobs)):
             places = [place for place, check in enumerate(self._checks) if check.alone == alone]

@@ -1,4 +1,4 @@
-"""A model that ends, crashes or hangs its process is that target's error, and the other results are written."""
+"""A model that ends, crashes or hangs its process is that target's error, and the others are checked."""
 
 import builtins
 import json

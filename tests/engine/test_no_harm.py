@@ -1,4 +1,4 @@
-"""After any check, the model's next forward, backward and optimiser step are those of a twin never checked."""
+"""After any check, the model's next forward, backward and optimiser step are an unchecked twin's."""
 
 from types import SimpleNamespace
 
@@ -17,10 +17,14 @@ WITH_ARGUMENTS = {
     "local": compnets.Local(1),
     "independent": compnets.Independent(of=["layer"]),
     "equivalent": compnets.Equivalent("checkpoint"),
-    "equivariant": compnets.Equivariant(lambda x, g: x, lambda y, g: y, lambda generator: 0),
+    "equivariant": compnets.Equivariant(lambda x, g: x, elements=[1]),
     "homomorphism": compnets.Homomorphism("Z2"),
     "relations": compnets.Relations("Z2"),
     "commutators": compnets.Commutators("Z2"),
+    "translation-invariant": compnets.TranslationInvariant("x"),
+    "accumulation": compnets.Accumulation(
+        lambda model, batches: [model(x).sum().backward() for x in batches]
+    ),
     "passthrough": compnets.Passthrough(["layer"]),
 }
 
@@ -82,7 +86,8 @@ def test_no_law_harms_the_model_even_without_a_worker(name, monkeypatch):
 @pytest.mark.usefixtures("_either_way")
 @pytest.mark.parametrize("law", ["causal", "live", "gradients"])
 def test_nor_does_one_that_ends_in_an_error_or_an_interrupt(law):
-    assert checked(model := Fragile(ValueError("too long")), law).outcome == "error"
+    model = Fragile(ValueError("too long"))
+    assert checked(model, law).outcome == "error"
     assert_unharmed(model)
     with pytest.raises(KeyboardInterrupt):
         checked(model := Fragile(KeyboardInterrupt()), law)

@@ -120,14 +120,16 @@ class _Aim:
         if failure.path and scope.cut == "anywhere" and failure.path.cut in shapes.cuts(draw.length):
             draw = replace(draw, cut=failure.path.cut)
         self._base = draw
+        self._starts = dict.fromkeys(
+            (draw.cut, draw.cut - 1, 0)
+        )  # a value may guard its own leak, or be leaked
 
     def draws(self) -> Iterator[Draw]:
         for mode in self._scope.modes:
             yield replace(self._base, mode=mode)
         if self._leads.tests_for_nan:
             yield from (
-                self._another(planting=Planting(start=start, level=math.nan))
-                for start in (self._base.cut, 0, max(self._base.cut - 1, 0))
+                self._another(planting=Planting(start=start, level=math.nan)) for start in self._starts
             )
         yield from self._pushed()
         yield from self._affordable(self._planted(self._groups()), LEAST_CASES)
@@ -160,7 +162,7 @@ class _Aim:
             return
         if self._shapes.has_features:
             for threshold in [each for each in thresholds if abs(each) < furthest][:MOST_THRESHOLDS]:
-                for factor, start in product((1, 2, 0.5), (self._base.cut, 0)):
+                for factor, start in product((1, 2, 0.5), self._starts):
                     planting = Planting(start=start, level=factor * threshold)
                     yield self._another(planting=planting)
             yield from (self._another(planting=Planting(gain=gain)) for gain in GAINS if gain <= furthest)

@@ -53,6 +53,13 @@ def test_a_recurrent_stack_reads_its_own_row_and_in_one_direction_only_the_past(
 
 def test_the_fused_gates_of_a_cell_read_their_own_row():
     gates, hidden, cell = torch.randn(ROWS, 4 * WIDTH), torch.randn(ROWS, 4 * WIDTH), torch.randn(ROWS, WIDTH)
-    rows = torch.arange(ROWS)[:, None]
-    y = reach(lambda: aten._thnn_fused_lstm_cell(gates, hidden, cell)[0], gates, rows, hidden, cell)
+    rows, bias = torch.arange(ROWS)[:, None], torch.randn(4 * WIDTH)
+    y = reach(
+        lambda: aten._thnn_fused_lstm_cell(gates, hidden, cell, bias, bias)[0],
+        gates,
+        rows,
+        hidden,
+        cell,
+        bias,
+    )
     assert y.within(rows, rows).all() and (y.high == rows).all()

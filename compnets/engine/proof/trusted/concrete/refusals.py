@@ -20,8 +20,11 @@ _ELEMENT_BY_ELEMENT = frozenset({"copy", "where", "masked_fill"})
 
 
 def is_random(call: Call) -> bool:
-    """Attention kernels carry the tag for their dropout, even when they are given none."""
-    return torch.Tag.nondeterministic_seeded in call.operator.tags and call.get("dropout_p") != 0
+    """Attention and recurrent kernels carry the tag for their dropout, even when they are given none."""
+    return (
+        torch.Tag.nondeterministic_seeded in call.operator.tags
+        and call.get("dropout_p", call.get("dropout")) != 0
+    )
 
 
 def refuse(call: Call, written: list[Tensor]) -> None:

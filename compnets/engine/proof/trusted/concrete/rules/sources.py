@@ -1,6 +1,7 @@
 """Operators that make values from nothing: fresh memory and random draws."""
 
 from compnets.engine.proof.trusted.concrete.call import Call, Rule
+from compnets.engine.proof.trusted.concrete.rules import layers
 from compnets.engine.proof.trusted.concrete.shadow import UNINITIALISED, UNKNOWN, Shadow, union
 
 # These use only the shape and type of the tensor that they are given.
@@ -38,6 +39,7 @@ DRAWS: dict[str, Rule] = {
     **dict.fromkeys(["randn", "randn_like", "randint", "randint_like", "randperm", "random"], _draw),
     **dict.fromkeys(["bernoulli", "normal", "uniform", "exponential"], _draw),
     "native_dropout": _dropout,
+    **{name: layers.RULES[name] for name in ("_cudnn_rnn", "miopen_rnn")},
 }
 
 RULES: dict[str, Rule] = {**dict.fromkeys(EMPTY, _fresh), **DRAWS}
