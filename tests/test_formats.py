@@ -11,10 +11,11 @@ from safetensors.torch import load_file
 import compnets
 from compnets.models import CCT, LoopDecoder, ProjectedTracker
 from compnets.protocols import Cell, Findings, HeldOutPair, falsify
+from compnets.report.checks import read_report
 from tests import studies
 
 V1 = Path(__file__).parent / "fixtures" / "v1"
-V2 = V1.with_name("v2")
+V2, V3 = V1.with_name("v2"), V1.with_name("v3")
 
 
 def keys(value):
@@ -27,7 +28,7 @@ def keys(value):
 @pytest.mark.parametrize("index", range(3), ids=["causal", "live", "homomorphism"])
 def test_a_counterexample_replays_to_the_stored_result(index):
     stored = json.loads((V1 / "results.json").read_text())["results"][index]
-    (now,) = compnets.replay(V1 / f"{stored['law']}.safetensors").to_dict()["results"]
+    (now,) = compnets.replay(V1 / f"{stored['law']}.safetensors", trusted=True).to_dict()["results"]
     assert now["outcome"] == "falsified" and keys(stored["counterexample"]) <= keys(now["counterexample"])
     for key in ("length", "batch", "inputs", "mode", "weights", "position", "dead", "word"):
         assert now["counterexample"][key] == stored["counterexample"][key]
@@ -37,10 +38,40 @@ def test_a_counterexample_replays_to_the_stored_result(index):
 
 def test_a_counterexample_with_leaves_by_name_replays_to_the_stored_result():
     (stored,) = json.loads((V2 / "results.json").read_text())["results"]
-    (now,) = compnets.replay(V2 / "permutation-equivariant.safetensors").to_dict()["results"]
+    (now,) = compnets.replay(V2 / "permutation-equivariant.safetensors", trusted=True).to_dict()["results"]
     assert now["outcome"] == "falsified" and keys(stored["counterexample"]) <= keys(now["counterexample"])
     for key in ("sizes", "inputs", "element", "position", "submodule_class"):
         assert now["counterexample"][key] == stored["counterexample"][key]
+
+
+@pytest.mark.parametrize(
+    ("folder", "subject", "law"),
+    [
+        (V2, "pooled", "padding-invariant"),
+        (V2, "pooled", "local"),
+        (V2, "packed", "segment-independent"),
+        (V3, "pooled", "padding-invariant"),
+    ],
+)
+def test_a_counterexample_of_a_pattern_replays_to_the_stored_result(folder, subject, law):
+    results = json.loads((folder / f"{subject}.json").read_text())["results"]
+    stored = next(each["counterexample"] for each in results if each["law"] == law)
+    (now,) = compnets.replay(folder / f"{law}.safetensors", trusted=True).results
+    assert now.outcome == "falsified" and now.counterexample.position == stored["position"]
+    assert now.counterexample.error == pytest.approx(stored["error"], rel=1e-4)
+    assert now.counterexample.submodule_class == stored["submodule_class"] is not None
+
+
+@pytest.mark.parametrize(("folder", "evidence"), [(V2, "bounded"), (V3, "proved")])
+def test_a_stored_proof_says_no_more_than_it_covered(folder, evidence):
+    """Format 1 says `proved` of a proof at listed shapes."""
+    stored = json.loads((folder / "pooled.json").read_text())["results"][1]
+    opened = read_report(folder / "pooled.json").results[1]
+    assert (stored["evidence"], opened.evidence) == ("proved", evidence)
+    assert (opened.proof.shapes, opened.proof.assumes) == (
+        stored["proof"]["shapes"],
+        stored["proof"]["assumes"],
+    )
 
 
 def test_results_and_claims_open_whole(cli):

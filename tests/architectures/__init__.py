@@ -1,1 +1,1 @@
-"""The laws over tiny random copies of the causal language models in transformers: `nox -s architectures`."""
+"""The laws over tiny random copies of the causal language models in transformers."""

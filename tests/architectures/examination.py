@@ -26,6 +26,7 @@ LAWS = (
     "deterministic",
 )
 LONGEST, EFFORT = 40, 0.1
+LONGEST_CONFIRMED = 600
 
 
 @cache
@@ -85,8 +86,9 @@ def _plain(kind, law, result):
         except Exception as error:
             row["plain_error"] = describe(error)
     if law == "causal" and result.proof:
+        shapes = {(sizes["batch"], sizes["time"]) for sizes in result.proof.shapes} | {(3, LONGEST)}
+        shapes = {shape for shape in shapes if 1 < shape[1] <= LONGEST_CONFIRMED}
         row["plain_where_proved"] = max(
-            confirm.gap(copy.deepcopy(_built(kind)), law, moved=0.3, shape=(sizes["batch"], sizes["time"]))
-            for sizes in result.proof.shapes
+            confirm.gap(copy.deepcopy(_built(kind)), law, moved=0.3, shape=shape) for shape in shapes
         )
     return row

@@ -183,7 +183,7 @@ def _layouts(
     sandbox.load(Setting(trial.weights, trial.mode, history=clause.scope.history))
     sizes, outputs = [], []
     for wanted in _two_sizes(profile, clause):
-        values = sandbox.prepare(profile.resizer.sample(wanted))
+        values = sandbox.prepare(profile.sample(wanted))
         outputs.append(sandbox.run(partial(recorder.run, sandbox.call), values))
         sizes.append(signature.sizes(values))
     # A dimension is known by its two sizes.
