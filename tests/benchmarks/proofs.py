@@ -1,20 +1,12 @@
-"""The prover on real architectures. Both need transformers, and the first needs GPT-2's weights."""
+"""The prover on a large architecture, from its configuration alone. It needs transformers."""
 
 import os
-import shutil
 import subprocess
 import sys
 import time
 from pathlib import Path
 
-import torch
-
-import compnets
-from compnets.engine.proof.trusted.concrete import trace
-from tests.benchmarks.clock import timed
-
-ROOT, FIRST_RELEASE = Path(__file__).parents[2], "eddfae4"
-GPT2, GPT2_LENGTH = "hf:openai-community/gpt2", 1024
+ROOT = Path(__file__).parents[2]
 LLAMA_70B = {
     "hidden_size": 8192,
     "intermediate_size": 28672,
@@ -22,15 +14,15 @@ LLAMA_70B = {
     "num_attention_heads": 64,
     "num_key_value_heads": 8,
     "vocab_size": 128256,
-    "max_position_embeddings": 8192,
+    "max_position_embeddings": 131072,
 }
 
 
-def _command(*arguments, code=ROOT):
-    """Prints what it says, and what the whole process cost. Returns the seconds on the clock."""
+def _command(*arguments):
+    """Prints what it says, and what the whole process cost."""
     start = time.perf_counter()
     command = [sys.executable, "-m", "compnets", *arguments]
-    child = subprocess.Popen(command, env=os.environ | {"PYTHONPATH": str(code)})
+    child = subprocess.Popen(command, env=os.environ | {"PYTHONPATH": str(ROOT)})
     _, status, usage = os.wait4(child.pid, 0)
     seconds = time.perf_counter() - start
     print(
@@ -38,42 +30,15 @@ def _command(*arguments, code=ROOT):
         f"{seconds:.1f} s on the clock, at most {usage.ru_maxrss / 2**20:.1f} GB",
         flush=True,
     )
-    return seconds
-
-
-def gpt2_check():
-    """Beside the first release, which only searched. It needs the git history."""
-    archive = Path("release.tar").resolve()
-    subprocess.run(["git", "archive", "--output", archive, FIRST_RELEASE, "compnets"], cwd=ROOT, check=True)
-    shutil.unpack_archive(archive, "release")
-    arguments = ("check", GPT2, "--law", "causal")
-    searched, proved = (_command(*arguments, code=code) for code in (Path("release").resolve(), ROOT))
-    print(f"{searched / proved:.1f} times faster than the first release")
-
-
-@torch.no_grad()
-def gpt2_proof():
-    model, positions = compnets.load(GPT2).model, torch.arange(GPT2_LENGTH)
-    ids = torch.randint(model.config.vocab_size, (1, GPT2_LENGTH))
-
-    def forward():
-        return model(input_ids=ids).logits
-
-    def proof(dry):
-        found = trace(forward, model, labelled=[(ids, positions)], dry=dry)
-        assert found.outputs.within(0, positions[:, None]).all()
-
-    works = {"a forward": forward, "a proof": lambda: proof(True), "one with kernels": lambda: proof(False)}
-    for name, work in works.items():
-        seconds = min(timed(work, time.process_time)[1] for _ in range(2))
-        print(f"GPT-2 at {GPT2_LENGTH:,} tokens, {name}: {seconds:.2f} CPU seconds")
 
 
 def llama_70b():
+    """In float32, so that both ways of using half precision are proved too."""
     import transformers
 
     transformers.LlamaConfig(**LLAMA_70B).save_pretrained("llama-70b")
-    _command("check", "hf:llama-70b", "--no-weights", "--law", "causal")
+    for law in ("causal", "batch-independent", "padding-invariant"):
+        _command("check", "hf:llama-70b", "--no-weights", "--law", law)
 
 
-BENCHMARKS = (gpt2_check, gpt2_proof, llama_70b)
+BENCHMARKS = (llama_70b,)

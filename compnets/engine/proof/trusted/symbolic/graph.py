@@ -59,7 +59,7 @@ class Node:
         return [(True, WILD if self.is_known else ORDINARY)]
 
     def may_be(self, at: Index, number: Expr) -> Expr:
-        """A condition without which a whole element is not that number. It narrows what an index can reach."""
+        """A condition without which the element is not that number. It narrows what an index can reach."""
         return self.candidates(at, number) if self.candidates else True
 
     def anywhere(self) -> Index:
