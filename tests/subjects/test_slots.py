@@ -95,6 +95,15 @@ def test_entries_follow_their_placeholders(places):
         assert torch.equal(by_place(x) != by_place(other), by_place(x) != 0)
 
 
+def test_a_call_without_images_may_fill_its_padding_otherwise():
+    def model(ids, features, attention_mask):
+        return ids.float().where(attention_mask == 1, len(features))
+
+    subject = Subject(model, example=example(), slots=SLOTS, limits={"time": 14}, axes={"ids": "batch time"})
+    result = checked(subject, "batch-independent")
+    assert result.outcome == "passed" and "outputs at padded positions" in result.not_checked, result
+
+
 def test_without_slots_there_is_no_verdict():
     for fault in (None, "counts by row"):
         result = checked(fused(fault, slots={}, axes={"ids": "batch time"}), "batch-independent")

@@ -15,7 +15,9 @@ from compnets.engine.law import (
     Tensors,
     checked_name,
 )
+from compnets.laws.real_positions import at_real_positions
 from compnets.subjects.axes import BATCH
+from compnets.subjects.structure import Padding
 
 
 class BatchIndependent(Law):
@@ -50,6 +52,8 @@ class BatchIndependent(Law):
             scope=Scope(batch_axis=self._axis, modes=self._modes, least_batch=2),
         )
         profile.leave_out_outputs_without(self._axis)
+        if profile.signature.slots and profile.signature.of_kind(Padding):
+            profile.leave_out("outputs at padded positions")
         return [clause]
 
     def _sides(self, model: Model, case: Case) -> tuple[Tensors, Tensors]:
@@ -68,4 +72,6 @@ class BatchIndependent(Law):
                 if y[window].shape != apart[name].shape:
                     return {name: whole[name][window]}, {name: apart[name]}
                 y[window] = apart[name]
+        if signature.slots:  # a call without images may number its padding otherwise
+            whole, joined = (at_real_positions(signature, model.outputs, case.x, y) for y in (whole, joined))
         return whole, joined
