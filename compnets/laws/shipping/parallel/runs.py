@@ -10,7 +10,7 @@ from torch import Tensor
 
 from compnets._support.errors import CompnetsError
 from compnets.engine.judge.cases import Via
-from compnets.engine.judge.gradient import GRADIENTS, MASKED_LOGIT, generic_weights
+from compnets.engine.judge.gradient import GRADIENTS, MASKED_LOGIT
 from compnets.engine.law import Case, Inapplicable, Mode, Profile, Tensors
 from compnets.engine.probe.reading import AWAKE
 from compnets.engine.sandbox.sandbox import Setting
@@ -171,11 +171,12 @@ class Runs:
 
     def _directions(self, values: Tensors, single: Single) -> Callable[[Tensors], Tensors]:
         def directions(outputs: Tensors) -> Tensors:
-            found, start = {}, 1
+            # Random, since regular weights cancel over equal rows and leave a gradient of mere rounding.
+            found, generator = {}, torch.Generator().manual_seed(single.order.seed)
             for name, output in self._compared(values, outputs).items():
                 y = output.detach().cpu().double()
-                weights = generic_weights(y.numel(), start).view(y.shape).float()
-                found[name], start = weights.masked_fill(y.abs() > MASKED_LOGIT, 0), start + y.numel()
+                weights = torch.randn(y.shape, generator=generator, dtype=torch.float32)
+                found[name] = weights.masked_fill(y.abs() > MASKED_LOGIT, 0)
             single.order = replace(single.order, directions=self.at_real(values, found))
             return single.order.directions
 

@@ -117,6 +117,8 @@ class Comparisons:
             return own
         owners = torch.bucketize(held.index, self._ends, right=True)
         gaps, sizes = (owners.bincount(each.double().square()) for each in (own - single, single))
+        # A gradient that is zero but for rounding is small only beside the others.
+        sizes = sizes.maximum(owners.bincount() * single.double().square().mean())
         return single.where((gaps <= self._floor**2 * sizes)[owners], own)
 
     def _is_seen(self, single: Single, rank: int, stepped: Stepped) -> Tensor:
