@@ -14,12 +14,13 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
 
+from compnets._support.errors import is_users_code
 from compnets.engine.judge.gradient import generic_weights, linear_loss
 from compnets.engine.law import (
     Inapplicable,
 )
 from compnets.engine.sandbox.dispatch import in_backward
-from compnets.engine.sandbox.places import Place, current_place
+from compnets.engine.sandbox.places import Place, current_place, is_models_code
 from compnets.subjects.leaves import tensors_in
 
 _DETACHES = (Tensor.detach, torch.detach, Tensor.data.__get__)  # type: ignore[attr-defined]
@@ -71,8 +72,8 @@ class HeldDetaches(TorchFunctionMode):
 
 def _is_torchs_own() -> bool:
     """Whether a detach is bookkeeping, such as a checkpoint's, or one of ours."""
-    caller = sys._getframe(2).f_globals.get("__name__", "")
-    return str(caller).startswith(("torch.", "compnets.engine.", "compnets.laws."))
+    file = sys._getframe(2).f_code.co_filename
+    return not (is_models_code(file) or is_users_code(file))
 
 
 class StandIns:
