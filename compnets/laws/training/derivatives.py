@@ -132,7 +132,7 @@ class Derivatives:
         units = {
             name: sandbox.units.get(name) or typical(value.abs()) or 1.0 for name, value in point.items()
         }
-        point = Weights(NUDGE, seed + again, keep_signs=True).values(point, units)
+        point = dict(Weights(NUDGE, seed + again, keep_signs=True).values(point, units))
         run = _Run(self._profile, values, seed, cuts, way)
         try:
             return slopes(run.evaluate, point, self._direction(point, units, seed), way.ruler)

@@ -163,7 +163,7 @@ class _Rank:
 
     def __call__(self, order: Order) -> Holdings | Tensors | Stepped | dict[Point, list[Tensor]]:
         job = self._job
-        weights = order.weights.values(job.movable, job.units)
+        weights = dict(order.weights.values(job.movable, job.units))
         if order.task == "holdings":
             trainable = {name: weights[name] for name in job.trainable}
             return holdings(trainable, lambda own: self._planned(order, weights | own)[1].named)
