@@ -161,7 +161,9 @@ class _Symbolic:
         return self
 
     __str__ = __repr__
-    __int__ = __index__ = __float__ = __complex__ = __round__ = __trunc__ = __reduce__ = _pin
+    __int__: Any = _pin
+    __index__: Any = _pin
+    __float__ = __complex__ = __round__ = __trunc__ = __reduce__ = _pin
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):  # libraries look for protocols so
