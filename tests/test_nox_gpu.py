@@ -75,11 +75,10 @@ def test_the_probe_needs_a_kernel_to_run():
     assert nox_gpu.working_torch("mine")
 
 
-@pytest.mark.parametrize("arguments", ["falsifiers -- --gpu", "acceptance"])
-def test_nothing_is_installed_for_a_machine_without_a_card(arguments):
+def test_nothing_is_installed_for_a_machine_without_a_card():
     for name in ("noxfile.py", "nox_gpu.py", "pyproject.toml"):
         Path(name).write_bytes((ROOT / name).read_bytes())
     environment = os.environ | {"CUDA_VISIBLE_DEVICES": "", "PIP_NO_INDEX": "1"}
-    command = [sys.executable, "-m", "nox", "-s", *arguments.split()]
+    command = [sys.executable, "-m", "nox", "-s", "falsifiers", "--", "--gpu"]
     done = subprocess.run(command, capture_output=True, text=True, env=environment)
     assert (done.returncode, "no card" in done.stderr, list(Path().glob(".nox/*/"))) == (1, True, [])

@@ -4,9 +4,8 @@ import hashlib
 import json
 import os
 import re
-import sys
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -22,6 +21,7 @@ class _Command:
 
     inputs: set[Path] = field(default_factory=set)
     outputs: set[Path] = field(default_factory=set)
+    on_reading: Callable[[Path], None] | None = None
 
 
 _command: ContextVar[_Command | None] = ContextVar("command", default=None)
@@ -33,9 +33,12 @@ def home() -> Path:
 
 
 @contextmanager
-def guarding_inputs() -> Iterator[None]:
-    """Within this, a file that was read cannot be written. Every command runs in it."""
-    token = _command.set(_Command())
+def guarding_inputs(on_reading: Callable[[Path], None] | None = None) -> Iterator[None]:
+    """Within this, a file that was read cannot be written. Every command runs in it.
+
+    A worker gives `on_reading`, to tell the command that started it.
+    """
+    token = _command.set(_Command(on_reading=on_reading))
     try:
         yield
     finally:
@@ -46,6 +49,8 @@ def protect(path: Path) -> None:
     """Note that the command reads this file. Every reader of a user's file calls this."""
     if command := _command.get():
         command.inputs.add(path.absolute())
+        if command.on_reading:
+            command.on_reading(path.absolute())
         for output in command.outputs:
             _refuse_overwriting(output, [path])
 
@@ -141,9 +146,8 @@ def _require_no_input(path: Path) -> None:
     if (command := _command.get()) is None:
         return
     _refuse_overwriting(path, command.inputs)
-    if path.resolve().suffix == ".py":  # Python reads the modules that a model imports
-        files = (getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values()))
-        _refuse_overwriting(path, [Path(file) for file in files if isinstance(file, str)])
+    if path.resolve().suffix == ".py" and path.exists():  # a model may import it at any time
+        raise CompnetsError(f"writing {path} would overwrite a file of Python code; choose another place")
 
 
 def _refuse_overwriting(output: Path, inputs: Iterable[Path]) -> None:

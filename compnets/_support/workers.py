@@ -18,11 +18,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from importlib import import_module
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any
 
 import torch
 
 from compnets._support.errors import USER_FAULTS, CompnetsError, describe
+from compnets._support.files import guarding_inputs, protect
 
 GRACE = 2.0  # seconds in which a worker may end by itself, after its deadline or after Ctrl-C
 LOOK = 0.05  # seconds between looks at the pulse
@@ -51,6 +53,11 @@ class Waiting:
 @dataclass(frozen=True)
 class Died:
     cause: str
+
+
+@dataclass(frozen=True)
+class _Read:
+    file: Path  # which the command must not write its results over
 
 
 @dataclass(frozen=True)
@@ -96,7 +103,10 @@ def in_worker(work: Callable[[], Iterator[Any]]) -> Iterator[Any]:
                 item = receiver.recv()
                 if isinstance(item, _Ended):
                     break
-                yield item
+                if isinstance(item, _Read):
+                    protect(item.file)
+                else:
+                    yield item
             elif not process.is_alive() and not receiver.poll():  # its own children may hold the pipe open
                 raise EOFError
             elif 0 < beat.deadline < time.monotonic() - GRACE:  # read once, since the worker may clear it
@@ -138,8 +148,9 @@ def _serve(work: Callable[[], Iterator[Any]], sender: Connection, beat: Pulse, t
     torch.set_num_threads(threads)
     threading.Thread(target=_end_with_the_parent, daemon=True).start()
     try:
-        for item in work():
-            sender.send(item)
+        with guarding_inputs(lambda file: sender.send(_Read(file))):
+            for item in work():
+                sender.send(item)
         sender.send(_Ended(imported=tuple(name for name in SLOW_TO_IMPORT if name in sys.modules)))
     except KeyboardInterrupt as interruption:
         sender.send(_Ended(interruption))

@@ -25,6 +25,8 @@ def show_tensor(x: Any) -> str:
 
 
 def show_shapes(values: Mapping[str, Tensor]) -> str:
+    if not values:
+        return "the prover's inputs of unknown size"
     if len(values) == 1:
         return f"an input of shape {list(next(iter(values.values())).shape)}"
     return "inputs of shapes " + ", ".join(f"{name} {list(value.shape)}" for name, value in values.items())

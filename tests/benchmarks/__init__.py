@@ -1,1 +1,1 @@
-"""Speed and memory, each beside its baseline in one run: `nox -s benchmarks -- [NAME ...]`."""
+"""Speed and memory, each beside its baseline in one run: `python -m tests.benchmarks [NAME ...]`."""

@@ -132,7 +132,7 @@ def test_a_written_test_fails_until_the_model_is_repaired(cli, leak, plain):
     with pytest.raises(AssertionError):
         runpy.run_path("tests/test_leak.py")["test_causal"]()
     model.write_text(MODEL.format(leak=0) + "# repaired")
-    del sys.modules[model.stem]
+    sys.modules.pop(model.stem, None)
     runpy.run_path("tests/test_leak.py")["test_causal"]()
     assert "exists" in cli("check", f"{model}:make", *FLAGS, "--write-test", "tests/test_leak.py").text
 

@@ -1,6 +1,7 @@
 """`compnets check` and `compnets replay`, as a user types them."""
 
 import json
+import os
 import shlex
 import subprocess
 import sys
@@ -68,7 +69,7 @@ def _models(_own_folder):
 def test_results_are_written_as_the_design_says(cli):
     run = cli("check", "models.py:Net", "./models.py:Leaky", "--law", "causal", *FAST, "--json", "out/r.json")
     written = json.loads(Path("out/r.json").read_text())
-    assert (run.status, written["format"]) == (1, 1)
+    assert (run.status, written["format"]) == (1, 2)
     sound, leaky = written["results"]
     assert (sound["subject"], sound["law"], sound["outcome"], sound["counterexample"]) == (
         "models.py:Net",
@@ -161,6 +162,7 @@ def test_the_printed_command_replays_from_anywhere_until_the_fault_is_fixed(cli,
         return subprocess.run(
             [sys.executable, "-B", "-m", *command[:2], tmp_path / command[2]],
             cwd="/",
+            env=os.environ | {"COMPNETS_HOME": str(tmp_path / ".compnets")},
             capture_output=True,
             text=True,
         )
@@ -176,7 +178,7 @@ def test_replay_refuses_what_is_not_a_counterexample(cli):
     cli("check", "models.py:Leaky", "--law", "causal", *FAST, "--json", "r.json")
     (saved,) = Path(".compnets/counterexamples").iterdir()
     Path("cut.safetensors").write_bytes(saved.read_bytes()[:-9])
-    Path("newer.safetensors").write_bytes(saved.read_bytes().replace(b'format\\": 1', b'format\\": 9'))
+    Path("newer.safetensors").write_bytes(saved.read_bytes().replace(b'format\\": 3', b'format\\": 9'))
     for file, cause in (
         ("r.json", "not a counterexample"),
         ("cut.safetensors", "damaged"),

@@ -53,7 +53,7 @@ def test_a_hang_is_an_error_that_spares_the_next_check(cli, hang):
 
 def test_an_interruption_names_the_law_and_the_input(cli):
     # Not a real signal, which a test run in the background would ignore.
-    run = cli("check", *model("if x.shape[1] == 7: raise KeyboardInterrupt"), "--law", "causal")
+    run = cli("check", *model("if len(x.tolist()[0]) == 7: raise KeyboardInterrupt"), "--law", "causal")
     assert run.status == 128 + signal.SIGINT
     assert "causal" in run.err and ", 7, 4]" in run.err
 

@@ -32,7 +32,7 @@ HOSTILE = "<b>a|`b`, ]]> 100%\n::warning::\x1b [x](y)"
 FOUND = Counterexample("causal", "f = g", 2, 1, "eval", "initial", "float32", 1.0, 0.0)
 EVERY_KIND = Report(
     (
-        Result("a", "causal", "passed", evidence="proved", proof=Proof([{"time": 2}], [], ["eval"])),
+        Result("a", "causal", "passed", evidence="proved", proof=Proof([{"time": 2}], [], ["eval"], True)),
         Result("a", "live", "passed", evidence="searched"),
         Result("b", "causal", "falsified", counterexample=FOUND),
         Result("b", "live", "inconclusive", "too noisy"),

@@ -36,6 +36,7 @@ FILES = {
         "compile K.agda --agda K.agda --force",
         "check model.py:Identity --features 2 --law deterministic --effort 0.1 --json model.py",
         "check model.py:Identity --features 2 --law deterministic --effort 0.1 --json helper.py",
+        "check model.py:Identity --features 2 --law deterministic --weights text.txt --json text.txt",
     ],
 )
 def test_no_command_writes_over_its_input(cli, command):
@@ -44,7 +45,7 @@ def test_no_command_writes_over_its_input(cli, command):
     Path("link.csv").symlink_to("edges.csv")
     os.link("edges.csv", "hard.csv")
     run = cli(*command.split())
-    assert (run.status, "would overwrite a file that this command reads" in run.err) == (2, True), run.text
+    assert (run.status, "would overwrite a file" in run.err) == (2, True), run.text
     assert {name: Path(name).read_text(encoding="utf-8") for name in FILES} == FILES
     assert not Path("potentials.csv").exists()
 

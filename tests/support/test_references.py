@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from compnets import CompnetsError
+from compnets._support.imports import checkouts_kept_apart
 from compnets._support.references import is_reference, resolve
 from compnets.protocols import Experiment, Findings, falsify
 
@@ -55,7 +56,8 @@ def checkout(folder, layout):
 @pytest.mark.parametrize("folders", [("A", "B"), (".", "old"), ("old", ".")])
 def test_each_checkout_runs_its_own_helper_whenever_it_is_called(layout, folders):
     first, second = (resolve(reference) for reference in [checkout(each, layout) for each in folders])
-    assert (first(), second(), first(), second()) == folders * 2
+    with checkouts_kept_apart():
+        assert (first(), second(), first(), second()) == folders * 2
     assert resolve(checkout(folders[0], layout)) is first
 
 
@@ -72,8 +74,9 @@ def test_the_callers_own_helper_is_neither_used_nor_lost():
     Path("helper.py").write_text("NAME = 'mine'")
     Path("script.py").write_text(
         "import helper as mine\nfrom compnets._support.references import resolve\n"
-        f"answer = resolve({reference!r})\nassert answer() == 'B'\n"
-        "import helper\nassert helper is mine and answer() == 'B'"
+        "from compnets._support.imports import checkouts_kept_apart\n"
+        f"answer = resolve({reference!r})\nwith checkouts_kept_apart(): assert answer() == 'B'\n"
+        "import helper\nassert helper is mine\nwith checkouts_kept_apart(): assert answer() == 'B'"
     )
     assert subprocess.run([sys.executable, "script.py"]).returncode == 0
 
@@ -82,7 +85,8 @@ def test_a_checkout_beside_an_installed_version(monkeypatch):
     checkout("site-packages", "relatively")
     monkeypatch.syspath_prepend(Path("site-packages").resolve())
     installed, other = resolve("pkg.model:answer"), resolve(checkout("B", "relatively"))
-    assert (installed(), other(), installed()) == ("site-packages", "B", "site-packages")
+    with checkouts_kept_apart():
+        assert (installed(), other(), installed()) == ("site-packages", "B", "site-packages")
 
 
 def test_workers_keep_the_checkouts_apart():
