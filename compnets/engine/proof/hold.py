@@ -14,9 +14,10 @@ from compnets.engine.probe.profile import Profile
 from compnets.engine.proof.survey import Survey, described, fits_in_memory, structure_at, visits
 from compnets.engine.proof.trusted.stops import RETURNS, Unsupported
 from compnets.engine.proof.trusted.symbolic import solver, terms
+from compnets.engine.proof.trusted.symbolic.calls import Made, is_recorded, made, name_of
 from compnets.engine.proof.trusted.symbolic.inputs import DATA
 from compnets.engine.proof.trusted.symbolic.regions import Region
-from compnets.engine.proof.trusted.symbolic.tracer import UNKNOWN_BRANCH, Made, is_recorded, made, name_of
+from compnets.engine.proof.trusted.symbolic.tracer import UNKNOWN_BRANCH
 from compnets.engine.proof.trusted.watch import unwatched
 from compnets.engine.sandbox.index_guard import IndexGuard
 from compnets.engine.sandbox.sandbox import Inapplicable, ModelRaised, Setting

@@ -18,10 +18,11 @@ from compnets._support.errors import USER_FAULTS, describe
 from compnets.engine.proof.trusted.holdings import History, Holdings
 from compnets.engine.proof.trusted.state import State
 from compnets.engine.proof.trusted.stops import Place, Stop, Stopped, Unsupported
+from compnets.engine.proof.trusted.symbolic.calls import Made
 from compnets.engine.proof.trusted.symbolic.graph import Node
 from compnets.engine.proof.trusted.symbolic.path import CURRENT, Path
 from compnets.engine.proof.trusted.symbolic.rules.moves import Refused
-from compnets.engine.proof.trusted.symbolic.tracer import Made, Tracer
+from compnets.engine.proof.trusted.symbolic.tracer import Tracer
 from compnets.engine.proof.trusted.watch import Watch
 from compnets.subjects.leaves import Tensors
 

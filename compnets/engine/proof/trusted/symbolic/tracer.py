@@ -10,11 +10,10 @@ so that rules are needed only for those beneath it.
 """
 
 import re
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
 from functools import cache
 from types import FunctionType
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -23,10 +22,23 @@ from torch.overrides import TorchFunctionMode
 from compnets.engine.proof.trusted.holdings import Holdings, is_plain
 from compnets.engine.proof.trusted.stops import Stopped, Unsupported, here
 from compnets.engine.proof.trusted.symbolic import terms
-from compnets.engine.proof.trusted.symbolic.graph import Case, Choice, Index, Move, Node, Shape, Source
+from compnets.engine.proof.trusted.symbolic.calls import (
+    ABOUT_FORM,
+    ABOUT_PLACE,
+    QUESTIONS,
+    Made,
+    is_in_place,
+    is_recorded,
+    leaves_of,
+    made,
+    mapped,
+    name_of,
+)
+from compnets.engine.proof.trusted.symbolic.graph import Move, Node, Shape, Source
 from compnets.engine.proof.trusted.symbolic.path import Branch, Fractional, Path, Whole, shown
 from compnets.engine.proof.trusted.symbolic.pieces import Pieces, is_split_to_be_joined
 from compnets.engine.proof.trusted.symbolic.rules import RULES, indexing, moves, pointwise, sources, unknown
+from compnets.engine.proof.trusted.symbolic.slots import Slot
 from compnets.engine.proof.trusted.watch import Watch, unwatched
 from compnets.engine.sandbox.flex.pairs import contents_of
 
@@ -35,113 +47,11 @@ MOST_NESTED = 12  # functions of torch's Python inside one another
 _RANDOM = re.compile(
     r"rand|normal|bernoulli|uniform|multinomial|poisson|dropout|exponential|cauchy|geometric|rrelu|gamma$|dirichlet|binomial|empty"
 )
-_ABOUT_SIZES = frozenset({"shape", "size", "numel", "nelement"})
-_ABOUT_PLACE = frozenset({"device", "is_cuda", "is_cpu", "is_meta", "is_mps", "is_xpu", "get_device"})
-# A blank has the right type and rank, so it can answer these itself.
-_ABOUT_FORM = frozenset(
-    {
-        "dtype",
-        "ndim",
-        "dim",
-        "ndimension",
-        "is_floating_point",
-        "is_complex",
-        "element_size",
-        "itemsize",
-        "layout",
-    }
-    | {"is_nested", "is_sparse", "is_quantized", "result_type", "is_inference", "names", "is_mkldnn"}
-)
-_QUESTIONS = _ABOUT_SIZES | _ABOUT_PLACE | _ABOUT_FORM | {"requires_grad", "len", "contents_of"}
-_IN_PLACE = {
-    f"__i{name}__": name for name in ("add", "sub", "mul", "div", "and", "or", "xor", "truediv", "pow")
-}
 # These are computed here, but torch may return a view.
 _MAY_SHARE = frozenset({"view_as_real", "view_as_complex", "real", "imag", "conj", "positive", "einsum"})
 _WINDOWED = frozenset({"lt", "le", "gt", "ge", "add", "sub", "remainder", "floor_divide", "tril", "triu"})
 _NOT_ENTERED = ("max_pool", "unflatten")  # their Python only calls itself again, by way of the tracer
 _KEYWORDS = {"axis": "dim", "keepdims": "keepdim"}
-
-
-@cache
-def name_of(function: Any) -> str:
-    """The same for a method, an attribute and an operator: `add`, `shape`, `getitem`."""
-    name = str(getattr(function, "__name__", function))
-    if name == "__get__":
-        name = str(getattr(function.__self__, "__name__", None) or function.__self__.fget.__name__)
-    if name in ("__bool__", "__int__", "__float__", "__index__"):
-        return f"as {name.strip('_')}"
-    name = _IN_PLACE.get(name, name.strip("_"))
-    return pointwise.SPELLINGS.get(name, name)
-
-
-def is_recorded(name: str) -> bool:
-    """Whether a real call and its trace must both make this call."""
-    return name not in _QUESTIONS
-
-
-class Made(NamedTuple):
-    """One call of torch, as far as a trace and a real forward can be compared."""
-
-    name: str
-    flags: tuple[bool, ...]  # among its arguments, such as `is_causal`
-    results: tuple[tuple[Shape, torch.dtype], ...]
-
-    def __str__(self) -> str:
-        return f"{self.name} for " + (
-            ", ".join(f"{list(shape)} {dtype}" for shape, dtype in self.results) or "no tensor"
-        )
-
-
-def made(
-    name: str, args: Any, kwargs: dict[str, Any], result: Any, shape_of: Callable[[Tensor], Shape]
-) -> Made:
-    flags = [each for each in (*args, *kwargs.values()) if type(each) is bool]
-    results = [(shape_of(each), each.dtype) for each in _leaves(result) if isinstance(each, Tensor)]
-    return Made(name, tuple(flags), tuple(results))
-
-
-@dataclass(eq=False)
-class _Slot:
-    """One tensor of the model. A view keeps its `parent`, so that a write through either is seen by both."""
-
-    node: Node
-    parent: "_Slot | None" = None
-    link: Move | None = None  # from the parent to it; without one, they only may share memory
-    seen: Node | None = None  # the parent's node when this one's was made
-    is_stale: bool = False
-    requires_grad: bool = False
-    real: Tensor | None = None  # the model's own tensor, if it is no blank
-
-    def read(self) -> Node:
-        if self.parent is not None and (source := self.parent.read()) is not self.seen:
-            self.is_stale |= self.link is None
-            if self.link:
-                self.node, self.seen = Move(source, self.link.shape, self.link.to), source
-        if self.is_stale:
-            raise Unsupported("a tensor is read after a write to one that may share its memory")
-        return self.node
-
-    def root(self) -> "_Slot":
-        return self.parent.root() if self.parent else self
-
-    def write(self, new: Node) -> None:
-        self.node, parent = moves.alias(new, new, "never"), self.parent
-        if parent is None:
-            return
-        if self.link is None:
-            parent.root().is_stale, self.parent = True, None
-            return
-        if (back := self.link.back) is None:
-            raise Unsupported("it writes to a view whose elements share memory")
-        old = parent.read()
-
-        def cases(at: Index) -> list[Case]:
-            is_inside, own = back(at)
-            return [Case(is_inside, new, own), Case(terms.negate(is_inside), old, at)]
-
-        parent.write(Choice(old.shape, old.dtype, cases, is_known=old.is_known or new.is_known))
-        self.seen = parent.node
 
 
 class Tracer(TorchFunctionMode):
@@ -152,19 +62,17 @@ class Tracer(TorchFunctionMode):
         super().__init__()
         self._path, self._holdings, self._watch, self._cast = path, holdings, watch, cast
         self._names = {id(each): name for name, each in (*module.named_buffers(), *module.named_parameters())}
-        self._slots: dict[
-            int, tuple[Tensor, _Slot]
-        ] = {}  # keeps each tensor alive, so that its id is its own
+        self._slots: dict[int, tuple[Tensor, Slot]] = {}  # keeps each tensor alive, so that its id is its own
         self._made: set[Any] = set()  # the storages of constants that were made on this path
-        self._users: dict[Any, list[_Slot]] = {}  # of each real storage
-        self._written: dict[Any, _Slot] = {}
+        self._users: dict[Any, list[Slot]] = {}  # of each real storage
+        self._written: dict[Any, Slot] = {}
         self._pieces: Pieces | None = None
         self._depth = 0
         self.calls: list[Made] = []
 
-    def blank(self, node: Node, slot: _Slot | None = None) -> Tensor:
+    def blank(self, node: Node, slot: Slot | None = None) -> Tensor:
         tensor = torch.empty((1,) * node.ndim, dtype=node.dtype, device="meta")
-        self._slots[id(tensor)] = tensor, slot or _Slot(node)
+        self._slots[id(tensor)] = tensor, slot or Slot(node)
         return tensor
 
     def node(self, tensor: Tensor) -> Node:
@@ -175,6 +83,8 @@ class Tracer(TorchFunctionMode):
         if path.stop is not None:
             raise Stopped
         try:
+            if name in ("grad", "backward"):
+                raise Unsupported("the model takes gradients in its forward")
             if func is contents_of:  # a write gives a tensor another node
                 with unwatched():
                     return self.node(args[0])
@@ -201,15 +111,15 @@ class Tracer(TorchFunctionMode):
             self._depth -= 1
 
     def _call(self, func: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
-        leaves = list(_leaves([args, list(kwargs.values())]))
+        leaves = list(leaves_of([args, list(kwargs.values())]))
         tensors = [each for each in leaves if isinstance(each, Tensor)]
-        if name in _QUESTIONS and tensors:
+        if name in QUESTIONS and tensors:
             return self._answer(func, name, tensors[0], args, kwargs)
-        writes = _writes(func, kwargs)
+        writes = is_in_place(func, kwargs)
         if not tensors and name not in RULES and any(type(each) is Whole for each in leaves):
             args, leaves = (
-                _mapped(lambda each: int(each) if type(each) is Whole else each, args),
-                list(_leaves(list(kwargs.values()))),
+                mapped(lambda each: int(each) if type(each) is Whole else each, args),
+                list(leaves_of(list(kwargs.values()))),
             )
         is_concrete = not any(type(each) in (Whole, Fractional) for each in leaves) and not _RANDOM.search(
             name
@@ -226,7 +136,7 @@ class Tracer(TorchFunctionMode):
             raise Unsupported("the model catches errors round it, and so may go another way")
         if name in ("item", "as bool", "as int", "as index", "as float", "is_nonzero"):
             return self._to_python(name, self.node(tensors[0]))
-        if name in ("requires_grad_", "retain_grad", "register_hook") or func is Tensor.requires_grad_:
+        if name in ("retain_grad", "register_hook"):
             raise Unsupported("the model takes gradients in its forward")
         try:
             return self._by_rule(func, name, args, kwargs, tensors, writes)
@@ -239,7 +149,7 @@ class Tracer(TorchFunctionMode):
 
     # Tensors
 
-    def _slot(self, tensor: Tensor) -> _Slot:
+    def _slot(self, tensor: Tensor) -> Slot:
         if id(tensor) not in self._slots:
             if not is_plain(tensor) or (tensor.is_meta and not self._holdings.holds(tensor)):
                 raise Unsupported(
@@ -247,7 +157,7 @@ class Tracer(TorchFunctionMode):
                 )
             self._slots[id(tensor)] = (
                 tensor,
-                _Slot(self._held(tensor), requires_grad=tensor.requires_grad, real=tensor),
+                Slot(self._held(tensor), requires_grad=tensor.requires_grad, real=tensor),
             )
             self._users.setdefault(tensor.untyped_storage(), []).append(self._slots[id(tensor)][1])
         slot = self._slots[id(tensor)][1]
@@ -285,24 +195,29 @@ class Tracer(TorchFunctionMode):
 
     def _for_real(self, func: Any, args: Any, kwargs: dict[str, Any], tensors: list[Tensor]) -> Any:
         args, kwargs = (
-            _mapped(self._as_cast, args),
-            {key: _mapped(self._as_cast, each) for key, each in kwargs.items()},
+            mapped(self._as_cast, args),
+            {key: mapped(self._as_cast, each) for key, each in kwargs.items()},
         )
         result, given = func(*args, **kwargs), {each.untyped_storage() for each in tensors}
         if tensors and args and result is args[0]:  # a cast that changes nothing gives the tensor itself
             return tensors[0]
-        new = [each for each in _leaves(result) if isinstance(each, Tensor) and is_plain(each)]
+        new = [each for each in leaves_of(result) if isinstance(each, Tensor) and is_plain(each)]
         self._made |= {each.untyped_storage() for each in new} - given
         return result
 
     def _answer(self, func: Any, name: str, tensor: Tensor, args: Any, kwargs: dict[str, Any]) -> Any:
-        if func is Tensor.requires_grad_:
-            raise Unsupported("the model takes gradients in its forward")
+        if func is Tensor.requires_grad_:  # as gradient checkpointing does to a frozen embedding's output
+            if self._slot(tensor).real is not None:
+                raise Unsupported("the model changes which of its tensors need gradients")
+            self._slot(tensor).requires_grad = bool(
+                args[1] if args[1:] else kwargs.get("requires_grad", True)
+            )
+            return tensor
         self._watch.asks_for_gradients |= name == "requires_grad"
-        if name in _ABOUT_PLACE and tensor.is_meta:
+        if name in ABOUT_PLACE and tensor.is_meta:
             return func(torch.empty(0, device=self._path.device))
         slot = self._slots.get(id(tensor), (None, None))[1]
-        if slot is None or slot.real is not None or name in _ABOUT_FORM:
+        if slot is None or slot.real is not None or name in ABOUT_FORM:
             return self._dtype(tensor) if name == "dtype" else func(*args, **kwargs)
         if name == "requires_grad":
             return slot.requires_grad
@@ -347,8 +262,8 @@ class Tracer(TorchFunctionMode):
                 return torch.empty(0, dtype=value).dtype  # type: ignore[call-overload]
             return value.term if type(value) is Whole else value
 
-        args = [*_mapped(for_the_rule, [kwargs.pop("input")] if "input" in kwargs and not args else args)]
-        kwargs = {_KEYWORDS.get(key, key): _mapped(for_the_rule, each) for key, each in kwargs.items()}
+        args = [*mapped(for_the_rule, [kwargs.pop("input")] if "input" in kwargs and not args else args)]
+        kwargs = {_KEYWORDS.get(key, key): mapped(for_the_rule, each) for key, each in kwargs.items()}
         if name == "setitem":
             view, indices = indexing.split_index(*args[:2])
             self._write(self._linked(view, tensors[:1], nodes), indexing.assigned(view, indices, args[2]))
@@ -381,7 +296,7 @@ class Tracer(TorchFunctionMode):
                 return tensors[0]
             slot = self._linked(node, tensors, nodes)
             if name in _MAY_SHARE:
-                slot = _Slot(node, slots[0], None, nodes[id(tensors[0])])
+                slot = Slot(node, slots[0], None, nodes[id(tensors[0])])
             slot.requires_grad = (
                 requires_grad
                 and node.dtype.is_floating_point
@@ -391,7 +306,7 @@ class Tracer(TorchFunctionMode):
             )
             return self.blank(node, slot)
 
-        return _mapped(handed_back, result)
+        return mapped(handed_back, result)
 
     def _result(self, func: Any, name: str, args: list[Any], kwargs: dict[str, Any], writes: bool) -> Any:
         if name in ("split", "split_with_sizes") and (piece := self._as_one_piece(*args, **kwargs)):
@@ -427,17 +342,17 @@ class Tracer(TorchFunctionMode):
         self._pieces.add(piece, split_size)
         return piece
 
-    def _linked(self, node: Node, tensors: list[Tensor], nodes: dict[int, Node]) -> _Slot:
+    def _linked(self, node: Node, tensors: list[Tensor], nodes: dict[int, Node]) -> Slot:
         """The slot of a result: a view of an operand's, if it came from that by views alone."""
         for tensor in tensors:
             if node is nodes[id(tensor)]:
                 return self._slot(tensor)
         if not isinstance(node, Move) or node.shares == "never":
-            return _Slot(node)
+            return Slot(node)
         parent = self._linked(node.source, tensors, nodes)
-        return _Slot(node, parent, node if node.shares == "always" else None, node.source)
+        return Slot(node, parent, node if node.shares == "always" else None, node.source)
 
-    def _write(self, slot: _Slot, new: Node) -> None:
+    def _write(self, slot: Slot, new: Node) -> None:
         root = slot.root()
         if root.real is not None:
             storage = root.real.untyped_storage()
@@ -447,15 +362,6 @@ class Tracer(TorchFunctionMode):
             if storage not in self._made:
                 self._holdings.changes(root.real)
         slot.write(new)
-
-
-def _writes(func: Any, kwargs: dict[str, Any]) -> bool:
-    name = str(getattr(func, "__name__", ""))
-    return (
-        name in (*_IN_PLACE, "__setitem__", "__set__")
-        or (name.endswith("_") and not name.endswith("__"))
-        or kwargs.get("out") is not None
-    )
 
 
 @cache
@@ -476,22 +382,3 @@ def _without_dispatch(func: FunctionType) -> FunctionType:
     entered = FunctionType(func.__code__, scope, func.__name__, func.__defaults__, func.__closure__)
     entered.__kwdefaults__ = func.__kwdefaults__
     return entered
-
-
-def _leaves(value: Any) -> Iterator[Any]:
-    if isinstance(value, list | tuple):
-        for each in value:
-            yield from _leaves(each)
-    elif type(value) is slice:
-        yield from (value.start, value.stop, value.step)
-    else:
-        yield value
-
-
-def _mapped(function: Callable[[Any], Any], value: Any) -> Any:
-    if isinstance(value, list | tuple):
-        items = [_mapped(function, each) for each in value]
-        return tuple(items) if type(value) is torch.Size else type(value)(items)
-    if type(value) is slice:
-        return slice(*map(function, (value.start, value.stop, value.step)))
-    return function(value)
