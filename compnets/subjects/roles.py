@@ -72,8 +72,9 @@ def signature_of(
     reader = _RoleReader(draft, _by_leaf(roles, example, "roles"), values.domain, tries.accepts)
     tied: dict[str, Domain] = {name: Constant() for each in slots for name in each.sizes}
     tied |= {name: Marks() for each in slots for name in each.marks}
+    domains = {leaf.name: tied.get(leaf.name) or reader.domain(leaf) for leaf in reader.declared_first()}
     leaves = {
-        name: replace(leaf, example=example[name], domain=tied.get(name) or reader.domain(leaf))
+        name: replace(leaf, example=example[name], domain=domains[name])
         for name, leaf in draft.leaves.items()
     }
     return Signature(
@@ -133,20 +134,40 @@ class _RoleReader:
         self._leaves = list(draft.leaves.values())
         self.conventions: list[str] = []
         self.doubts: list[Doubt] = []
+        self._told: dict[
+            tuple[str, type], Tensor
+        ] = {}  # each axis's real positions, and its segments' borders
+
+    def declared_first(self) -> list[Leaf]:
+        return sorted(self._leaves, key=lambda leaf: leaf.name not in self._roles)
 
     def domain(self, leaf: Leaf) -> Domain:
         role = self._roles.get(leaf.name)
         if leaf.axes.indexes and role != "fixed":
             return Segments() if self._is_batch_vector(leaf) else self._indices(leaf)
         if role:
-            return self._declared(leaf, role)
+            self._agrees(leaf, declared := self._declared(leaf, role))
+            return declared
         if domain := self._conventional(leaf):
+            if not self._agrees(leaf, domain):
+                self.doubts = [each for each in self.doubts if each.name != leaf.name]
+                return self._as_data(leaf)
             self.conventions.append(f"{leaf.name} {_described(domain)}")
             return domain
         padding = _padding(leaf) if named.LOOKS_LIKE_A_MASK.search(leaf.name) else None
         if padding:
             self.doubts.append(Doubt(leaf.name, "data", padding.role))
         return self._as_data(leaf)
+
+    def _agrees(self, leaf: Leaf, domain: Domain) -> bool:
+        """An axis has one padding and one set of segments. An input that shows another is not about those."""
+        if type(domain) is Padding:
+            flags = as_rows(leaf, leaf.example) == domain.real
+        elif isinstance(domain, Segments) and domain.form == "ids":
+            flags = as_rows(leaf, leaf.example).diff() != 0
+        else:
+            return True
+        return bool((self._told.setdefault((leaf.along, type(domain)), flags) == flags).all())
 
     def _declared(self, leaf: Leaf, role: str) -> Domain:
         found: Domain | None
@@ -301,6 +322,8 @@ def _counts_up(leaf: Leaf) -> bool:
     if not _is_along_an_axis(leaf):
         return False
     rows = as_rows(leaf, leaf.example).long()
+    if bool((rows.diff() == 1).all()):  # rows that start at different numbers would be drawn alike
+        return bool((rows[:, 0] == rows[0, 0]).all())
     return bool(((rows.diff() == 1) | (rows.diff() == 0) | (rows[:, 1:] <= rows.min() + 1)).all())
 
 

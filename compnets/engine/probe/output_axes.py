@@ -12,6 +12,7 @@ from compnets.subjects.leaves import Tensors, tensors_in
 from compnets.subjects.outputs import MERGED, Observation, confirmed_axes, observed_axes
 
 SAMPLES_OF_ITEMS = 6  # inputs of one size, among which some have more images than others
+SOMETIMES = "{}, which the model returns at some sizes only"
 
 
 class OutputAxes:
@@ -32,7 +33,7 @@ class OutputAxes:
         if self._signature.slots:
             self._forget_counts_of_items()
         sometimes = {name for call in self._calls for name in call.shapes} - self.axes.keys()
-        self.left_out = [f"{name}, which the model returns at some sizes only" for name in sorted(sometimes)]
+        self.left_out = [SOMETIMES.format(name) for name in sorted(sometimes)]
 
     def _forget_counts_of_items(self) -> None:
         """An output with an entry for each image grows with batch and length, and has neither axis."""

@@ -16,7 +16,7 @@ from compnets.engine.proof.trusted.stops import RETURNS, Unsupported
 from compnets.engine.proof.trusted.symbolic import solver, terms
 from compnets.engine.proof.trusted.symbolic.calls import Made, is_recorded, made, name_of
 from compnets.engine.proof.trusted.symbolic.inputs import DATA
-from compnets.engine.proof.trusted.symbolic.regions import Region
+from compnets.engine.proof.trusted.symbolic.regions import Region, raised_at
 from compnets.engine.proof.trusted.symbolic.tracer import UNKNOWN_BRANCH
 from compnets.engine.proof.trusted.watch import unwatched
 from compnets.engine.sandbox.index_guard import IndexGuard
@@ -55,7 +55,9 @@ def _held(profile: Profile, survey: Survey, shapes: Shapes) -> Held:
                 )
             continue
         real = _real_calls(profile, survey, example, sizes)
-        del left[id(region)]
+        # Another error than the trace's says nothing of the region's other sizes.
+        if not isinstance(real, Exception) or raised_at(real.__cause__ or real) == region.raised:
+            del left[id(region)]
         if isinstance(real, Exception):  # a rule may be silent about what torch refuses
             held.assumes += [RETURNS]
         elif any(_agrees(each, real, example) for each in _candidates(survey, region)):

@@ -6,11 +6,19 @@ region. If only the latter succeeds, the proof is `bounded`.
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain, islice
 
 from compnets._support.garbage import rarely_collecting
 from compnets.engine.judge.clause import Pattern
 from compnets.engine.probe.profile import Profile
-from compnets.engine.proof.aim import aimed_draws, at_refutation, is_runnable, standing_out, with_gates_open
+from compnets.engine.proof.aim import (
+    LEAST_AT_A_REFUTATION,
+    aimed_draws,
+    at_refutation,
+    is_runnable,
+    standing_out,
+    with_gates_open,
+)
 from compnets.engine.proof.bounded import Prover
 from compnets.engine.proof.unbounded import Refutation, prove_unbounded, settings
 from compnets.engine.results.result import Proof
@@ -40,7 +48,19 @@ def prove(profile: Profile, clause: Pattern, shapes: Shapes) -> Outcome:
         if not attempt.contradicts:
             assumes = list(dict.fromkeys([*unbounded.assumes, *profile.unseen_paths()]))
             proof = Proof(attempt.sizes, assumes, list(clause.scope.modes), True, device, unbounded.halves)
-            return Outcome(proof, aimed=lambda: aimed_draws(replace(attempt, failure=None), shapes))
+            risky = [
+                each
+                for each in unbounded.empty_rows
+                if _is_within_limits(profile, each) and is_runnable(each, shapes)
+            ]
+            at_risk = (replace(draw, strength=0.0) for each in risky for draw in at_refutation(each, shapes))
+            return Outcome(
+                proof,
+                aimed=lambda: chain(
+                    aimed_draws(replace(attempt, failure=None), shapes),
+                    islice(at_risk, LEAST_AT_A_REFUTATION),
+                ),
+            )
     else:
         attempt = prover.run()
         for sentence in attempt.device_branches:

@@ -89,9 +89,17 @@ def history_of(profile: Profile) -> History:
 
 
 def survey_of(
-    profile: Profile, mode: Mode, half: Half = "", pinned: tuple[tuple[str, int], ...] = ()
+    profile: Profile,
+    mode: Mode,
+    half: Half = "",
+    pinned: tuple[tuple[str, int], ...] = (),
+    *,
+    switched: bool = False,
 ) -> Survey:
-    """Raises `Unsupported` if the inputs cannot be stated at all."""
+    """Raises `Unsupported` if the inputs cannot be stated at all.
+
+    Eval mode runs without gradients and train mode with them, unless they are `switched`.
+    """
     try:
         import_module("z3")
     except ModuleNotFoundError:
@@ -100,14 +108,14 @@ def survey_of(
         raise Unsupported("only the given examples are inputs")
     if profile.signature.slots:
         raise Unsupported("the number of placeholders decides an input's size")
-    key = (Survey, tuple(profile.signature.leaves), mode, half, pinned)
+    key = (Survey, tuple(profile.signature.leaves), mode, half, pinned, switched)
     if key not in profile.shared:
-        profile.shared[key] = _explored(profile, mode, half, dict(pinned))
+        profile.shared[key] = _explored(profile, mode, half, dict(pinned), switched)
     return profile.shared[key]  # type: ignore[no-any-return]
 
 
 @rarely_collecting()
-def _explored(profile: Profile, mode: Mode, half: Half, pinned: Sizes) -> Survey:
+def _explored(profile: Profile, mode: Mode, half: Half, pinned: Sizes, switched: bool) -> Survey:
     sandbox, signature, history = profile.sandbox, profile.signature, history_of(profile)
     cast = torch.bfloat16 if half == "bfloat16" else None
     # The tracer casts the weights as it meets them, which spares a copy of them all.
@@ -119,8 +127,12 @@ def _explored(profile: Profile, mode: Mode, half: Half, pinned: Sizes) -> Survey
     fixed = {leaf.name: example[leaf.name] for leaf, _ in signature.of_kind(Constant)}
 
     def run(traced: Callable[..., Region]) -> Region:
+        def trace(values: Tensors) -> Region:
+            with torch.set_grad_enabled(torch.is_grad_enabled() != switched):
+                return traced(sandbox.call, values)
+
         try:
-            return sandbox.run(lambda values: traced(sandbox.call, values), fixed)
+            return sandbox.run(trace, fixed)
         except TimedOut:
             return Region(
                 Path(sandbox.device, stop=Stop("it takes longer than the timeout", Place("its forward")))

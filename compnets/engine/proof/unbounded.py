@@ -14,6 +14,7 @@ import torch
 
 from compnets.engine.judge.access import ByName, ByPadding, ByPosition, ByRow, BySegment
 from compnets.engine.judge.clause import Pattern
+from compnets.engine.probe.output_axes import SOMETIMES
 from compnets.engine.probe.profile import Profile
 from compnets.engine.proof.hold import hold
 from compnets.engine.proof.survey import (
@@ -34,7 +35,8 @@ from compnets.engine.proof.trusted.symbolic.patterns import as_formula
 from compnets.engine.proof.trusted.symbolic.regions import Region
 from compnets.engine.sandbox.sandbox import HALVES, Half, Mode
 from compnets.engine.search.shapes import Shapes
-from compnets.subjects.axes import BATCH
+from compnets.subjects.axes import BATCH, XYZ
+from compnets.subjects.domains import Constant
 from compnets.subjects.leaves import Tensors
 from compnets.subjects.signature import Sizes
 
@@ -63,6 +65,7 @@ class Refutation:
 class Unbounded:
     obstacle: str = ""  # why there is no proof
     refutations: list[Refutation] = field(default_factory=list)
+    empty_rows: list[Refutation] = field(default_factory=list)  # there a proof's assumption may fail
     visited: list[Sizes] = field(default_factory=list)  # a size in each region
     held: list[object] = field(default_factory=list)  # the calls of each survey that real forwards have made
     asks_for_gradients: bool = False
@@ -80,7 +83,33 @@ def prove_unbounded(profile: Profile, clause: Pattern, shapes: Shapes) -> Unboun
             found.obstacle = found.obstacle or f"{_setting(mode, half)} {error}"
         if found.obstacle and (half or found.refutations):
             break
+    for mode in clause.scope.modes if found.asks_for_gradients else ():
+        found.obstacle = found.obstacle or _obstacle_with_gradients_switched(profile, clause, mode)
+    found.obstacle = found.obstacle or _locked_size(profile)
     return found
+
+
+def _obstacle_with_gradients_switched(profile: Profile, clause: Pattern, mode: Mode) -> str:
+    setting = f"in {mode} mode {'with' if mode == 'eval' else 'without'} gradients"
+    try:
+        survey = survey_of(profile, mode, switched=True)
+        if survey.stop:
+            return f"{setting} {survey.stop}"
+        return (
+            f"{setting} the solver cannot rule out a fault"
+            if _refutations(profile, clause, survey)[1]
+            else ""
+        )
+    except Unsupported as error:
+        return f"{setting} {error}"
+
+
+def _locked_size(profile: Profile) -> str:
+    signature = profile.signature
+    for leaf, _ in signature.of_kind(Constant):
+        if axes := sorted(set(leaf.axes.named) - {XYZ, signature.space}):
+            return f"{leaf.name} is kept as it is, which pins the size of {' and '.join(axes)}"
+    return ""
 
 
 def settings(profile: Profile, modes: tuple[Mode, ...]) -> list[tuple[Mode, Half]]:
@@ -103,6 +132,7 @@ def _prove_in(profile: Profile, clause: Pattern, shapes: Shapes, survey: Survey,
         for each in survey.regions
         for name in sorted(each.device_branches)
     ]
+    found.not_checked += [SOMETIMES.format(name) for name in sorted(profile.sandbox.caller.unselected)]
     found.asks_for_gradients |= any(region.asks_for_gradients for region in survey.regions)
     pinned = {size for region in survey.regions for size in region.path.pinned}
     if pinned == {terms.size(BATCH)}:  # there is no proof, but one batch size may still show a fault
@@ -131,7 +161,23 @@ def _prove_in(profile: Profile, clause: Pattern, shapes: Shapes, survey: Survey,
             raise Unsupported("no real forward was seen to go as it was traced")
         found.held.append(calls)
     found.halves += [f"{IN_HALF[survey.half]} in {mode} mode"] if survey.half else []
+    found.assumes += survey.inputs.assumes
+    found.empty_rows += [] if survey.half or found.empty_rows else _at_empty_rows(profile, clause, survey)
     found.assumes += sorted({sentence for region in survey.returning for sentence in region.path.assumes})
+
+
+def _at_empty_rows(profile: Profile, clause: Pattern, survey: Survey) -> list[Refutation]:
+    """A proof takes hidden values for finite, and a softmax that is masked throughout makes them NaN."""
+    for region in survey.returning:
+        if region.path.empty_rows:
+            claim = claim_of(profile, clause, survey.inputs)
+            facts = (
+                *claim.facts(),
+                *claim.first.each([*region.path.guards, terms.either(*region.path.empty_rows)]),
+            )
+            if found := list(_examples(profile, survey, claim, [Doubt(facts)], (region, region))):
+                return found
+    return []
 
 
 def _calls_of(survey: Survey) -> list[object]:
@@ -150,9 +196,12 @@ def _refutations(profile: Profile, clause: Pattern, survey: Survey) -> tuple[lis
     }
     # Every claim treats its two runs alike, so one order of each pair is enough.
     for one, other in combinations_with_replacement(survey.returning, 2):
-        found = doubts(claim, one, other, outputs)
-        if found and isinstance(clause.access, ByPosition):
-            found = found if doubts(claim, one, other, outputs, tight=True) else []
+        try:
+            found = doubts(claim, one, other, outputs)
+            if found and isinstance(clause.access, ByPosition):
+                found = found if doubts(claim, one, other, outputs, tight=True) else []
+        except TypeError as error:  # a rule reads most of its settings only when an element is asked for
+            raise Unsupported(f"a function is called in a form that has no rule ({error})") from error
         if found:
             return list(_examples(profile, survey, claim, found, (one, other))), True
     return [], False

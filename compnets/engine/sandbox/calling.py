@@ -63,6 +63,7 @@ class Caller:
         # The profile sets these, once it has seen the model run.
         self.mask: MaskArgument | None = None
         self.selected: Collection[str] | None = None  # the outputs to compare
+        self.unselected: set[str] = set()  # outputs that some call returned beside those
         self.state: tuple[str, ...] = ()  # parts of the output that the forward takes back as its cache
         self.stay_on_cpu: Collection[str] = ()
         # Each raises `Misfit`, or gives the inputs as the model is to get them.
@@ -93,6 +94,7 @@ class Caller:
         if self.selected is not None:
             if len(found) == len(self.selected) == 1:  # a stand-in may wrap its one tensor otherwise
                 found = dict(zip(self.selected, found.values(), strict=True))
+            self.unselected |= found.keys() - set(self.selected)
             found = {name: value for name, value in found.items() if name in self.selected}
         if not found:
             wanted = "no tensor" if self.selected is None else f"none of {', '.join(self.selected)}"

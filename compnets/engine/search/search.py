@@ -84,8 +84,10 @@ class Search:
             with suppress(CompnetsError):
                 if (judgement := judge(trial)).status == "violated":
                     return trial, judgement
-                if judgement.status == "not finite" and draw.planting and draw.planting.runs:
-                    self._check_initial_weights(trial)  # any token is within the model's domain
+                # Any token is within the model's domain, and so is a plain input at the initial weights.
+                is_within = draw.planting.runs if draw.planting else not (draw.strength or draw.half)
+                if judgement.status == "not finite" and is_within:
+                    self._check_initial_weights(trial)
         return None
 
     def _remembered(self) -> Violation | None:

@@ -2,11 +2,13 @@
 
 import array
 import collections
+import contextvars
 import functools
 import gc
 import itertools
 import sys
 import types
+import weakref
 from collections.abc import Iterator
 from typing import Any
 
@@ -17,7 +19,8 @@ from compnets._support.errors import is_users_code
 
 _PLAIN = (bool, int, float, complex, str, bytes, type(None), torch.dtype, torch.device, itertools.count)
 _BUFFERS = (bytearray, array.array)
-_SEQUENCES = (list, tuple, set, frozenset, collections.deque)
+_SEQUENCES = (list, tuple, set, frozenset, collections.deque, weakref.WeakSet)
+_MAPPINGS = (dict, types.MappingProxyType, weakref.WeakKeyDictionary, weakref.WeakValueDictionary)
 _CONTAINERS = frozenset({dict, collections.OrderedDict, *_SEQUENCES})
 _SHARED = frozenset({"logging", "threading", "concurrent", "weakref"})  # other code changes these too
 
@@ -64,8 +67,10 @@ class Fingerprints:
             return id(value), self.of(vars(value))
         if isinstance(value, _SEQUENCES):
             return [self.of(item) for item in value]
-        if isinstance(value, dict | types.MappingProxyType):
+        if isinstance(value, _MAPPINGS):
             return [(self.of(key), self.of(item)) for key, item in list(value.items())]
+        if isinstance(value, contextvars.ContextVar):
+            return self.of(value.get(None))
         if isinstance(value, functools._lru_cache_wrapper):
             return self._of_cache(value)
         if isinstance(value, functools.partial):
@@ -119,7 +124,12 @@ class Fingerprints:
             return self._of_numpy(value)
         if kind.__module__.split(".")[0] in _SHARED:
             return id(value)
-        slots = [getattr(value, name, None) for name in getattr(kind, "__slots__", ()) if "__" not in name]
+        members = [each for base in kind.__mro__ if "__slots__" in vars(base) for each in vars(base).values()]
+        slots = [
+            getattr(value, each.__name__, None)
+            for each in members
+            if isinstance(each, types.MemberDescriptorType)
+        ]
         own = self.of(kind) if _is_users_module(kind.__module__) else None
         return id(value), own, self.of(getattr(value, "__dict__", None)), [self.of(slot) for slot in slots]
 

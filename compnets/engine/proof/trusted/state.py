@@ -101,7 +101,7 @@ class State:
                 if (key := (id(scope), name)) not in self._globals:
                     self._globals[key] = (scope, summary, summary(self._before, scope.get(name)))
 
-    def kept_state(self, holdings: Holdings) -> str | None:
+    def kept_state(self, holdings: Holdings, shape_of: Callable[[Tensor], Any] = Tensor.size) -> str | None:
         """The name of a Python value that one call changes and one reads. Tensors are told to `holdings`."""
         after, history = Fingerprints(self._ids), holdings.history
         paths = {id(part): prefix for prefix, part in self._parts.items()}
@@ -116,7 +116,7 @@ class State:
                     continue
                 if was is now or name in self._code_constants:  # by its name, it can be read from `vars`
                     history.read.add(f"{prefix}.{name}".lstrip("."))
-                if was is not now and _interchangeable(was, now):
+                if was is not now and _interchangeable(was, now, shape_of):
                     holdings.changes(was)
                 else:
                     history.written.add(f"{prefix}.{name}".lstrip("."))
@@ -176,10 +176,10 @@ def _asks_for_the_device(code: types.CodeType) -> bool:
     )
 
 
-def _interchangeable(was: Any, now: Any) -> bool:
+def _interchangeable(was: Any, now: Any, shape_of: Callable[[Tensor], Any]) -> bool:
     if not (isinstance(was, Tensor) and isinstance(now, Tensor) and is_plain(was)):
         return False
-    return was.shape == now.shape and was.dtype == now.dtype
+    return tuple(was.shape) == tuple(shape_of(now)) and was.dtype == now.dtype
 
 
 def _flattened(constants: Any) -> list[Any]:

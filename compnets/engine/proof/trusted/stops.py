@@ -3,6 +3,7 @@
 import sys
 import sysconfig
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from types import FrameType
 
@@ -68,9 +69,13 @@ def here(operator: str) -> Place:
     """The innermost running line that is not torch's, Python's or the prover's."""
     frame: FrameType | None = sys._getframe()
     while frame is not None:
-        file = frame.f_code.co_filename
-        standard = file.startswith(_STANDARD_LIBRARY) and "-packages" not in file
-        if not (standard or file.startswith((_TORCH, _PROVER, "<frozen"))):
+        if is_the_models(file := frame.f_code.co_filename):
             return Place(operator, file, frame.f_lineno)
         frame = frame.f_back
     return Place(operator)
+
+
+@cache
+def is_the_models(file: str) -> bool:
+    is_standard = file.startswith(_STANDARD_LIBRARY) and "-packages" not in file
+    return not (is_standard or file.startswith((_TORCH, _PROVER, "<frozen")))

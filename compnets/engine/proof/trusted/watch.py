@@ -8,6 +8,7 @@ watched.
 import cProfile
 import dis
 import gc
+import inspect
 import sys
 import threading
 import traceback
@@ -31,6 +32,7 @@ _WORLD = "the model uses the clock, a file or Python's random numbers"
 _WORLDLY_MODULES = frozenset(
     {"time", "datetime", "_datetime", "posix", "nt", "io", "_io", "_socket", "select", "_random", "random"}
 )
+_SURE_OF_SIZES = frozenset({"torch", "compnets", *sys.stdlib_module_names})  # they treat both kinds alike
 _MESSAGING = frozenset({"_queue", "_multiprocessing", "_posixsubprocess", "_asyncio", "mmap"})
 _HARMLESS = frozenset({"fspath", "getpid", "write", "flush"})
 _BUILT_INS = {
@@ -56,6 +58,7 @@ class Watch:
         self._seen: set[CodeType] = set()
         self._catchers: set[CodeType] = set()  # the user's functions that go on after an error
         self._importing: FrameType | None = None
+        self.unseen_branch = ""  # why a trace at unknown sizes may not go as a real call does
         self.asks_for_gradients = False  # so it may go another way with them than without
 
     @contextmanager
@@ -123,6 +126,11 @@ class Watch:
         self._state.enter(frame)
         if is_users_code(code.co_filename) and _catches_errors(code):
             self._catchers.add(code)
+        if is_users_code(code.co_filename) and _swallows_errors_of_a_block(code):
+            self.unseen_branch = "a context manager of the model's catches errors"
+        package = str(frame.f_globals.get("__name__")).split(".")[0]
+        if package not in _SURE_OF_SIZES and _asks_what_a_size_is(code, is_users_code(code.co_filename)):
+            self.unseen_branch = f"{code.co_name} may ask whether a size is a plain int"
 
     def _built_in(self, frame: FrameType, function: Any) -> None:
         name, owner = function.__name__, getattr(function, "__self__", None)
@@ -174,6 +182,25 @@ def _catches_errors(code: CodeType) -> bool:
     )
     is_bare = ("PUSH_EXC_INFO", "POP_TOP") in pairwise(names)
     return is_bare or "CHECK_EXC_MATCH" in names or "suppress" in code.co_names
+
+
+def _swallows_errors_of_a_block(code: CodeType) -> bool:
+    """Its `try` is on no stack while the block runs."""
+    if code.co_name == "__exit__":
+        steps = pairwise(dis.get_instructions(code))
+        returned = [
+            a if b.opname == "RETURN_VALUE" else b for a, b in steps if b.opname.startswith("RETURN_")
+        ]
+        return any("CONST" not in each.opname or each.argval for each in returned)
+    return bool(code.co_flags & inspect.CO_GENERATOR) and _catches_errors(code)
+
+
+def _asks_what_a_size_is(code: CodeType, is_users: bool) -> bool:
+    """An unknown size passes `isinstance(size, int)`, and no stricter test."""
+    if "SymInt" in code.co_names:
+        return True
+    steps = pairwise(dis.get_instructions(code)) if is_users and {"type", "int"} <= set(code.co_names) else ()
+    return any(a.argval == "int" and b.opname in ("IS_OP", "COMPARE_OP") for a, b in steps)
 
 
 def _numpy_stream() -> Any:

@@ -1,12 +1,14 @@
 """Calls of torch: their names, and the record by which a trace is held against a real forward."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch._ops import OpOverload, OpOverloadPacket
 
+from compnets.engine.proof.trusted.stops import Unsupported
 from compnets.engine.proof.trusted.symbolic.graph import Shape
 from compnets.engine.proof.trusted.symbolic.rules import pointwise
 
@@ -31,6 +33,8 @@ QUESTIONS = ABOUT_SIZES | ABOUT_PLACE | ABOUT_FORM | {"requires_grad", "len", "c
 _IN_PLACE = {
     f"__i{name}__": name for name in ("add", "sub", "mul", "div", "and", "or", "xor", "truediv", "pow")
 }
+_PLAIN_HANDLERS = (vars(Tensor)["__torch_function__"].__func__, nn.Parameter.__torch_function__)
+_REFLECTED = {f"__r{name}__": name for name in ("add", "mul", "and", "or")}  # their order is no matter
 
 
 @cache
@@ -41,8 +45,18 @@ def name_of(function: Any) -> str:
         name = str(getattr(function.__self__, "__name__", None) or function.__self__.fget.__name__)
     if name in ("__bool__", "__int__", "__float__", "__index__"):
         return f"as {name.strip('_')}"
-    name = _IN_PLACE.get(name, name.strip("_"))
+    name = _IN_PLACE.get(name) or _REFLECTED.get(name) or name.strip("_")
     return pointwise.SPELLINGS.get(name, name)
+
+
+def require_torchs_own(func: Any, types: Iterable[type]) -> None:
+    """Rules go by name, so nothing may stand between that name and torch's kernel."""
+    if isinstance(func, OpOverload | OpOverloadPacket) and not str(func).startswith("aten."):
+        raise Unsupported("a custom operator has no rule")
+    for kind in types:
+        own = kind.__torch_function__  # type: ignore[attr-defined]
+        if getattr(own, "__func__", own) not in _PLAIN_HANDLERS:
+            raise Unsupported(f"a tensor of the class {kind.__name__} may change what torch's functions do")
 
 
 def is_recorded(name: str) -> bool:
@@ -71,13 +85,9 @@ def made(
     return Made(name, tuple(flags), tuple(results))
 
 
-def is_in_place(func: Any, kwargs: dict[str, Any]) -> bool:
+def is_in_place(func: Any) -> bool:
     name = str(getattr(func, "__name__", ""))
-    return (
-        name in (*_IN_PLACE, "__setitem__", "__set__")
-        or (name.endswith("_") and not name.endswith("__"))
-        or kwargs.get("out") is not None
-    )
+    return name in (*_IN_PLACE, "__setitem__", "__set__") or (name.endswith("_") and not name.endswith("__"))
 
 
 def leaves_of(value: Any) -> Iterator[Any]:

@@ -140,12 +140,17 @@ class PositionClaim(Claim):
     def facts(self) -> list[Expr]:
         if not self.resized:
             return super().facts()
-        return [
-            *super().facts(),
-            *[terms.less(TARGET, self.size(self.resized, run)) for run in (self.first, self.second)],
-        ]
+        facts = [terms.less(TARGET, self.size(self.resized, run)) for run in (self.first, self.second)]
+        if f"{LENGTH}{self.axis}" in self.inputs.functions:  # a prefix has a row's length, or cuts it
+            row = terms.index("row", self.size(BATCH))
+            own, other = (run(terms.apply(f"{LENGTH}{self.axis}", row)) for run in (self.first, self.second))
+            is_cut = terms.both(terms.less(TARGET, own), terms.less(TARGET, other))
+            facts.append(terms.forall(row, terms.either(terms.equal(own, other), is_cut)))
+        return [*super().facts(), *facts]
 
     def agree(self, name: str, place: Place) -> Expr:
+        if self.resized and name == f"{LENGTH}{self.axis}":
+            return False
         # A later position's mask is an input like any other. Positions and segments keep their values.
         is_varied = name == f"{REAL}{self.axis}" or (
             self._is_data(name) and name.removeprefix(DATA) not in self._held

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from compnets.engine.proof.trusted.stops import ACTIVATION_BOUND, here
+from compnets.engine.proof.trusted.stops import ACTIVATION_BOUND, Unsupported, here
 from compnets.engine.proof.trusted.symbolic import terms
 from compnets.engine.proof.trusted.symbolic.terms import Expr, Term
 
@@ -162,6 +162,7 @@ class Mix(Node):
         wild: bool = False,
     ) -> None:
         super().__init__(shape, dtype)
+        _require_fixed(function)
         self.function, self.reads, self.numbers = (function, dtype), reads, numbers
         self.over, self.summand = tuple(over), summand
         self.place = here("a mix") if any(type(size) is Term for size in over) else None
@@ -197,6 +198,21 @@ def known(
     shape: Sequence[Expr], dtype: torch.dtype, value: Callable[[Index], Any], plain: Node | None = None
 ) -> Choice:
     return Choice(shape, dtype, lambda at: [Case(True, None, value(at))], plain)
+
+
+def spelt(settings: Any) -> str:
+    """Settings as a part of a mix's function."""
+    _require_fixed(settings)
+    return repr(settings)
+
+
+def _require_fixed(settings: Any) -> None:
+    """Two runs are taken to have the same function, so no size and no tensor may hide in it."""
+    if type(settings) in (tuple, list, dict):
+        for each in settings.values() if type(settings) is dict else settings:
+            _require_fixed(each)
+    elif isinstance(settings, Term | Node | torch.SymFloat):
+        raise Unsupported("a size or a tensor stands where its rule takes a fixed number")
 
 
 def merged(values: Values) -> Values:

@@ -29,6 +29,7 @@ class Inputs:
         self.sizes = {axis: self.fixed.get(axis) or terms.size(axis) for axis in signature.example_sizes}
         self.functions: dict[str, tuple[str, ...]] = {}  # each unknown function, with its arguments' axes
         self.facts: list[Expr] = []  # what the conventions say of them
+        self.assumes: list[str] = []  # and where that leaves out inputs that a model may take
         self.masks = {mask.axis(leaf): (leaf, mask) for leaf, mask in signature.of_kind(Padding)}
         self.masks |= {mask.axis(leaf): (leaf, mask) for leaf, mask in signature.of_kind(Lengths)}
         self.nodes = {
@@ -36,6 +37,11 @@ class Inputs:
             for name, leaf in signature.leaves.items()
             if not isinstance(leaf.domain, Constant)
         }
+        for axis in self.sizes:
+            masks = [leaf.name for leaf, each in signature.of_kind(Padding) if each.axis(leaf) == axis]
+            segments = [leaf.name for leaf, _ in signature.of_kind(Segments) if leaf.along == axis]
+            for names, what in ((masks, "padding"), (segments, "segments")):
+                self.assumes += [f"{' and '.join(names)} tell the same {what}"] if names[1:] else []
 
     def is_real(self, axis: str, row: Expr, position: Expr) -> Expr:
         if axis not in self.masks:
@@ -81,6 +87,7 @@ class Inputs:
             rows = terms.index("row", self.sizes[BATCH])
             length = lambda row: self._unknown(LENGTH + domain.counts, {BATCH: row})  # noqa: E731
             self.facts.append(terms.forall(rows, terms.within(length(rows) - 1, self.sizes[domain.counts])))
+            self.assumes.append(f"no entry of {leaf.name} is 0")
             return known(shape, dtype, lambda at: length(at[0]))
         if isinstance(domain, Padding):
             real, pad = torch.tensor([domain.real, domain.pad], dtype=torch.float64).to(dtype).tolist()
@@ -95,6 +102,7 @@ class Inputs:
             self._state_segments(leaf, domain)
             return _flags_or_numbers(shape, dtype, lambda at: self._told(leaf, domain, row(at), position(at)))
         if isinstance(domain, Positions) and leaf.along not in self.masks:
+            self.assumes.append(f"{leaf.name} counts up by one from {domain.first} in every row")
             return known(shape, dtype, lambda at: domain.first + position(at))
         if isinstance(domain, Band):
             return _band(leaf, domain, shape)
@@ -138,6 +146,7 @@ class Inputs:
             )
         steps = as_rows(leaf, leaf.example).long().diff()
         if segments.form == "ids" and bool(((steps == 0) | (steps == 1)).all()):  # so they are drawn
+            self.assumes.append(f"{leaf.name} counts the segments of a row in order, as in the example")
             singles.append(terms.within(own(late) - segments.first, late + 1))
             pairs.append(terms.implies(is_ordered, terms.within(own(late) - own(early), late - early + 1)))
         self.facts += [terms.forall(row, terms.forall(late, each)) for each in singles]

@@ -8,6 +8,7 @@ number itself, such as `range` or `len`, pins the size. That ends the path, unle
 from __future__ import annotations
 
 import operator
+import sys
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -51,6 +52,7 @@ class Path:
     hashed: Stop | None = None
     has_pieces: bool = False  # one piece of a split stood for them all
     windows: set[int] = field(default_factory=set)  # numbers that positions met, for a search to go past
+    empty_rows: set[Expr] = field(default_factory=set)  # under each, a softmax gives a row of NaN
     counts: dict[str, int] = field(default_factory=dict)
     _settled: dict[Term, bool] = field(default_factory=dict)
 
@@ -142,7 +144,9 @@ class _Symbolic:
         return Stop(_pinning(terms.product(self.parts)), here("a size that Python needs as a number"))
 
     def __hash__(self) -> int:
-        # einops and others then do without their cache.
+        # einops then does without its cache. Other code that catches the error may go another way.
+        if not str(sys._getframe(1).f_globals.get("__name__")).startswith("einops."):
+            self._pin()
         CURRENT.get().hashed = self._stop()
         raise TypeError("unhashable type: a symbolic size")
 
@@ -156,6 +160,9 @@ class _Symbolic:
 
     def __divmod__(self, other: Any) -> Any:
         return operator.floordiv(self, other), operator.mod(self, other)
+
+    def __rdivmod__(self, other: Any) -> Any:
+        return operator.floordiv(other, self), operator.mod(other, self)
 
     def __deepcopy__(self, memo: object) -> Any:
         return self
@@ -233,6 +240,8 @@ def _arithmetic(name: str, reflected: bool) -> Callable[[Any, Any], Any]:
             # A list times a size needs the number, and a tensor has its own rule.
             return self._pin() if isinstance(other, Sequence) else NotImplemented
         operands = (other, self) if reflected else (self, other)
+        if name in _DIVISIONS and type(operands[1]) is Whole and not operands[1]:
+            raise ZeroDivisionError("division by zero")
         whole = [each.term if type(each) is Whole else each for each in operands if _is_number(each, int)]
         if len(whole) == 2 and name in _EXACT:
             return shown(getattr(operator, name)(*whole))
@@ -263,6 +272,7 @@ def _comparison(ask: Callable[[Expr, Expr], Expr]) -> Callable[[Any, Any], Any]:
 
 
 _EXACT = ("add", "sub", "mul", "floordiv", "mod")
+_DIVISIONS = ("truediv", "floordiv", "mod")
 COMPARISONS: dict[str, Callable[[Expr, Expr], Expr]] = {
     "eq": terms.equal,
     "ne": lambda left, right: terms.negate(terms.equal(left, right)),

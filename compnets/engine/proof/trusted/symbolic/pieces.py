@@ -21,12 +21,12 @@ _CASTS = frozenset({"to", "float", "type_as"})
 
 
 @cache
-def is_split_to_be_joined(file: str, line: int) -> bool:
-    """Whether a split on this line feeds such a comprehension."""
+def splits_to_be_joined(file: str, line: int) -> int:
+    """If each split on this line feeds one such comprehension, how many splits that has. Otherwise 0."""
     try:
         tree = ast.parse("".join(linecache.getlines(file)))
     except SyntaxError:
-        return False
+        return 0
     splits = [
         each
         for each in ast.walk(tree)
@@ -34,8 +34,8 @@ def is_split_to_be_joined(file: str, line: int) -> bool:
         and _calls(each, "split")
         and each.lineno <= line <= (each.end_lineno or 0)
     ]
-    fed = [split for each in ast.walk(tree) if _calls(each, "cat") for split in _splits_of(each)]
-    return bool(splits) and all(each in fed for each in splits)
+    loops = [_splits_of(each) for each in ast.walk(tree) if _calls(each, "cat")]
+    return next((len(fed) for fed in loops if splits and all(each in fed for each in splits)), 0)
 
 
 def _calls(node: Any, name: str) -> Any:
@@ -62,13 +62,14 @@ _METHODS = frozenset({"unsqueeze", "sum", "mean", *_CASTS, *pointwise.NAMES})
 class Pieces:
     """From the first split to the `cat`."""
 
-    def __init__(self, rows: object, step: object) -> None:
-        self._cut, self._pieces = (rows, step), set[Node]()
+    def __init__(self, rows: object, step: object, splits: int) -> None:
+        self._cut, self._pieces, self._splits_left = (rows, step), set[Node](), splits
 
     def add(self, piece: Node, step: object) -> None:
         if (piece.shape[0], step) != self._cut:
             raise Unsupported("tensors that are cut together have different pieces")
         self._pieces.add(piece)
+        self._splits_left -= 1
 
     def follow(self, name: str, args: Sequence[Any], kwargs: dict[str, Any], result: Any) -> None:
         nodes = [each for each in (*args, *kwargs.values()) if isinstance(each, Node)]
@@ -87,5 +88,7 @@ class Pieces:
         self._pieces.add(result)
 
     def require_joined(self, tensors: Sequence[Node], dim: int = 0) -> None:
+        if self._splits_left:
+            raise Unsupported("tensors that are cut together have different pieces")
         if dim or not self._pieces.issuperset(tensors):
             raise Unsupported("the pieces of a split are joined along another dimension")

@@ -5,6 +5,7 @@ regions cover every size: each is traced, or refused by the model, or has a reas
 """
 
 import dis
+import traceback
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -17,7 +18,7 @@ from torch import nn
 from compnets._support.errors import USER_FAULTS, describe
 from compnets.engine.proof.trusted.holdings import History, Holdings
 from compnets.engine.proof.trusted.state import State
-from compnets.engine.proof.trusted.stops import Place, Stop, Stopped, Unsupported
+from compnets.engine.proof.trusted.stops import Place, Stop, Stopped, Unsupported, is_the_models
 from compnets.engine.proof.trusted.symbolic.calls import Made
 from compnets.engine.proof.trusted.symbolic.graph import Node
 from compnets.engine.proof.trusted.symbolic.path import CURRENT, Path
@@ -36,6 +37,7 @@ class Region:
     calls: Sequence[Made] = ()
     refusal: str = ""  # what the model raises there
     is_deliberate: bool = False  # it is an `assert`, a `raise`, or a mismatch of shapes
+    raised: object = None  # as `raised_at` gives it
     device_branches: set[str] = field(default_factory=set)  # the functions that may have one
     asks_for_gradients: bool = False
 
@@ -99,8 +101,11 @@ def _trace(
                 path.end(str(error), "its outputs")
             except USER_FAULTS as error:
                 region.refusal, region.is_deliberate = describe(error), _is_deliberate(error)
+                region.raised = raised_at(error)
                 path.stop = path.stop or (None if region.is_deliberate else path.hashed)
-            if not path.stop and (name := state.kept_state(holdings)):
+            if not path.stop and watch.unseen_branch:
+                path.stop = Stop(watch.unseen_branch, Place("its forward"))
+            if not path.stop and (name := state.kept_state(holdings, tracer.shape)):
                 path.stop = Stop("the model keeps state between calls", Place(name))
         path.assumes |= {*holdings.assumptions(), *state.assumptions()}
         region.device_branches, region.asks_for_gradients = state.device_branches, watch.asks_for_gradients
@@ -108,6 +113,12 @@ def _trace(
         CURRENT.reset(token)
         state.restore()
     return region
+
+
+def raised_at(error: BaseException) -> object:
+    """Its kind, and the innermost line of the model that it passed."""
+    lines = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
+    return type(error), [each for each in lines if is_the_models(each[0])][-1:]
 
 
 def _is_deliberate(error: BaseException) -> bool:

@@ -1,13 +1,17 @@
 """Views and writes in place. A graph never changes, so a write gives a tensor another node."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from torch import Tensor
 
 from compnets.engine.proof.trusted.stops import Unsupported
-from compnets.engine.proof.trusted.symbolic import terms
+from compnets.engine.proof.trusted.symbolic import solver, terms
 from compnets.engine.proof.trusted.symbolic.graph import Case, Choice, Index, Move, Node
+from compnets.engine.proof.trusted.symbolic.path import Path
 from compnets.engine.proof.trusted.symbolic.rules import moves
+
+OVERLAP = "it writes to memory that it also reads, at other places"
 
 
 @dataclass(eq=False)
@@ -33,6 +37,26 @@ class Slot:
 
     def root(self) -> "Slot":
         return self.parent.root() if self.parent else self
+
+    def require_apart(self, operands: Sequence["Slot"], path: Path, is_elementwise: bool) -> None:
+        """A kernel that writes to memory which it has still to read sees its own results."""
+        for other in operands:
+            if other.root() is not self.root():
+                continue
+            at = self.node.anywhere()
+            other_at = tuple(terms.index(f"k{dim}", size) for dim, size in enumerate(other.node.shape))
+            is_shared = terms.both(*map(terms.equal, self._in_root(at), other._in_root(other_at)))
+            is_own = is_elementwise and len(at) == len(other_at) and self.node.shape == other.node.shape
+            is_harmless = is_own and terms.both(*map(terms.equal, at, other_at))
+            if not solver.impossible(*path.facts, *path.guards, is_shared, terms.negate(is_harmless)):
+                raise Unsupported(OVERLAP)
+
+    def _in_root(self, at: Index) -> Index:
+        if self.parent is None:
+            return at
+        if self.link is None:
+            raise Unsupported(OVERLAP)
+        return self.parent._in_root(tuple(self.link.to(at)))
 
     def write(self, new: Node) -> None:
         self.node, parent = moves.alias(new, new, "never"), self.parent

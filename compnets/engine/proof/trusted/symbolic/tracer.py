@@ -33,10 +33,11 @@ from compnets.engine.proof.trusted.symbolic.calls import (
     made,
     mapped,
     name_of,
+    require_torchs_own,
 )
 from compnets.engine.proof.trusted.symbolic.graph import Move, Node, Shape, Source
 from compnets.engine.proof.trusted.symbolic.path import Branch, Fractional, Path, Whole, shown
-from compnets.engine.proof.trusted.symbolic.pieces import Pieces, is_split_to_be_joined
+from compnets.engine.proof.trusted.symbolic.pieces import Pieces, splits_to_be_joined
 from compnets.engine.proof.trusted.symbolic.rules import RULES, indexing, moves, pointwise, sources, unknown
 from compnets.engine.proof.trusted.symbolic.slots import Slot
 from compnets.engine.proof.trusted.watch import Watch, unwatched
@@ -67,7 +68,7 @@ class Tracer(TorchFunctionMode):
         self._users: dict[Any, list[Slot]] = {}  # of each real storage
         self._written: dict[Any, Slot] = {}
         self._pieces: Pieces | None = None
-        self._depth = 0
+        self._depth, self._dispatch_modes = 0, torch._C._len_torch_dispatch_stack()
         self.calls: list[Made] = []
 
     def blank(self, node: Node, slot: Slot | None = None) -> Tensor:
@@ -85,6 +86,10 @@ class Tracer(TorchFunctionMode):
         try:
             if name in ("grad", "backward"):
                 raise Unsupported("the model takes gradients in its forward")
+            with unwatched():
+                require_torchs_own(func, types)
+                if torch._C._len_torch_dispatch_stack() > self._dispatch_modes:
+                    raise Unsupported("a dispatch mode of the model's may change what torch's functions do")
             if func is contents_of:  # a write gives a tensor another node
                 with unwatched():
                     return self.node(args[0])
@@ -97,7 +102,7 @@ class Tracer(TorchFunctionMode):
             path.end(str(error), name)
         if not self._depth and is_recorded(name):
             with unwatched():
-                self.calls.append(made(name, args, kwargs, result, self._shape))
+                self.calls.append(made(name, args, kwargs, result, self.shape))
         return result
 
     def _enter(self, func: FunctionType, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -115,7 +120,9 @@ class Tracer(TorchFunctionMode):
         tensors = [each for each in leaves if isinstance(each, Tensor)]
         if name in QUESTIONS and tensors:
             return self._answer(func, name, tensors[0], args, kwargs)
-        writes = is_in_place(func, kwargs)
+        if kwargs.pop("out", None) is not None or name.startswith("foreach"):
+            raise Unsupported("it may write to any argument")
+        writes = is_in_place(func)
         if not tensors and name not in RULES and any(type(each) is Whole for each in leaves):
             args, leaves = (
                 mapped(lambda each: int(each) if type(each) is Whole else each, args),
@@ -130,8 +137,6 @@ class Tracer(TorchFunctionMode):
             and not (writes and self._is_followed(tensors[0]))
         ):
             return self._for_real(func, args, kwargs, tensors)
-        if "out" in kwargs and kwargs.pop("out") is not None:
-            raise Unsupported("it writes to an argument")
         if self._watch.is_inside_a_try():
             raise Unsupported("the model catches errors round it, and so may go another way")
         if name in ("item", "as bool", "as int", "as index", "as float", "is_nonzero"):
@@ -190,7 +195,13 @@ class Tracer(TorchFunctionMode):
     def _as_cast(self, value: Any) -> Any:
         return value.to(self._dtype(value)) if isinstance(value, Tensor) else value
 
-    def _shape(self, tensor: Tensor) -> Shape:
+    def _of_cast_type(self, value: Any) -> Any:
+        """As `_as_cast`, without the cost of a copy."""
+        if not isinstance(value, Tensor) or self._dtype(value) == value.dtype:
+            return value
+        return torch.empty_like(value, dtype=self._dtype(value), device="meta")
+
+    def shape(self, tensor: Tensor) -> Shape:
         return self._slots[id(tensor)][1].node.shape if id(tensor) in self._slots else tuple(tensor.shape)
 
     def _for_real(self, func: Any, args: Any, kwargs: dict[str, Any], tensors: list[Tensor]) -> Any:
@@ -218,7 +229,9 @@ class Tracer(TorchFunctionMode):
             return func(torch.empty(0, device=self._path.device))
         slot = self._slots.get(id(tensor), (None, None))[1]
         if slot is None or slot.real is not None or name in ABOUT_FORM:
-            return self._dtype(tensor) if name == "dtype" else func(*args, **kwargs)
+            if name in ABOUT_FORM:
+                args = mapped(self._of_cast_type, args)
+            return func(*args, **kwargs)
         if name == "requires_grad":
             return slot.requires_grad
         if self._pieces:
@@ -264,10 +277,16 @@ class Tracer(TorchFunctionMode):
 
         args = [*mapped(for_the_rule, [kwargs.pop("input")] if "input" in kwargs and not args else args)]
         kwargs = {_KEYWORDS.get(key, key): mapped(for_the_rule, each) for key, each in kwargs.items()}
+        if func is Tensor.where:  # the one method that takes its operands in another order than its function
+            args[:2] = [kwargs.pop("condition"), args[0]] if "condition" in kwargs else args[1::-1]
         if name == "setitem":
             view, indices = indexing.split_index(*args[:2])
-            self._write(self._linked(view, tensors[:1], nodes), indexing.assigned(view, indices, args[2]))
+            target = self._linked(view, tensors[:1], nodes)
+            target.require_apart(slots[1:], self._path, is_elementwise=not indices)
+            self._write(target, indexing.assigned(view, indices, args[2]))
             return None
+        if writes:
+            slots[0].require_apart(slots[1:], self._path, name in pointwise.NAMES or name == "copy")
         if name in ("batch_norm", "instance_norm") and args[5]:
             for tensor in tensors:
                 if any(nodes[id(tensor)] is each for each in args[3:5]):  # the running statistics
@@ -334,11 +353,11 @@ class Tracer(TorchFunctionMode):
             dim
             or type(x.shape[0]) is int
             or type(split_size) is not int
-            or not is_split_to_be_joined(place.file, place.line)
+            or not (splits := splits_to_be_joined(place.file, place.line))
         ):
             return None
         piece, self._path.has_pieces = moves.alias(x, x), True
-        self._pieces = self._pieces or Pieces(x.shape[0], split_size)
+        self._pieces = self._pieces or Pieces(x.shape[0], split_size, splits)
         self._pieces.add(piece, split_size)
         return piece
 

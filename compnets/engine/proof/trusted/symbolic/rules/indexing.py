@@ -177,6 +177,8 @@ def split_index(x: Node, index: Any) -> tuple[Node, dict[int, Node]]:
         for each in parts
     ):
         raise Unsupported("an index has a form with no rule")
+    if any(isinstance(each, Node) and each.dtype == torch.uint8 for each in parts):
+        raise Unsupported("an index of bytes is a mask, which has no rule")
     widths = [
         each.ndim
         if isinstance(each, Node) and each.dtype == torch.bool
@@ -250,7 +252,7 @@ def _scatter(
             return Summand(is_reached, [*reads, (index, own)], [at[dim], *order])
         return Summand(terms.both(is_reached, terms.equal(target, at[dim])), reads, order)
 
-    function = ("scatter", kind, repr((settings, options)))
+    function = ("scatter", kind, graph.spelt((settings, options)))
     return Mix(
         function,
         x.shape,

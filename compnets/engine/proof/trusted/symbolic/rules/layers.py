@@ -56,7 +56,7 @@ def scaled_dot_product_attention(
         scores = pointwise.where(attn_mask, scores, -torch.inf)
     elif attn_mask is not None:
         scores = mixing.plus(scores, attn_mask)
-    return mixing.matmul(sources.dropout(mixing.softmax(scores, -1), dropout_p, train=True), value)
+    return mixing.matmul(sources.dropout(mixing.safe_softmax(scores, -1), dropout_p, train=True), value)
 
 
 def _normalised(
@@ -69,7 +69,7 @@ def _normalised(
 ) -> Node:
     statistics = mixing.reduced(kind, x, list(range(x.ndim - len(normalized_shape), x.ndim)))
     given = (*rest, *options.values())
-    function = (kind, *[repr(each) for each in given if not isinstance(each, Node)])
+    function = (kind, *[graph.spelt(each) for each in given if not isinstance(each, Node)])
     return joint(
         function, x.shape, x.dtype, x, statistics, weight, *[each for each in given if isinstance(each, Node)]
     )
@@ -277,13 +277,16 @@ def _resampled(name: str, rank: int, x: Node, output_size: Any, *settings: Any) 
             old if new is None else new
             for old, new in zip(x.shape[-rank:], sizes * (rank // len(sizes)), strict=True)
         ]
-        return mixing.along((name, repr(settings)), x, dims, sizes)
+        return mixing.along((name, graph.spelt(settings)), x, dims, sizes)
     if not all(type(each) in (int, float) and each == int(each) for each in settings[-1]):
         raise Unsupported("it resizes by a fraction")
     factors = [int(each) for each in settings[-1]]
     if "nearest" not in name or any(each & (each - 1) for each in factors):  # 1 / 3 is rounded in the kernel
         return mixing.along(
-            (name, repr(settings)), x, dims, [x.shape[d] * n for d, n in zip(dims, factors, strict=True)]
+            (name, graph.spelt(settings)),
+            x,
+            dims,
+            [x.shape[d] * n for d, n in zip(dims, factors, strict=True)],
         )
     for dim, factor in zip(dims, factors, strict=True):
         x = moves.repeat_interleave(x, factor, dim)
@@ -341,10 +344,13 @@ def _cell(kind: str, x: Node, hx: Any, *params: Node | None) -> Any:
 def _by_table(name: str, dtype: torch.dtype, x: Node, table: Any, **options: Any) -> Node:
     """A function of each element, and of a whole table."""
     whole = mixing.whole(pointwise.as_node(table))
-    return joint((name, repr(options)), x.shape, torch.int32 if options.get("out_int32") else dtype, x, whole)
+    return joint(
+        (name, graph.spelt(options)), x.shape, torch.int32 if options.get("out_int32") else dtype, x, whole
+    )
 
 
 def prelu(x: Node, weight: Node) -> Node:
+    x, weight = mixing.in_product_type(x, weight)
     return joint(
         "prelu",
         x.shape,

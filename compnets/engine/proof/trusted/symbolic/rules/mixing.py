@@ -226,6 +226,18 @@ def masked_out(x: Node, dims: list[int]) -> Counts:
 
 
 def softmax(x: Node, dim: int, dtype: torch.dtype | None = None) -> Node:
+    """A row of -inf is NaN. Where that may spread is left to a real run, so the path keeps its condition."""
+    if x.ndim and x.may_hold(graph.is_minus_infinity):
+        dim, at = wrapped(dim, x.ndim), x.anywhere()
+        is_hidden = x.where(at, graph.is_minus_infinity)
+        is_empty = terms.both(terms.forall(at[dim], is_hidden), terms.negate(_keeps_a_score(x, [dim], at)))
+        if is_empty is not False:
+            CURRENT.get().empty_rows.add(is_empty)
+    return safe_softmax(x, dim, dtype)
+
+
+def safe_softmax(x: Node, dim: int, dtype: torch.dtype | None = None) -> Node:
+    """A row of -inf is zeros."""
     x, dims = cast(x, dtype or x.dtype), dims_of(dim, x.ndim)
     is_out = masked_out(x, dims)
     normaliser = reduced("normaliser", x, dims, lambda at: terms.negate(is_out(at)))
@@ -283,7 +295,7 @@ def _symmetric(
         options.get("dtype") or (_to_sum(x, None) if name in ("prod", "nansum") else x).dtype,
     )
     result = reduced(
-        (name, settings, repr(options)), x, dims, dtype=dtype.to_real() if "norm" in name else dtype
+        (name, settings, graph.spelt(options)), x, dims, dtype=dtype.to_real() if "norm" in name else dtype
     )
     return _finished(result, dims, settings[-1] if has_flag else keepdim)
 
@@ -436,7 +448,7 @@ RULES: dict[str, Any] = {
     **{name: partial(_extreme, name) for name in ("max", "min")},
     **{name: partial(_running, name) for name in ("cummax", "cummin")},
     "sum": sum_,
-    "safe_softmax": softmax,
+    "safe_softmax": safe_softmax,
     "count_nonzero": lambda x, dim=None: sum_(cast(x, torch.bool), dim),
     "median": _median,
     "tensordot": tensordot,

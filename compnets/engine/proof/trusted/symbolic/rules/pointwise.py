@@ -23,6 +23,7 @@ from compnets.engine.proof.trusted.symbolic.graph import (
     Index,
     Mix,
     Node,
+    Source,
     Unknown,
     Values,
     known,
@@ -36,7 +37,9 @@ UNIFORM = "uniform"  # a note: every value is a draw from 0 to below 1
 
 # Whatever they are given, the result is of an ordinary size. `exp` is given masks only to make zeros.
 _SQUASHING = frozenset({"sigmoid", "tanh", "erf", "sign", "exp", "cos", "sin"})
-_WHOLE_UP_TO = {torch.bfloat16: 2**8, torch.float16: 2**11}
+_WHOLE_UP_TO = {torch.bfloat16: 2**8, torch.float16: 2**11, torch.float64: 2**53}
+LARGE_FACTOR, LARGE_SHIFT = 2**24, 2**52
+_SEEING_NAN = frozenset({"isnan", "isfinite", "nan_to_num"})
 
 
 def is_operand(value: Any) -> bool:
@@ -92,6 +95,12 @@ def elementwise(name: str, kernel: Callable[..., Any], args: Sequence[Any], kwar
     ):
         return known(args[0].shape, torch.bool, lambda at: False)  # a layer that is dropped at a rate of zero
     call = _Call(name, kernel, list(args), kwargs)
+    # A softmax's row that is masked throughout is written as zeros, though it is NaN.
+    sees_empty_rows = (
+        name in _SEEING_NAN and CURRENT.get().empty_rows and call.operands[0].may_hold(graph.is_zero)
+    )
+    if sees_empty_rows and (name != "nan_to_num" or (args[1] if args[1:] else kwargs.get("nan"))):
+        raise Unsupported("it may meet the NaN of a softmax whose row is masked throughout")
     if not any(operand.is_known for operand in call.operands) or call.dtype.is_complex:
         return call.plain
     if all(case.node is call.ordinary for case in call.cases(call.plain.anywhere())):
@@ -182,6 +191,10 @@ class _Call:
                 number = self._run(values)[0]
             except RuntimeError:  # a division by zero, in a case that may never come
                 return Case(True, self.plain, at)
+            # float16's mask only outweighs a score. Taken away again, it gives the score back.
+            is_undone = self._name in ("add", "sub", "rsub") and not graph.is_extreme(number)
+            if is_undone and graph.HALF_MASK in values and HALF in self._path.assumes:
+                return Case(True, Source("memory", None, self.shape, self.dtype), at)
             return Case(True, self._wild, at) if math.isnan(number) else Case(True, None, number)
         given = list(self._given)
         for place, value in zip(self._places, values, strict=True):
@@ -248,10 +261,16 @@ def fitted(value: Expr, dtype: torch.dtype) -> Expr:
     if dtype == torch.bool:
         return terms.as_truth(value)
     value = terms.as_number(value)
-    if dtype in _WHOLE_UP_TO:
-        is_exact = terms.within(value + _WHOLE_UP_TO[dtype], 2 * _WHOLE_UP_TO[dtype] + 1)
-        return terms.choose(is_exact, value, terms.apply(f"rounded to {dtype}", value))
-    if dtype.itemsize < torch.int32.itemsize:
+    if dtype in (torch.bfloat16, torch.float16):
+        return _rounded(value, dtype)
+    # No size that fits in memory fills 64 bits, unless a large number multiplies it or is added to it.
+    is_near_the_end = dtype.itemsize > torch.int32.itemsize and any(
+        abs(factor) >= (LARGE_FACTOR if monomial else LARGE_SHIFT)
+        for monomial, factor in terms.polynomial(value).items()
+    )
+    if is_near_the_end and dtype.is_floating_point:
+        return _rounded(value, dtype)
+    if is_near_the_end or dtype.itemsize < torch.int32.itemsize:
         if dtype.is_floating_point:
             raise Unsupported(f"whole numbers are kept in {dtype}")
         limits = torch.iinfo(dtype)
@@ -259,6 +278,11 @@ def fitted(value: Expr, dtype: torch.dtype) -> Expr:
     if dtype.itemsize == torch.int32.itemsize and terms.within(value + 2**24, 2**25) is not True:
         assume(EXACT)
     return value
+
+
+def _rounded(value: Expr, dtype: torch.dtype) -> Expr:
+    is_exact = terms.within(value + _WHOLE_UP_TO[dtype], 2 * _WHOLE_UP_TO[dtype] + 1)
+    return terms.choose(is_exact, value, terms.apply(f"rounded to {dtype}", value))
 
 
 def _clamp(value: Expr, low: Expr = None, high: Expr = None) -> Expr:
@@ -326,7 +350,7 @@ def common_type(nodes: Sequence[Node]) -> list[Node]:
 # The one name under which each spelling is known to the tables above.
 SPELLINGS = {
     **{f"{kind}_{name}": name for kind in ("logical", "bitwise") for name in _LOGIC},
-    **{"invert": "not", "radd": "add", "rmul": "mul", "rand": "and", "ror": "or", "clip": "clamp"},
+    **{"invert": "not", "clip": "clamp"},
     **{"multiply": "mul", "subtract": "sub", "divide": "div", "true_divide": "div", "truediv": "div"},
     **{"less": "lt", "greater": "gt", "less_equal": "le", "greater_equal": "ge", "not_equal": "ne"},
     **{"mod": "remainder", "floordiv": "floor_divide", "negative": "neg", "absolute": "abs"},

@@ -250,7 +250,7 @@ def to(x: Node, *args: Any, copy: bool = False, **options: Any) -> Node:
         for each in named
         if isinstance(each, str | torch.device)
     )
-    if copy or moves_on or True in args[2:]:
+    if copy or moves_on or True in args[2:] or "memory_format" in options:
         return moves.alias(result, x, "maybe")
     return result
 

@@ -53,7 +53,7 @@ def unknown(name: str, kernel: Callable[..., Any], args: list[Any], kwargs: dict
         for y in results
     ):
         raise Unsupported(NO_RULE)
-    settings = repr(tree_map(lambda each: None if isinstance(each, Node) else each, (args, kwargs)))
+    settings = graph.spelt(tree_map(lambda each: None if isinstance(each, Node) else each, (args, kwargs)))
     reads = [(mixing.whole(node), ()) for node in nodes]
 
     def mixed(y: Tensor) -> Node:
