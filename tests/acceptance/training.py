@@ -44,13 +44,14 @@ class Mixer(nn.Module):
 
 def learn(steps, length, cell):
     """The arm `killed` ends its own worker once, in the middle of training."""
-    model, ran = Mixer().to(cell.device), []
+    model, log = Mixer().to(cell.device), cell.folder / "steps"
+    log.write_text("")  # a list would come back with the checkpoint
 
     def batch(step):
         if cell.arm == "killed" and step == KILLED_AT and not (cell.folder / "killed").exists():
             (cell.folder / "killed").touch()
             os.kill(os.getpid(), signal.SIGKILL)
-        ran.append(step)
+        log.write_text(f"{log.read_text()} {step}")
         return torch.randint(VOCAB, (8, length))
 
     def loss(model, tokens):
@@ -59,7 +60,8 @@ def learn(steps, length, cell):
     optimizer = torch.optim.AdamW(model.parameters(), 0.01)
     history = train(cell, model, batch, loss, steps=steps, optimizer=optimizer, mixed_precision=True)
     weights = torch.cat([p.detach().flatten() for p in model.parameters()]).cpu().double()
-    return {"first_step": ran[0], "loss": history.losses[-1][1], "weights": float(weights.square().sum())}
+    first_step = int(log.read_text().split()[0])
+    return {"first_step": first_step, "loss": history.losses[-1][1], "weights": float(weights.square().sum())}
 
 
 def resume(device):

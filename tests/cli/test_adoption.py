@@ -134,7 +134,7 @@ def test_a_written_test_fails_until_the_model_is_repaired(cli, leak, plain):
     model.write_text(MODEL.format(leak=0) + "# repaired")
     sys.modules.pop(model.stem, None)
     runpy.run_path("tests/test_leak.py")["test_causal"]()
-    assert "exists" in cli("check", f"{model}:make", *FLAGS, "--write-test", "tests/test_leak.py").text
+    assert "overwrite" in cli("check", f"{model}:make", *FLAGS, "--write-test", "tests/test_leak.py").text
 
 
 def test_a_checkpoint_is_loaded_and_a_pickle_is_not(cli):

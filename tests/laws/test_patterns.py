@@ -136,6 +136,11 @@ class Readout(nn.Module):
         return {"observations": self.body(x) + (action[:, None] if self.leaks else 0), "action": action}
 
 
+def test_a_norm_does_not_hide_the_weights_before_it():
+    model = nn.Sequential(nn.Linear(WIDTH, WIDTH), nn.LayerNorm(WIDTH))
+    assert result(model, Independent(of=["0"])).outcome == "falsified"
+
+
 @pytest.mark.parametrize(("leaks", "evidence"), [(False, "proved"), (True, "counterexample")])
 def test_outputs_independent_of_a_parameter(leaks, evidence):
     assert (

@@ -36,11 +36,11 @@ class MaskArgument:
     required: bool = False  # so even an input without padding comes with one
     adapter: Callable[[Any, Tensor, Tensor], Any] | None = None  # without one, it is a keyword argument
 
-    def without_padding(self, x: Tensor) -> Tensor:
+    def without_padding(self, x: Tensor, *, on_cpu: bool = False) -> Tensor:
         """For a [batch, time, ...] input. Written so that a proof can follow it at any size."""
         rows, length, dtype = x.shape[0], x.shape[1], self.leaf.example.dtype
         if self.leaf.example.ndim == 1:
-            return torch.full((rows,), length, dtype=dtype)
+            return torch.full((rows,), length, dtype=dtype, device="cpu" if on_cpu else x.device)
         return torch.full((rows, length), self.padding.real, dtype=dtype, device=x.device)
 
 
@@ -78,7 +78,10 @@ class Caller:
         args, kwargs = self.form.arguments({**given, **masks})
         if self.mask and (self.mask.leaf.name in values or self.mask.required):
             name = self.mask.leaf.name
-            kwargs[name] = values[name] if name in values else self.mask.without_padding(values[INPUT])
+            on_cpu = name in self.stay_on_cpu
+            kwargs[name] = (
+                values[name] if name in values else self.mask.without_padding(values[INPUT], on_cpu=on_cpu)
+            )
             if self.mask.adapter:
                 return self.adapted(self.mask.adapter(module, values[INPUT], kwargs[name]))
         call = self._subject.call

@@ -130,7 +130,7 @@ class Search:
         if judgement.status == "violated":
             return trial, judgement
         self.coverage.add(trial, judgement)
-        if judgement.status == "not finite":
+        if judgement.status == "not finite" and trial.weights.strength:
             self._check_initial_weights(trial)
             return None
         if violation := self._try_second_call(trial, draw):
@@ -173,10 +173,9 @@ class Search:
 
     def _check_initial_weights(self, trial: Trial) -> None:
         """NaN that the perturbation did not cause is the model's own, and rules out a pass."""
-        if trial.weights.strength:
-            initial = replace(trial, weights=Weights())
-            if (judgement := self.judge(initial)).status == "not finite":
-                self.coverage.add(initial, judgement)
+        initial = replace(trial, weights=Weights())
+        if (judgement := self.judge(initial)).status == "not finite":
+            self.coverage.add(initial, judgement)
 
 
 def _left_the_domain(outcome: Judgement | ModelRaised) -> bool:

@@ -97,12 +97,14 @@ def _access(profile: Profile, keys: list[str]) -> ByName:
 
 
 def _sides(profile: Profile, access: ByName, model: Model, case: Case) -> tuple[Tensors, Tensors]:
+    # Drawn before the call. Within it, the judge would take this for the model's own noise, and freeze it.
+    generator = torch.Generator().manual_seed(case.seed)
+    weights = [profile.sandbox.module.get_parameter(name) for name in dict.fromkeys(access.parameters)]
+    changes = [normal_like(weight.data, generator) for weight in weights]
+
     def with_other_weights(values: Tensors) -> Tensors:
-        generator = torch.Generator().manual_seed(case.seed)
-        for weight in map(profile.sandbox.module.get_parameter, dict.fromkeys(access.parameters)):
-            weight.data = weight.data + unit(weight.data) * normal_like(
-                weight.data, generator
-            )  # until the next reset
+        for weight, change in zip(weights, changes, strict=True):
+            weight.data = weight.data + unit(weight.data) * change.to(weight.dtype)  # until the next reset
         return profile.sandbox.call(values)
 
     plain = model(case.x)

@@ -65,7 +65,10 @@ def test_the_command_writes_a_picture_and_the_stored_format(cli):
     Path("drawn.py").write_text(MODEL)
     assert cli("depends", "drawn.py:subject", "--out", "a.png", "--json", "a.json").status == 0
     assert Path("a.png").read_bytes().startswith(b"\x89PNG")
-    assert json.loads(Path("a.json").read_text()) == read_versioned(FIXTURE, 1, ["reads"])
+    assert json.loads(Path("a.json").read_text()) == read_versioned(FIXTURE, 1, ["reads"]) | {
+        "law": None,
+        "allowed": None,
+    }
 
 
 @pytest.mark.parametrize(

@@ -238,4 +238,7 @@ def test_a_wrong_rule_gives_a_false_proof_which_the_other_prover_stops(name, mon
     monkeypatch.setitem(RULES, name, WRONG_RULES[name])
     assert next(verdicts(BETRAYED[name])) == (True, True)
     example = {"x": torch.randn(2, 4, 2), "attention_mask": torch.ones(2, 4, dtype=torch.bool)}
-    assert compnets.check(compnets.Subject(BETRAYED[name], example=example), "causal").outcome == "falsified"
+    subject = compnets.Subject(
+        BETRAYED[name], example=example, axes={"x": "batch time _", "attention_mask": "batch time"}
+    )
+    assert compnets.check(subject, "causal").outcome == "falsified"
