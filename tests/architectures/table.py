@@ -48,6 +48,12 @@ FINDINGS = [
         "A continuation of several tokens differs from the full pass. One token at a time agrees.",
     ),
     (
+        "mamba2",
+        "streaming",
+        "no",
+        "A padded batch that is continued from its cache differs from the full pass.",
+    ),
+    (
         "bamba",
         "streaming",
         "no",
@@ -121,10 +127,12 @@ def page(results, version):
 def _method(results, built, version):
     return [
         "# Language models in transformers\n",
-        f"Written by `nox -s architectures -- --page docs/transformers.md`, with transformers {version}.\n",
+        f"Written by `python -m tests.architectures --page docs/transformers.md`, with transformers "
+        f"{version}.\n",
         f"{len(built)} of its {len(results)} causal-LM architectures build from a shrunken default "
         "configuration: random weights, width 32, two or four layers, windows and chunks of 8. Each law is "
-        "checked at lengths up to 40 and effort 0.1. A finding is about that tiny copy, called with no more "
+        "searched at lengths up to 40 and effort 0.1, and a proof has no limit of length. A finding is "
+        "about that tiny copy, called with no more "
         "than `input_ids`, a mask or a cache; we have not tried the released weights. `equivalent` compares "
         "eager attention with SDPA, where a model has both.\n",
         "Plain torch repeats each check, in `tests/architectures/confirm.py`. The run fails if "
@@ -140,7 +148,9 @@ def _tallies(built):
     rows = [(law, tally.total(), *(tally[each] for each in OUTCOMES)) for law, tally in tallies.items()]
     return [
         *_table(("Law", "models checked", *OUTCOMES), rows),
-        "\nA run may be given some laws or some architectures alone. The table counts what was run.",
+        "\nA run may be given some laws or some architectures alone, and the table counts what was run. A "
+        "finding "
+        "under another law stands as plain torch confirmed it, until a run says otherwise.",
     ]
 
 
@@ -151,19 +161,20 @@ def _proofs(rows):
     largest = max((row["plain_where_proved"] for row in proved.values()), default=0)
     stopped = defaultdict(list)
     for kind, row in rows.items():
-        if row["evidence"] == "searched":
-            why = next((why for kinds, why in UNPROVED if kind in kinds.split()), "")
-            stopped[_stop(row["unproved"]), why].append(kind)
-    table = [(_names(kinds), *cause) for cause, kinds in stopped.items()]
+        if row["evidence"] in ("bounded", "searched"):
+            why = next((why for kinds, why in UNPROVED if kind in kinds.split()), _reason(row["unproved"]))
+            stopped[row["evidence"], why].append(f"{kind} ({_stop(row['unproved'])})")
+    table = [(evidence, why, _names(kinds)) for (evidence, why), kinds in sorted(stopped.items())]
     return [
         "## Proved causal\n",
-        f"{len(proved)} are [proved](proofs.md) in both modes, {len(routed)} of them through sorted expert "
+        f"{len(proved)} are [proved](proofs.md) at every size and mask, in both modes, {len(routed)} of "
+        f"them through sorted expert "
         f"routing. Of the {len(leaking)} that leak, the prover alone proves "
-        f"{sum(rows[kind]['proved_too'] for kind in leaking) or 'none'}. At each proved shape and at moved "
+        f"{sum(rows[kind]['proved_too'] for kind in leaking) or 'none'}. In each region and at moved "
         f"weights, plain torch finds a gap of at most {largest:.0e} of the logits' size.\n",
         _names(proved) + ".\n",
-        "## Causal by search alone\n",
-        *_table(("Architecture", "Where the proof stops", "Why"), table),
+        "## What stopped the other proofs\n",
+        *_table(("Evidence", "Why", "Architecture, and where the proof stops"), table),
     ]
 
 
@@ -200,8 +211,18 @@ def _names(kinds):
 
 
 def _stop(note):
-    """The operator and its line, or the attribute."""
-    return re.sub(r"^(?:aten\.)?(\S+?)(?:\.default)?(?= |$)", r"`\1`", note.rpartition(" at ")[2])
+    """The line, or else the attribute."""
+    lines = re.findall(r"\((\S+\.py), line (\d+)\)", note)
+    return "{}:{}".format(*lines[-1]) if lines else note.rpartition(" at ")[2]
+
+
+def _reason(note):
+    """Without the mode, the sizes and the line."""
+    reason = re.split(r", at |, through |; ", re.sub(r"^.*? mode(?: at [^:]*:)?,? ", "", note))[0]
+    reason = re.sub(r" at batch .*", "", reason).replace(
+        "solver finds that it may fail", "solver cannot rule out a fault, and real runs show none"
+    )
+    return f"{reason[:1].upper()}{reason[1:]}."
 
 
 def _cause(text):

@@ -261,10 +261,12 @@ class _Table:
     def path(self) -> Path | None:
         found = self._found
         is_outside = (found.low <= found.high) & self._is_compared
-        low, high = (end.where(found.low <= found.high, 0).long() for end in (found.low, found.high))
+        # A range without an end may hold anything, such as what memory held before.
+        has_ends = (found.low <= found.high) & found.low.isfinite() & found.high.isfinite()
+        low, high = (end.where(has_ends, 0).long() for end in (found.low, found.high))
         for flags, row in self._rows:
             barred = torch.nn.functional.pad((~flags).cumsum(1, dtype=torch.int32), (1, 0))
-            is_outside = is_outside & (barred[row, high + 1] > barred[row, low])
+            is_outside = is_outside & ((barred[row, high + 1] > barred[row, low]) | ~has_ends)
         index = anywhere(is_outside) if found.shape.numel() else None
         if index is None:
             return None
