@@ -3,13 +3,24 @@
 from collections.abc import Callable
 from typing import Any
 
-from compnets.engine.proof.trusted.symbolic.rules import indexing, layers, mixing, moves, pointwise, sources
+from compnets.engine.proof.trusted.symbolic.rules import (
+    indexing,
+    layers,
+    mixing,
+    moves,
+    pointwise,
+    products,
+    sources,
+    windows,
+)
 
 RULES: dict[str, Callable[..., Any]] = {
     **moves.RULES,
     **pointwise.RULES,
     **sources.RULES,
     **mixing.RULES,
+    **products.RULES,
     **layers.RULES,
+    **windows.RULES,
     **indexing.RULES,
 }

@@ -29,7 +29,7 @@ from compnets.engine.proof.trusted.symbolic.graph import (
     known,
 )
 from compnets.engine.proof.trusted.symbolic.path import CURRENT, assume, decide, plain
-from compnets.engine.proof.trusted.symbolic.rules import mixing, moves, pointwise, sources
+from compnets.engine.proof.trusted.symbolic.rules import mixing, moves, pointwise, products, sources
 from compnets.engine.proof.trusted.symbolic.rules.moves import broadcast_shapes, broadcast_to, put, wrapped
 from compnets.engine.proof.trusted.symbolic.terms import Expr, Term
 
@@ -270,7 +270,7 @@ def _by_list(kind: str, x: Node, dim: int, index: Node, source: Node) -> Node:
     if isinstance(index.note, Permutation) and moves.same(index.shape[0], x.shape[dim]):
         inverse = index.note.inverse
         moved = Move(source, x.shape, lambda at: put(at, dim, terms.apply(inverse, at[dim])))
-        return moved if kind == "copy" else mixing.plus(x, moved)
+        return moved if kind == "copy" else products.plus(x, moved)
     place = lambda at: (at[dim],)  # noqa: E731
     targets = Move(index if index.ndim else moves.unsqueeze(index, 0), source.shape, place)
     is_negative = pointwise.elementwise("lt", torch.lt, [targets, 0], {})
