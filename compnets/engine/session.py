@@ -21,7 +21,7 @@ from compnets.engine.sandbox.flex.attention import AS_RUN_BY, Kernel
 from compnets.engine.sandbox.options import Options
 from compnets.engine.sandbox.quiet import HIDDEN, quiet
 from compnets.engine.sandbox.sandbox import OutOfMemory, Sandbox, TimedOut, open_sandbox
-from compnets.subjects.signature import Doubt
+from compnets.subjects.signature import RoleInDoubt
 from compnets.subjects.subject import Subject, target_of
 
 Work = Callable[[Profile], Verdict]
@@ -203,7 +203,7 @@ class Session(ExitStack):
         return replace(verdict, counterexample=replace(verdict.counterexample, file=file, replay=command))
 
 
-def _asking(doubts: list[Doubt]) -> str:
+def _asking(doubts: list[RoleInDoubt]) -> str:
     """A line to paste. "keep" is a mask that is true at real positions, and "pad" one true at padding."""
     roles = {doubt.name: doubt.other if doubt.taken == "data" else doubt.taken for doubt in doubts}
     flags = " ".join(f"--role {name}={role}" for name, role in roles.items())

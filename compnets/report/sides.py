@@ -11,7 +11,7 @@ _FAINTEST = 0.15  # of a difference that is not zero, so that a small one still 
 
 
 @dataclass(frozen=True)
-class Cell:
+class Square:
     value: float | None
     shade: float  # from 0 to 1
     is_worst: bool
@@ -20,7 +20,7 @@ class Cell:
 @dataclass(frozen=True)
 class Panel:
     title: str
-    rows: list[list[Cell]]
+    rows: list[list[Square]]
     largest: float  # the size that is shaded fully
 
 
@@ -75,7 +75,7 @@ def _panel(title: str, plane: Plane, largest: float, worst: tuple[int, int], fai
         return round(max(abs(value) / largest, faintest), 2) if value else 0
 
     rows = [
-        [Cell(value, shade(value), (row, column) == worst) for column, value in enumerate(values)]
+        [Square(value, shade(value), (row, column) == worst) for column, value in enumerate(values)]
         for row, values in enumerate(plane)
     ]
     return Panel(title, rows, largest)

@@ -180,7 +180,7 @@ class Tokens(Domain):
 
 
 @dataclass(frozen=True, eq=False)
-class Choice(Domain):
+class Seen(Domain):
     """Flags or whole numbers that look nothing up: the values that the example holds, as often."""
 
     free = True

@@ -2,8 +2,8 @@
 
 A role narrows what a law claims, since a mask's padding is not compared and positions are not varied. So a
 role comes from the user or from a convention in `conventions.py`, and the result prints each convention that
-was used. Any other input is data. One that merely looks like a mask is data too, with a `Doubt`: if a verdict
-turns on that, the user is asked.
+was used. Any other input is data. One that merely looks like a mask is data too, with a `RoleInDoubt`: if a
+verdict turns on that, the user is asked.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -19,7 +19,7 @@ from compnets.subjects.axes import BATCH, GRAPH, SOURCE, TIME, UNNAMED, XYZ, Axe
 from compnets.subjects.domains import Constant, Domain, Leaf
 from compnets.subjects.graphs import Edges, Indices, edge_axis, ends_of, is_undirected
 from compnets.subjects.leaves import Tensors
-from compnets.subjects.signature import Doubt, Signature
+from compnets.subjects.signature import RoleInDoubt, Signature
 from compnets.subjects.slots import Marks, Slots
 from compnets.subjects.structure import Band, Form, Lengths, Padding, Positions, Segments, Side, as_rows
 from compnets.subjects.values import Range, Tries, ValueReader
@@ -133,7 +133,7 @@ class _RoleReader:
         self._draft, self._roles, self._as_data = draft, roles, as_data
         self._leaves = list(draft.leaves.values())
         self.conventions: list[str] = []
-        self.doubts: list[Doubt] = []
+        self.doubts: list[RoleInDoubt] = []
         self._told: dict[
             tuple[str, type], Tensor
         ] = {}  # each axis's real positions, and its segments' borders
@@ -156,7 +156,7 @@ class _RoleReader:
             return domain
         padding = _padding(leaf) if named.LOOKS_LIKE_A_MASK.search(leaf.name) else None
         if padding:
-            self.doubts.append(Doubt(leaf.name, "data", padding.role))
+            self.doubts.append(RoleInDoubt(leaf.name, "data", padding.role))
         return self._as_data(leaf)
 
     def _agrees(self, leaf: Leaf, domain: Domain) -> bool:
@@ -219,7 +219,7 @@ class _RoleReader:
         found = _padding(leaf, role)
         if found and role is None and not _shows_its_sense(leaf):
             other = "pad" if found.role == "keep" else "keep"
-            self.doubts.append(Doubt(leaf.name, found.role, other))
+            self.doubts.append(RoleInDoubt(leaf.name, found.role, other))
         return found
 
     def _lengths(self, leaf: Leaf) -> Lengths | None:

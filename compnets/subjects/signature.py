@@ -21,7 +21,7 @@ Kind = TypeVar("Kind", bound=Domain)
 
 
 @dataclass(frozen=True)
-class Doubt:
+class RoleInDoubt:
     """An input that was given one role, and may well have another."""
 
     name: str
@@ -35,7 +35,7 @@ class Signature:
     space: str = XYZ  # the axis of coordinates
     given: tuple[Tensors, ...] = ()  # the user's examples, if no input may be made up
     conventions: tuple[str, ...] = ()  # a sentence for each role that was not declared
-    doubts: tuple[Doubt, ...] = ()
+    doubts: tuple[RoleInDoubt, ...] = ()
     undrawn: tuple[str, ...] = ()  # a sentence for each set of values that a search never draws
     slots: tuple[Slots, ...] = ()
 

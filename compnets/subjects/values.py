@@ -16,13 +16,13 @@ from compnets._support.errors import CompnetsError
 from compnets.subjects.axes import UNNAMED
 from compnets.subjects.domains import (
     IGNORED_LABEL,
-    Choice,
     Constant,
     Domain,
     Drawing,
     Leaf,
     Real,
     Rising,
+    Seen,
     Tokens,
 )
 from compnets.subjects.leaves import Tensors
@@ -82,7 +82,7 @@ class ValueReader:
         if leaf.name in self._ranges:
             return self._declared(leaf, *self._ranges[leaf.name])
         if value.dtype == torch.bool:
-            return Choice(torch.tensor([False, True]))
+            return Seen(torch.tensor([False, True]))
         if value.is_complex():
             return Real()
         return self._real(leaf) if value.is_floating_point() else self._integers(leaf)
@@ -112,7 +112,7 @@ class ValueReader:
         usual: Domain = replace(real, within=(0.0, distinct[-1]))
         outside = f"outside 0 to {distinct[-1]:.3g}"
         if distinct == [0.0, 1.0]:  # an adjacency matrix, or one-hot codes
-            usual, outside = Choice(leaf.example.flatten()), "other than 0 and 1"
+            usual, outside = Seen(leaf.example.flatten()), "other than 0 and 1"
         if self._stays_finite(leaf, real):
             return replace(real, usual=usual)
         self.undrawn.append(f"values of {leaf.name} {outside}, where the model is not finite")
@@ -134,7 +134,7 @@ class ValueReader:
         top = int(seen.max())
         extra = [each for each in dict.fromkeys((top // 2, 0, 1, top + 1)) if each not in seen]
         extra = [each for each in extra if self._accepts_value(leaf, each, finite=True)]
-        choice = Choice(torch.cat([seen, seen.new_tensor(extra)]), ignorable)
+        choice = Seen(torch.cat([seen, seen.new_tensor(extra)]), ignorable)
         if leaf.along != UNNAMED and not self._stays_finite(leaf, choice):
             steps = as_rows(leaf, value).diff()
             if steps.numel() and steps.min() >= 0:  # times, whose differences the model takes

@@ -23,7 +23,7 @@ from compnets.engine.judge.judge import FLOAT64_FLOOR
 from compnets.engine.judge.judgement import Judgement
 from compnets.engine.judge.sides import compare
 from compnets.engine.probe.profile import Profile
-from compnets.engine.sandbox.places import LastComputed, Place, definition_of, is_models_code
+from compnets.engine.sandbox.places import LastComputed, Location, definition_of, is_models_code
 from compnets.engine.sandbox.sandbox import Inapplicable, Setting
 from compnets.engine.search.shapes import Shapes
 from compnets.subjects.axes import BATCH, UNNAMED, Axes
@@ -37,7 +37,7 @@ BATCHES, LENGTHS = (2, 3), (7, 13)
 
 @dataclass(frozen=True)
 class Culprit:
-    place: Place
+    place: Location
     before: str | None = None  # with one, the fault shows in the input that the submodule gives to it
 
 
@@ -130,7 +130,7 @@ def first_lasting(
     return Culprit(_place_of_output(profile, "", tape)) if judged or not has_parts else None
 
 
-def _place_of_output(profile: Profile, path: str, tape: Tape) -> Place:
+def _place_of_output(profile: Profile, path: str, tape: Tape) -> Location:
     """In a model that is made of torch's layers alone, it is the line on which the layer computes."""
     sandbox = profile.sandbox
     place = definition_of(sandbox.module, path)

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from compnets.engine.judge.cases import Model, Via
-from compnets.engine.sandbox.places import Place, current_place
+from compnets.engine.sandbox.places import Location, current_place
 from compnets.subjects.leaves import Tensors, tensors_in
 
 MOST_NUMBERS = 200_000_000  # a few gigabytes; past it, the fault is not located
@@ -39,7 +39,7 @@ class Tape:
 
     inputs: Tensors
     seen: dict[Point, list[Tensor]] = field(default_factory=lambda: defaultdict(list))
-    lines: dict[Point, list[Place]] = field(default_factory=lambda: defaultdict(list))
+    lines: dict[Point, list[Location]] = field(default_factory=lambda: defaultdict(list))
     order: list[tuple[Point, int]] = field(default_factory=list)
 
 

@@ -70,7 +70,7 @@ class Pair:
 
 
 @dataclass(frozen=True)
-class Call:
+class ModelCall:
     inputs: Tensors
     outputs: Tensors
 
@@ -78,7 +78,7 @@ class Call:
 @dataclass(frozen=True)
 class Comparison:
     pairs: Mapping[str, Pair]
-    calls: Sequence[Call] = ()
+    calls: Sequence[ModelCall] = ()
     elements: Mapping[str, str] = field(default_factory=dict)  # the group element behind each pair
     drew_noise: bool = False
     noise_aligned: bool = True  # every call left the random streams at the same place

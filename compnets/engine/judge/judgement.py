@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from compnets.engine.judge.cases import Trial
 from compnets.engine.judge.comparison import Comparison
-from compnets.engine.sandbox.places import Place
+from compnets.engine.sandbox.places import Location
 from compnets.engine.sandbox.rewriter import NONE_SPARED, Spared
 
 # lossy: only a cast to half precision parts the sides. unresolved: they differ, but not reproducibly.
@@ -37,7 +37,7 @@ class Judgement:
     arithmetic: Arithmetic = Arithmetic()
     frozen: bool = False  # it held with the random draws frozen, and not under equal seeds alone
     message: str = ""
-    place: Place | None = None  # of the fault, where judging has already found it
+    place: Location | None = None  # of the fault, where judging has already found it
     fields: Mapping[str, Any] = field(default_factory=dict)  # of the counterexample, from a clause's own test
 
 

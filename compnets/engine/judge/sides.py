@@ -9,7 +9,7 @@ from compnets._support.errors import USER_FAULTS, CompnetsError, describe
 from compnets._support.randomness import seed_everything, stream_positions
 from compnets.engine.judge.cases import VARIANT, Case, Trial, Via
 from compnets.engine.judge.clause import Equation
-from compnets.engine.judge.comparison import Call, Comparison, Pair
+from compnets.engine.judge.comparison import Comparison, ModelCall, Pair
 from compnets.engine.judge.judgement import Arithmetic
 from compnets.engine.probe.profile import Profile
 from compnets.engine.sandbox.frozen_draws import DROPOUTS
@@ -30,14 +30,14 @@ class Recorded:
         self.signature = profile.signature
         self.outputs: Mapping[str, Axes] = profile.outputs | profile.train_outputs
         self.elements: dict[str, str] = {}
-        self.calls: list[Call] = []
+        self.calls: list[ModelCall] = []
         self.streams: list[object] = []
 
     def __call__(self, values: Tensors, via: Via | None = None) -> Tensors:
         found = self._sandbox.run(via or self._sandbox.call, values, self._seed, self._watcher())
         wanted = self._clause.outputs
         outputs = {name: y.detach() for name, y in found.items() if wanted is None or name in wanted}
-        self.calls.append(Call(values, outputs))
+        self.calls.append(ModelCall(values, outputs))
         self.streams.append(stream_positions())
         return outputs
 

@@ -15,13 +15,15 @@ from compnets.subjects.axes import BATCH, TIME, Axes
 from compnets.subjects.domains import Leaf
 from compnets.subjects.modules import parameters_of
 from compnets.subjects.roles import MASK
-from compnets.subjects.signature import Doubt
+from compnets.subjects.signature import RoleInDoubt
 from compnets.subjects.structure import Lengths, Padding
 
 MASK_ROLES = ("keep", "pad", "lengths")
 
 
-def mask_arguments(sandbox: Sandbox, roles: Mapping[str, str]) -> Iterator[tuple[MaskArgument, Doubt | None]]:
+def mask_arguments(
+    sandbox: Sandbox, roles: Mapping[str, str]
+) -> Iterator[tuple[MaskArgument, RoleInDoubt | None]]:
     """The ways in which the model might take one, the likeliest first. Only running it can tell."""
     subject = sandbox.subject
     if subject.masked:
@@ -42,7 +44,7 @@ def mask_arguments(sandbox: Sandbox, roles: Mapping[str, str]) -> Iterator[tuple
             (torch.long,) if name == "attention_mask" or senses == ["lengths"] else (torch.bool, torch.long)
         )
         for sense in senses:
-            doubt = next((Doubt(name, sense, other) for other in senses if other != sense), None)
+            doubt = next((RoleInDoubt(name, sense, other) for other in senses if other != sense), None)
             yield from ((_argument(name, sense, dtype, required=required), doubt) for dtype in dtypes)
 
 

@@ -26,7 +26,7 @@ from compnets.subjects.domains import Leaf
 from compnets.subjects.leaves import Tensors, numbers_in
 from compnets.subjects.outputs import MERGED
 from compnets.subjects.roles import Hints
-from compnets.subjects.signature import Doubt, Signature
+from compnets.subjects.signature import RoleInDoubt, Signature
 from compnets.subjects.structure import Padding, Segments
 from compnets.subjects.subject import LONGEST
 
@@ -120,7 +120,7 @@ class Profile:
         """The user's functions that run in a forward."""
         return self.subject.call, self.subject.masked, self.subject.output
 
-    def _find_optional_mask(self) -> Doubt | None:
+    def _find_optional_mask(self) -> RoleInDoubt | None:
         signature, sandbox = self.signature, self.sandbox
         has_structure = any((signature.of_kind(Padding), signature.of_kind(Segments), signature.given))
         if self.mask or has_structure or not {BATCH, TIME} <= self.sizes.keys():

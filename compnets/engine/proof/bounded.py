@@ -11,8 +11,8 @@ from compnets.engine.judge.access import ByName, Labels, is_real, spread
 from compnets.engine.judge.clause import Pattern
 from compnets.engine.probe.profile import Profile
 from compnets.engine.proof.proof_shapes import DRY_ABOVE, ProofShapes
-from compnets.engine.proof.tracer import Labelled, Tracer, anywhere
-from compnets.engine.proof.trusted.concrete import Leads, Reach, Trace
+from compnets.engine.proof.tracer import Labelled, ShapeTracer, anywhere
+from compnets.engine.proof.trusted.concrete import Leads, Reach, ReachTrace
 from compnets.engine.proof.trusted.stops import BOUNDED, FINITE, HALF
 from compnets.engine.sandbox.sandbox import Inapplicable, ModelRaised
 from compnets.engine.search.shapes import Draw, Shapes
@@ -23,7 +23,7 @@ NOTHING_FORBIDDEN = "no output that reads the input is barred from any part of i
 
 
 @dataclass(frozen=True)
-class Path:
+class Leak:
     """An output element for which a forbidden label could not be ruled out."""
 
     output: str
@@ -35,8 +35,8 @@ class Path:
 @dataclass(frozen=True)
 class Failure:
     draw: Draw
-    trace: Trace
-    path: Path | None = None  # without one, the trace stopped
+    trace: ReachTrace
+    path: Leak | None = None  # without one, the trace stopped
     switched: bool = False  # it shows with gradients in eval mode, or without them in train mode
 
     @property
@@ -67,11 +67,11 @@ class Attempt:
 class Prover:
     def __init__(self, profile: Profile, clause: Pattern, shapes: Shapes) -> None:
         self._profile, self._clause, self._access, self._shapes = profile, clause, clause.access, shapes
-        self._choice, self._tracer = ProofShapes(profile, clause, shapes), Tracer(profile)
+        self._choice, self._tracer = ProofShapes(profile, clause, shapes), ShapeTracer(profile)
         self._assumes: dict[str, None] = {}
         self._structure: list[str] = []
         self._unlabelled: list[str] = []
-        self._last = Trace()
+        self._last = ReachTrace()
         self._attempt = Attempt()
 
     def run(self, regions: Sequence[Sizes] = (), *, switching: bool = True) -> Attempt:
@@ -189,7 +189,7 @@ class Prover:
     def _is_dry(self, draw: Draw) -> bool:
         return self._choice.arithmetic(draw) > DRY_ABOVE
 
-    def _trace(self, inputs: Labelled, draw: Draw) -> Trace:
+    def _trace(self, inputs: Labelled, draw: Draw) -> ReachTrace:
         trace = self._tracer(inputs, draw.mode, dry=self._is_dry(draw))
         # Some operators cannot give their shapes without running, and leads may lie in the weights.
         if trace.stop and self._is_dry(draw) and draw.length <= self._shapes.accepted[-1]:
@@ -203,7 +203,7 @@ class Prover:
     def _sizes_of(self, inputs: Labelled) -> dict[str, int]:
         return self._profile.signature.sizes(inputs.values)
 
-    def _tables(self, inputs: Labelled, trace: Trace) -> Iterator["_Table"]:
+    def _tables(self, inputs: Labelled, trace: ReachTrace) -> Iterator["_Table"]:
         """For each output that the clause speaks of."""
         signature, values = self._profile.signature, inputs.values
         count = 1 + max(
@@ -258,7 +258,7 @@ class _Table:
             numbers = torch.arange(len(flags)).view(each.values.shape[:-1])
             self._rows += [(flags, row) for row in spread(axes, Labels(each.axes, numbers))]
 
-    def path(self) -> Path | None:
+    def path(self) -> Leak | None:
         found = self._found
         is_outside = (found.low <= found.high) & self._is_compared
         # A range without an end may hold anything, such as what memory held before.
@@ -275,7 +275,7 @@ class _Table:
         first, last = (own[0], own[-1]) if own else (0, -1)
         cut = last + 1 if high.expand(is_outside.shape)[index] > last else first
         is_sharp = len(self._rows) == 1 and bool((flags.diff().sum(1) + flags[:, 0] <= 2).all())
-        return Path(self._name, (first, last), cut, is_sharp)
+        return Leak(self._name, (first, last), cut, is_sharp)
 
     def bars_something(self) -> bool:
         """Whether the output reads the input, and some of that is forbidden to it."""

@@ -14,7 +14,7 @@ from compnets.engine.probe.profile import Profile
 from compnets.engine.proof.survey import Survey, described, fits_in_memory, structure_at, visits
 from compnets.engine.proof.trusted.stops import RETURNS, Unsupported
 from compnets.engine.proof.trusted.symbolic import solver, terms
-from compnets.engine.proof.trusted.symbolic.calls import Made, is_recorded, made, name_of
+from compnets.engine.proof.trusted.symbolic.calls import TorchCall, is_recorded, made, name_of
 from compnets.engine.proof.trusted.symbolic.inputs import DATA
 from compnets.engine.proof.trusted.symbolic.regions import Region, raised_at
 from compnets.engine.proof.trusted.symbolic.tracer import UNKNOWN_BRANCH
@@ -71,8 +71,8 @@ def _held(profile: Profile, survey: Survey, shapes: Shapes) -> Held:
 
 
 def _real_calls(
-    profile: Profile, survey: Survey, example: solver.Example, sizes: Sizes
-) -> list[Made] | Exception:
+    profile: Profile, survey: Survey, example: solver.Solution, sizes: Sizes
+) -> list[TorchCall] | Exception:
     sandbox, recorder = profile.sandbox, _Recorder()
     values = profile.signature.draw(sizes, seed=0)[0] | structure_at(survey.inputs, example)
     sandbox.load(Setting(mode=survey.mode, half=survey.half))
@@ -90,13 +90,13 @@ def _candidates(survey: Survey, region: Region) -> list[Region]:
     return survey.returning if any(name.startswith((UNKNOWN_BRANCH, DATA)) for name in names) else [region]
 
 
-def _at(call: Made, example: solver.Example) -> Made:
+def _at(call: TorchCall, example: solver.Solution) -> TorchCall:
     return call._replace(
         results=tuple((tuple(example[n] for n in shape), dtype) for shape, dtype in call.results)
     )
 
 
-def _agrees(region: Region, real: list[Made], example: solver.Example) -> bool:
+def _agrees(region: Region, real: list[TorchCall], example: solver.Solution) -> bool:
     pairs = dict.fromkeys(zip(region.calls, real, strict=False))
     return (
         bool(region.outputs)
@@ -105,7 +105,7 @@ def _agrees(region: Region, real: list[Made], example: solver.Example) -> bool:
     )
 
 
-def _disagreement(region: Region, real: list[Made], example: solver.Example) -> str:
+def _disagreement(region: Region, real: list[TorchCall], example: solver.Solution) -> str:
     if region.refusal:
         return f"the real forward returns, and its trace raises {region.refusal}"
     pairs = zip(region.calls, real, strict=False)
@@ -118,7 +118,7 @@ def _disagreement(region: Region, real: list[Made], example: solver.Example) -> 
 class _Recorder(TorchFunctionMode):
     def __init__(self) -> None:
         super().__init__()
-        self.calls: list[Made] = []
+        self.calls: list[TorchCall] = []
 
     def __enter__(self) -> "_Recorder":
         self.calls = []  # a model without weights may be run more than once

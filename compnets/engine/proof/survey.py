@@ -13,11 +13,11 @@ from torch import nn
 from compnets._support.garbage import rarely_collecting
 from compnets.engine.probe.memory import LIVE_TENSORS, bytes_at_hand
 from compnets.engine.probe.profile import Profile
-from compnets.engine.proof.trusted.holdings import History
+from compnets.engine.proof.trusted.holdings import Precedents
 from compnets.engine.proof.trusted.stops import Place, Stop, Unsupported
 from compnets.engine.proof.trusted.symbolic import solver, terms
 from compnets.engine.proof.trusted.symbolic.graph import Index, Node
-from compnets.engine.proof.trusted.symbolic.inputs import Inputs
+from compnets.engine.proof.trusted.symbolic.inputs import Unknowns
 from compnets.engine.proof.trusted.symbolic.path import Path
 from compnets.engine.proof.trusted.symbolic.regions import Forward, Region, explore
 from compnets.engine.proof.trusted.symbolic.terms import Expr, Term
@@ -39,9 +39,9 @@ class Survey:
 
     mode: Mode
     half: Half
-    inputs: Inputs
+    inputs: Unknowns
     regions: list[Region]
-    _points: dict[int, solver.Example | None] = field(default_factory=dict)
+    _points: dict[int, solver.Solution | None] = field(default_factory=dict)
 
     @property
     def stop(self) -> Stop | None:
@@ -51,7 +51,7 @@ class Survey:
     def returning(self) -> list[Region]:
         return [region for region in self.regions if region.outputs and not region.path.stop]
 
-    def point(self, region: Region, accepted: Mapping[str, range]) -> solver.Example | None:
+    def point(self, region: Region, accepted: Mapping[str, range]) -> solver.Solution | None:
         """Small sizes and masks that take the model that way."""
         if id(region) not in self._points:
             sizes = {axis: size for axis, size in self.inputs.sizes.items() if type(size) is Term}
@@ -78,14 +78,14 @@ def longest_first(sizes: Mapping[str, Any]) -> list[Term]:
     ]
 
 
-def history_of(profile: Profile) -> History:
-    if History not in profile.shared:
+def history_of(profile: Profile) -> Precedents:
+    if Precedents not in profile.shared:
         sandbox = profile.sandbox
-        profile.shared[History] = history = History(held=sandbox.held)
+        profile.shared[Precedents] = history = Precedents(held=sandbox.held)
         if any(type(part).train is not nn.Module.train for part in sandbox.module.modules()):
             sandbox.load(Setting())
             sandbox.run(lambda _: history.switch_modes(sandbox.module), {})
-    return profile.shared[History]  # type: ignore[no-any-return]
+    return profile.shared[Precedents]  # type: ignore[no-any-return]
 
 
 def survey_of(
@@ -123,7 +123,7 @@ def _explored(profile: Profile, mode: Mode, half: Half, pinned: Sizes, switched:
     example = sandbox.prepare(signature.example)
     example = {name: x.to(cast) if cast and x.is_floating_point() else x for name, x in example.items()}
     leaves = {name: replace(leaf, example=example[name].cpu()) for name, leaf in signature.leaves.items()}
-    inputs = Inputs(replace(signature, leaves=leaves), pinned)
+    inputs = Unknowns(replace(signature, leaves=leaves), pinned)
     fixed = {leaf.name: example[leaf.name] for leaf, _ in signature.of_kind(Constant)}
 
     def run(traced: Callable[..., Region]) -> Region:
@@ -146,13 +146,13 @@ def _explored(profile: Profile, mode: Mode, half: Half, pinned: Sizes, switched:
 
 
 def sizes_at(
-    inputs: Inputs, example: solver.Example, run: Callable[[Expr], Expr] = lambda each: each
+    inputs: Unknowns, example: solver.Solution, run: Callable[[Expr], Expr] = lambda each: each
 ) -> Sizes:
     return {axis: example[run(size)] for axis, size in inputs.sizes.items()}
 
 
 def structure_at(
-    inputs: Inputs, example: solver.Example, run: Callable[[Expr], Expr] = lambda each: each
+    inputs: Unknowns, example: solver.Solution, run: Callable[[Expr], Expr] = lambda each: each
 ) -> Tensors:
     """The masks, lengths and segments that the solver chose."""
     signature, sizes, found = inputs.signature, sizes_at(inputs, example, run), {}
@@ -189,7 +189,7 @@ def described(sizes: Sizes) -> str:
 
 def visits(
     profile: Profile, survey: Survey, regions: Sequence[Region]
-) -> Iterator[tuple[Region, solver.Example, Sizes]]:
+) -> Iterator[tuple[Region, solver.Solution, Sizes]]:
     for region in regions:
         if example := survey.point(region, profile.sizes):
             yield region, example, sizes_at(survey.inputs, example)

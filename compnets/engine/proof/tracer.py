@@ -8,7 +8,7 @@ from torch import Tensor
 from compnets.engine.probe.profile import Profile
 from compnets.engine.proof.survey import history_of
 from compnets.engine.proof.trusted import concrete
-from compnets.engine.proof.trusted.concrete import Place, Stop, Trace
+from compnets.engine.proof.trusted.concrete import Place, ReachTrace, Stop
 from compnets.engine.sandbox.sandbox import Mode, Setting, TimedOut
 from compnets.subjects.leaves import Tensors
 
@@ -21,7 +21,7 @@ class Labelled:
     labels: dict[str, list[Tensor]]  # an entry for a pair of positions has two
 
 
-class Tracer:
+class ShapeTracer:
     def __init__(self, profile: Profile) -> None:
         self._profile, self._sandbox = profile, profile.sandbox
         self._history = history_of(profile)
@@ -41,11 +41,11 @@ class Tracer:
         dry: bool = False,
         suspect: tuple[float, float] | None = None,
         switched: bool = False,
-    ) -> Trace:
+    ) -> ReachTrace:
         """With `switched`, eval mode runs with gradients and train mode without."""
         sandbox, known, labels = self._sandbox, self.structure(inputs), inputs.labels
 
-        def traced(values: Tensors) -> Trace:
+        def traced(values: Tensors) -> ReachTrace:
             torch.set_grad_enabled(torch.is_grad_enabled() != switched)  # the sandbox puts it back
             return concrete.trace(
                 lambda: sandbox.call(values),
@@ -63,7 +63,7 @@ class Tracer:
         try:
             return sandbox.run(traced, sandbox.prepare(inputs.values))
         except TimedOut:
-            return Trace(stop=Stop("it takes longer than the timeout", Place("its forward")))
+            return ReachTrace(stop=Stop("it takes longer than the timeout", Place("its forward")))
 
 
 def anywhere(flags: Tensor) -> tuple[int, ...] | None:

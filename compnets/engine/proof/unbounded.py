@@ -30,7 +30,7 @@ from compnets.engine.proof.survey import (
 from compnets.engine.proof.trusted.stops import Place, Unsupported
 from compnets.engine.proof.trusted.symbolic import claims, solver, terms
 from compnets.engine.proof.trusted.symbolic.comparison import Doubt, doubts
-from compnets.engine.proof.trusted.symbolic.inputs import Inputs
+from compnets.engine.proof.trusted.symbolic.inputs import Unknowns
 from compnets.engine.proof.trusted.symbolic.patterns import as_formula
 from compnets.engine.proof.trusted.symbolic.regions import Region
 from compnets.engine.sandbox.sandbox import HALVES, Half, Mode
@@ -230,7 +230,7 @@ def _examples(
             )
 
 
-def claim_of(profile: Profile, clause: Pattern, inputs: Inputs) -> claims.Claim:
+def claim_of(profile: Profile, clause: Pattern, inputs: Unknowns) -> claims.Claim:
     match access := clause.access:
         case ByRow():
             return claims.RowClaim(inputs, access.axis)

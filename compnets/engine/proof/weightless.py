@@ -74,8 +74,8 @@ class Weightless(Sandbox):
             with watcher if isinstance(watcher, TorchFunctionMode) else nullcontext():
                 return self.call(inputs)
 
-        def traced(inputs: Tensors) -> concrete.Trace:
-            history = concrete.History(held=self.held)
+        def traced(inputs: Tensors) -> concrete.ReachTrace:
+            history = concrete.Precedents(held=self.held)
             return concrete.trace(
                 lambda: call(inputs), self.module, labelled=[], known=[*inputs.values()], history=history
             )

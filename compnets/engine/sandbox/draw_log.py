@@ -22,7 +22,7 @@ from torch.utils._pytree import tree_leaves
 
 from compnets.engine.sandbox.dispatch import Interceptor, in_backward, operator_name, results_of
 from compnets.engine.sandbox.frozen_draws import STEADY, is_fused, is_random
-from compnets.engine.sandbox.places import Place, current_place
+from compnets.engine.sandbox.places import Location, current_place
 from compnets.engine.sandbox.rewriter import is_real_or_complex
 
 REDRAWN = (
@@ -36,7 +36,7 @@ _IN_PLACE = frozenset({"embedding", "_to_copy", "copy", "clone", "masked_fill", 
 
 @dataclass(frozen=True)
 class Drawn:
-    place: Place
+    place: Location
     shape: tuple[int, ...]
     strides: tuple[int, ...]  # numbers are dealt out in the order of memory
     operator: str = field(compare=False)  # two kernels for one dropout should still agree
@@ -50,7 +50,7 @@ class DrawLog(Interceptor):
         self._paths = paths
         self._states: set[bytes] = set()
         self.forward: list[Drawn] = []
-        self.redrawn: Place | None = None  # of a draw in backward that repeats none of the forward's
+        self.redrawn: Location | None = None  # of a draw in backward that repeats none of the forward's
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         # A fused kernel's backward makes its forward's masks again, from a seed that it has kept.
@@ -108,7 +108,7 @@ def draws_differ_innocently(logs: Sequence[DrawLog]) -> bool:
     """Whether calls on one input draw in other places or shapes, and none repeats a draw more often."""
     if all(log.forward == logs[0].forward for log in logs):
         return not logs[0].forward  # fused kernels are not logged, and what they draw is their own
-    by_place: dict[Place, list[list[tuple[int, ...]]]] = defaultdict(list)
+    by_place: dict[Location, list[list[tuple[int, ...]]]] = defaultdict(list)
     for log in logs:
         for place in {each.place for each in log.forward}:
             by_place[place].append([each.shape for each in log.forward if each.place == place])

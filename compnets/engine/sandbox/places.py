@@ -23,7 +23,7 @@ _SANDBOX = str(Path(__file__).with_name("sandbox.py"))
 
 
 @dataclass(frozen=True)
-class Place:
+class Location:
     submodule: str = ""  # "" is the model's own forward
     source: str | None = None
     line: int | None = None
@@ -37,25 +37,25 @@ def module_paths(module: nn.Module) -> dict[int, str]:
     return {id(part): path for path, part in module.named_modules()}
 
 
-def current_place(paths: Mapping[int, str]) -> Place:
+def current_place(paths: Mapping[int, str]) -> Location:
     """Of the operation that is running now."""
     return _place_in(traceback.walk_stack(inspect.currentframe()), paths)
 
 
-def raising_place(error: BaseException, paths: Mapping[int, str]) -> Place:
+def raising_place(error: BaseException, paths: Mapping[int, str]) -> Location:
     return _place_in(reversed(list(traceback.walk_tb(error.__traceback__))), paths)
 
 
-def definition_of(model: nn.Module, path: str) -> Place:
+def definition_of(model: nn.Module, path: str) -> Location:
     """Of a submodule's forward; for one of torch's layers, of the nearest owner that is not."""
     names = path.split(".") if path else []
     for depth in range(len(names), -1, -1):
         forward = forward_of(model.get_submodule(".".join(names[:depth])))
         code = getattr(inspect.unwrap(forward), "__code__", None)
         if code and is_models_code(code.co_filename):
-            return Place(path, code.co_filename, code.co_firstlineno)
+            return Location(path, code.co_filename, code.co_firstlineno)
     code = getattr(forward_of(model.get_submodule(path)), "__code__", None)
-    return Place(path, code.co_filename, code.co_firstlineno) if code else Place(path)
+    return Location(path, code.co_filename, code.co_firstlineno) if code else Location(path)
 
 
 class LastComputed(Interceptor):
@@ -73,7 +73,7 @@ class LastComputed(Interceptor):
         return func(*args, **(kwargs or {}))
 
 
-def _place_in(frames: Iterable[tuple[FrameType, int]], paths: Mapping[int, str]) -> Place:
+def _place_in(frames: Iterable[tuple[FrameType, int]], paths: Mapping[int, str]) -> Location:
     """`frames` run from the innermost outwards, and those beyond the sandbox are not the model's."""
     submodule, source, line = None, None, None
     for frame, number in frames:
@@ -84,7 +84,7 @@ def _place_in(frames: Iterable[tuple[FrameType, int]], paths: Mapping[int, str])
             source, line = file, number
         if submodule is None and frame.f_code.co_varnames[:1] == ("self",):
             submodule = paths.get(id(frame.f_locals.get("self")))
-    return Place(submodule or "", source, line)
+    return Location(submodule or "", source, line)
 
 
 def is_models_code(file: str) -> bool:

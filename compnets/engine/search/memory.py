@@ -13,7 +13,7 @@ from compnets.subjects.subject import Subject, target_of
 KEPT = 4  # for each clause of each subject, so that old failures never slow a search much
 
 
-class Memory:
+class EarlierDraws:
     """A cache: if it cannot be read or written, the search goes on without it."""
 
     def __init__(self, subject: Subject, law: str, part: str) -> None:

@@ -15,7 +15,7 @@ from compnets.engine.results.verdict import Verdict
 from compnets.engine.sandbox.sandbox import ModelRaised
 from compnets.engine.sandbox.weights import Weights
 from compnets.engine.search.coverage import Coverage
-from compnets.engine.search.memory import Memory
+from compnets.engine.search.memory import EarlierDraws
 from compnets.engine.search.plan import plan_for
 from compnets.engine.search.shapes import Draw, Shapes
 from compnets.subjects.domains import Real
@@ -37,7 +37,7 @@ class Search:
         self.judge, self.plan = Judge(profile, clause), plan_for(shapes, proved)
         self._tries_second_calls = clause.scope.second_calls and not proved  # a proof is of any call
         self.coverage = Coverage(profile, shapes)
-        self._memory = Memory(profile.subject, law, clause.name)
+        self._memory = EarlierDraws(profile.subject, law, clause.name)
         self._crashes: list[ModelRaised] = []
         self._tried = 0
 

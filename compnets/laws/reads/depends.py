@@ -14,8 +14,8 @@ from compnets._support.randomness import seeded
 from compnets.engine.judge.access import ByPosition, ByRow, BySegment, Labels
 from compnets.engine.law import Law, Pattern
 from compnets.engine.probe.profile import Profile
-from compnets.engine.proof.tracer import Labelled, Tracer
-from compnets.engine.proof.trusted.concrete import Trace
+from compnets.engine.proof.tracer import Labelled, ShapeTracer
+from compnets.engine.proof.trusted.concrete import ReachTrace
 from compnets.engine.proof.weightless import Unfollowed, is_weightless, open_weightless
 from compnets.engine.sandbox.eager import running_eagerly
 from compnets.engine.sandbox.options import Options
@@ -98,7 +98,7 @@ def depends(
         profile.require_axis(axis)
         values = _inputs(profile, axis, length)
         output, output_axis = _drawn_output(profile, axis)
-        tracer, columns = Tracer(profile), []
+        tracer, columns = ShapeTracer(profile), []
         count = profile.signature.sizes(values)[axis]
         for first in range(0, count, 2):
             inputs = _pair_labelled(profile, values, axis, first)
@@ -179,7 +179,7 @@ def _pair_labelled(profile: Profile, values: Tensors, axis: str, first: int) -> 
     return Labelled(values, labels)
 
 
-def _trace(tracer: Tracer, inputs: Labelled, mode: Mode) -> Trace:
+def _trace(tracer: ShapeTracer, inputs: Labelled, mode: Mode) -> ReachTrace:
     trace = tracer(inputs, mode, dry=True)
     if trace.stop:  # some operators cannot give their shapes without running
         trace = tracer(inputs, mode)

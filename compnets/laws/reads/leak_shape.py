@@ -8,7 +8,7 @@ from torch import Tensor
 from compnets._support.errors import CompnetsError
 from compnets.engine.judge.access import ByRow
 from compnets.engine.law import Inapplicable, Mode, Profile
-from compnets.engine.proof.tracer import Labelled, Tracer
+from compnets.engine.proof.tracer import Labelled, ShapeTracer
 from compnets.subjects.axes import TIME
 
 FIRST_LENGTH = 67
@@ -37,7 +37,7 @@ def _last_read(
     """For each output position, the last input position that it may read."""
     values, last, operations = profile.sample({axis: length}), torch.arange(length), 0
     for mode in modes:
-        trace = Tracer(profile)(
+        trace = ShapeTracer(profile)(
             Labelled(values, ByRow(axis).input_labels(profile.signature, values)),
             mode,
             dry=profile.sandbox.large,

@@ -19,10 +19,10 @@ from compnets.engine.judge.access import ByPosition
 from compnets.engine.judge.comparison import Pair
 from compnets.engine.law import MODES, Case, Inapplicable, Mode, Profile, Tensors
 from compnets.engine.probe.reading import AWAKE
-from compnets.engine.sandbox.places import Place, current_place, module_paths
+from compnets.engine.sandbox.places import Location, current_place, module_paths
 from compnets.engine.sandbox.sandbox import ModelRaised, Sandbox, Setting
 from compnets.subjects.axes import BATCH, SOURCE, TIME
-from compnets.subjects.domains import IGNORED_LABEL, Choice, Leaf, Tokens
+from compnets.subjects.domains import IGNORED_LABEL, Leaf, Seen, Tokens
 from compnets.subjects.labels import shift_between, shifted
 
 PROBED_LENGTH = 6
@@ -37,7 +37,7 @@ class Scoring(TorchFunctionMode):
         super().__init__()
         self._sandbox, self._logarithms = sandbox, list[Tensor]()
         self.found: Tensors = {}
-        self.place: Place | None = None
+        self.place: Location | None = None
 
     def run(self, values: Tensors) -> Tensors:
         self.found, self._logarithms = {}, []
@@ -97,7 +97,7 @@ class Text:
     feeds_the_logits: bool = False
     lies_ahead: bool = False  # of the position of the logits that are scored against it
     is_predicted: bool = False  # token by token, as opposed to restored from a corrupted copy
-    place: Place | None = None
+    place: Location | None = None
 
     def consistent(self, case: Case) -> Case:
         """With labels that follow the inputs as the example's do."""
@@ -142,7 +142,7 @@ def token_leaves(profile: Profile) -> list[Leaf]:
     return [
         leaf
         for leaf in profile.signature.leaves.values()
-        if isinstance(leaf.domain, Tokens | Choice) and len(leaf.axes.dims(TIME)) == 1
+        if isinstance(leaf.domain, Tokens | Seen) and len(leaf.axes.dims(TIME)) == 1
         if not (leaf.example.is_floating_point() or leaf.example.dtype == torch.bool)
     ]
 

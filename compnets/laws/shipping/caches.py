@@ -22,7 +22,7 @@ ALIKE = 1e-3  # outputs that are so near, as a share of their size, show that th
 
 
 @dataclass(frozen=True)
-class _Way:
+class _CacheProtocol:
     """By default that of transformers."""
 
     key: object = None  # of the cache in what the forward returns, if it has none of the usual names
@@ -61,7 +61,7 @@ class Cached:
         has_switch = "use_cache" in parameters or (takes_any and hasattr(module, "config"))
         self._argument = str(cache_argument(module))
         self._told = {"use_cache": True} if has_switch and asks else {}
-        self._way, self._is_given_a_cache, self.is_taken_back = _Way(), False, False
+        self._way, self._is_given_a_cache, self.is_taken_back = _CacheProtocol(), False, False
         self._learn_conventions()
         if asks:
             profile.passed |= {self._argument, *self._told}
@@ -115,7 +115,7 @@ class Cached:
         self._is_given_a_cache = not (self.is_taken_back or is_tuple) and self._empty_cache() is not None
         if self.is_taken_back or self._is_given_a_cache:
             # If the model takes it in no way, the search shows what it raises under the usual one.
-            self._way = self._best(_ways(None), values, cut) or _Way()
+            self._way = self._best(_ways(None), values, cut) or _CacheProtocol()
             return
         keys = [key for key, part in parts.items() if len(parts) > 1 and tensors_in(part, "")]
         if not (way := self._best([way for key in keys[::-1] for way in _ways(key)], values, cut)):
@@ -125,7 +125,7 @@ class Cached:
             )
         self._way, self.is_taken_back = way, True
 
-    def _best(self, ways: list[_Way], values: Tensors, cut: int) -> _Way | None:
+    def _best(self, ways: list[_CacheProtocol], values: Tensors, cut: int) -> _CacheProtocol | None:
         """The first in which the model agrees with its own full pass, or else the first that it takes."""
         whole, taken = self._sandbox.forward(values), []
         length = self._profile.signature.sizes(values)[self._axis]
@@ -154,8 +154,12 @@ class Cached:
         return transformers.DynamicCache(config=config) if transformers and config else None
 
 
-def _ways(key: object) -> list[_Way]:
-    return [_Way(key), _Way(key, masks_all_so_far=False), _Way(key, takes_whole_text=True)]
+def _ways(key: object) -> list[_CacheProtocol]:
+    return [
+        _CacheProtocol(key),
+        _CacheProtocol(key, masks_all_so_far=False),
+        _CacheProtocol(key, takes_whole_text=True),
+    ]
 
 
 def _named_cache(parts: dict[Any, Any]) -> str | None:

@@ -44,7 +44,7 @@ _STORIES = {
 
 
 @dataclass
-class _Reading:
+class _Activity:
     """The most that a channel was seen to do. A signal is how much its output changes with the input."""
 
     called: bool = False
@@ -81,7 +81,7 @@ class ChannelsAlive(Law):
         return [Taps(profile).clause(self.name, statement, self._judge, self._modes)]
 
     def _judge(self, taps: Taps, trials: Trials, effort: float) -> Verdict:
-        own, moved = ({each: _Reading() for each in taps.channels} for _ in range(2))
+        own, moved = ({each: _Activity() for each in taps.channels} for _ in range(2))
         for readings, perturbed in ((own, False), (moved, True)):
             for trial, heard in taps.sample(trials, effort, perturbed=perturbed):
                 _measure(taps, trial, heard, readings, far=trial.weights.strength > STRENGTHS[0])
@@ -106,7 +106,7 @@ class ChannelsAlive(Law):
         first = own[next(iter(faults))]
         return trials.accusation(trials.modes[0], taps.fault(faults, message, first.loudest, first.noise))
 
-    def _fault(self, own: _Reading, moved: _Reading, trained: bool) -> str | None:
+    def _fault(self, own: _Activity, moved: _Activity, trained: bool) -> str | None:
         if not (own.called or moved.called):
             return "never called"
         if not (own.signal or moved.signal):
@@ -120,7 +120,9 @@ class ChannelsAlive(Law):
         return "cut off" if trained else "stuck"
 
 
-def _measure(taps: Taps, trial: Trial, heard: Heard, readings: dict[Channel, _Reading], *, far: bool) -> None:
+def _measure(
+    taps: Taps, trial: Trial, heard: Heard, readings: dict[Channel, _Activity], *, far: bool
+) -> None:
     """Far from the model's weights sizes mean little, so there they count only if nothing else was heard."""
     with suppress(ModelRaised, Inapplicable, FloatingPointError):
         other, again = taps.listen(trial, other=True), taps.listen(trial, jitter=True)
@@ -158,7 +160,7 @@ def _is_fresh(sandbox: Sandbox) -> bool:
 
 def _woken(taps: Taps, trials: Trials, channels: list[Channel]) -> list[Channel]:
     """Those that carry a signal to the output after a few steps on a generic loss, or on its negative."""
-    sandbox, readings = taps.sandbox, {each: _Reading() for each in channels}
+    sandbox, readings = taps.sandbox, {each: _Activity() for each in channels}
     batches = list(islice(trials.varied("train"), WAKING_STEPS if channels else 0))
     for sign in (1, -1):
         state = dict(sandbox.initial)

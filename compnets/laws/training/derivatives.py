@@ -27,7 +27,7 @@ from compnets.engine.law import (
     Trial,
 )
 from compnets.engine.sandbox.draw_log import DrawLog
-from compnets.engine.sandbox.places import Place, module_paths
+from compnets.engine.sandbox.places import Location, module_paths
 from compnets.engine.sandbox.rewriter import Rewriter
 from compnets.engine.sandbox.sandbox import ModelRaised, Setting
 from compnets.engine.sandbox.weights import Weights, normal_like
@@ -45,7 +45,7 @@ class Cuts:
     """Where backward is meant to differ from the derivative."""
 
     modules: tuple[nn.Module, ...] = ()
-    is_held: Callable[[Place], bool] | None = None  # of a detach
+    is_held: Callable[[Location], bool] | None = None  # of a detach
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class Derivatives:
     def __init__(self, profile: Profile) -> None:
         self._profile, self._sandbox = profile, profile.sandbox
         self._ways = [_PLAIN, _REWRITTEN, _BLUNT] if self._sandbox.has_float64 else [_OWN]
-        self.detaches: dict[Place, None] = {}  # those that the last trial with any held has met
+        self.detaches: dict[Location, None] = {}  # those that the last trial with any held has met
 
     def judge(self, trial: Trial, cuts: Cuts) -> Judgement:
         found, way = self._first_clear(trial, cuts)
@@ -87,7 +87,7 @@ class Derivatives:
             },
         )
 
-    def redrawn(self, trial: Trial) -> Place | None:
+    def redrawn(self, trial: Trial) -> Location | None:
         """Where backward draws other random numbers than the forward did, if it does."""
         sandbox, log = self._sandbox, DrawLog(module_paths(self._sandbox.module))
 

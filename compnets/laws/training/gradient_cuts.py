@@ -20,7 +20,7 @@ from compnets.engine.law import (
     Inapplicable,
 )
 from compnets.engine.sandbox.dispatch import in_backward
-from compnets.engine.sandbox.places import Place, current_place, is_models_code
+from compnets.engine.sandbox.places import Location, current_place, is_models_code
 from compnets.subjects.leaves import tensors_in
 
 _DETACHES = (Tensor.detach, torch.detach, Tensor.data.__get__)  # type: ignore[attr-defined]
@@ -54,10 +54,10 @@ class _FirstRun:
 class HeldDetaches(TorchFunctionMode):
     """What `detach` or `.data` returns stays what it was at the point, as backward takes it to."""
 
-    def __init__(self, paths: Mapping[int, str], is_held: Callable[[Place], bool]) -> None:
+    def __init__(self, paths: Mapping[int, str], is_held: Callable[[Location], bool]) -> None:
         super().__init__()
         self._paths, self._is_held, self.first_run = paths, is_held, _FirstRun()
-        self.places: dict[Place, None] = {}  # of all that cut a gradient, in order
+        self.places: dict[Location, None] = {}  # of all that cut a gradient, in order
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))

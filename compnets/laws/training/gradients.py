@@ -22,7 +22,7 @@ from compnets.engine.law import (
     Trial,
 )
 from compnets.engine.sandbox.draw_log import REDRAWN
-from compnets.engine.sandbox.places import Place, definition_of
+from compnets.engine.sandbox.places import Location, definition_of
 from compnets.laws.training.derivatives import Cuts, Derivatives
 from compnets.laws.training.finite_gradients import FiniteGradients
 from compnets.laws.training.strides import Strides, layout_of
@@ -134,7 +134,7 @@ class _Blame:
         place, cause = self._cause(trial)
         return replace(judgement, message=f"{judgement.message}; {cause}", place=place)
 
-    def _cause(self, trial: Trial) -> tuple[Place, str]:
+    def _cause(self, trial: Trial) -> tuple[Location, str]:
         if place := self._derivatives.redrawn(trial):
             return place, REDRAWN
         if place := self._detach(trial):
@@ -149,7 +149,7 @@ class _Blame:
         except CompnetsError:
             return True  # so nothing is learned, and the blame goes no deeper
 
-    def _detach(self, trial: Trial) -> Place | None:
+    def _detach(self, trial: Trial) -> Location | None:
         if self._cuts.is_held or self._fails(trial, replace(self._cuts, is_held=lambda place: True)):
             return None
         for suspect in list(self._derivatives.detaches):  # some do no harm, as on a maximum that cancels

@@ -116,7 +116,7 @@ class Live(Law):
 
 
 @dataclass(frozen=True)
-class _Reading:
+class _Signal:
     """A gradient's size and the noise beside it, as the change of output that they stand for."""
 
     size: float = 0.0
@@ -131,7 +131,7 @@ class _Training:
         self._headings: dict[
             str, Tensor
         ] = {}  # the way in which each tensor that started at zero has left it
-        self.dead = dict.fromkeys(names, _Reading())
+        self.dead = dict.fromkeys(names, _Signal())
         self.responded = False
         self.fault = ""
 
@@ -209,7 +209,7 @@ class _Training:
             if size > max(margin * noise, FLOAT32_EPS):
                 del self.dead[name]
             elif size > self.dead[name].size:
-                self.dead[name] = _Reading(size, max(noise, FLOAT32_EPS))
+                self.dead[name] = _Signal(size, max(noise, FLOAT32_EPS))
 
     def _gradients(
         self, state: dict[str, Tensor], case: Case, factor: float, jitter: float = 0.0
@@ -255,7 +255,7 @@ def _norm(tensor: Tensor) -> float:
     return float(torch.linalg.vector_norm(tensor))
 
 
-def _judgement(profile: Profile, dead: dict[str, _Reading]) -> Judgement:
+def _judgement(profile: Profile, dead: dict[str, _Signal]) -> Judgement:
     loudest = max(dead.values(), key=lambda reading: reading.size)
     message = "no gradient of these tensors rose above rounding, on any input"
     if any(name.endswith("bias") for name in dead):

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from compnets.engine.sandbox.places import Place, current_place
+from compnets.engine.sandbox.places import Location, current_place
 
 Gradients = tuple[Tensor | None, ...]
 Suspicion = Callable[[Any, Gradients, Gradients], bool]  # of a node, from what it made and what it was given
@@ -22,8 +22,8 @@ class Origins(TorchFunctionMode):
         super().__init__()
         self._paths, self._is_suspect = paths, is_suspect
         self._counts: list[int] = []
-        self._places: list[Place] = []
-        self.found: list[tuple[str, Place]] = []  # the suspects, in the order in which they ran
+        self._places: list[Location] = []
+        self.found: list[tuple[str, Location]] = []  # the suspects, in the order in which they ran
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
@@ -37,7 +37,7 @@ class Origins(TorchFunctionMode):
             if index < len(self._places):
                 node.register_hook(partial(self._after, node, self._places[index]))
 
-    def _after(self, node: Any, place: Place, made: Gradients, given: Gradients) -> None:
+    def _after(self, node: Any, place: Location, made: Gradients, given: Gradients) -> None:
         if self._is_suspect(node, made, given):
             self.found.append((node.name(), place))
 

@@ -29,7 +29,7 @@ _WRAPPERS = (nn.DataParallel, nn.parallel.DistributedDataParallel)
 
 
 @dataclass(eq=False)
-class Call:
+class ScriptCall:
     module: nn.Module
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
@@ -37,7 +37,7 @@ class Call:
     with_gradients: bool = True
     is_compiled: bool = False
     # The methods of larger modules that it was made from, outermost first, each under its frame.
-    within: dict[FrameType, "Call"] = field(default_factory=dict)
+    within: dict[FrameType, "ScriptCall"] = field(default_factory=dict)
     # For an output that is scored as logits, each row's target, or -1.
     targets: dict[str, Tensor] = field(default_factory=dict)
 
@@ -46,20 +46,20 @@ class Call:
 class Step:
     """The script at its first backward pass."""
 
-    calls: list[Call]  # that lead to the loss
-    others: list[Call]  # the last call of each other module
+    calls: list[ScriptCall]  # that lead to the loss
+    others: list[ScriptCall]  # the last call of each other module
     weights: list[Tensor]  # that the loss reaches
     frames: list[FrameType]  # that are running, innermost first
 
 
-class Recorder:
+class ScriptWatcher:
     """It watches every thread but the one that installed it."""
 
     def __init__(self, hold: Callable[[Step], NoReturn]) -> None:
         self._hold, self._own_thread = hold, threading.get_ident()
         self._inside, self._undo = threading.local(), ExitStack()
-        self._last: dict[nn.Module, Call] = {}
-        self._methods: dict[FrameType, Call] = {}
+        self._last: dict[nn.Module, ScriptCall] = {}
+        self._methods: dict[FrameType, ScriptCall] = {}
         self._is_on = False
 
     def install(self) -> None:
@@ -106,7 +106,7 @@ class Recorder:
             each.requires_grad for each in model.parameters()
         ):  # a loss, a transform, or a frozen part
             return run(module, *args, **kwargs)
-        call = Call(model, *_copied(args, kwargs), with_gradients=torch.is_grad_enabled())
+        call = ScriptCall(model, *_copied(args, kwargs), with_gradients=torch.is_grad_enabled())
         call.is_compiled = is_compiled(module)
         call.within = dict(self._methods_around(model))
         self._methods = call.within
@@ -123,7 +123,7 @@ class Recorder:
                 node.metadata.setdefault(_NOTE, []).append((call, name, output.output_nr, output.shape))
         return returned
 
-    def _methods_around(self, model: nn.Module) -> Iterator[tuple[FrameType, Call]]:
+    def _methods_around(self, model: nn.Module) -> Iterator[tuple[FrameType, ScriptCall]]:
         for frame in reversed(_running()):
             if frame in self._methods:
                 yield frame, self._methods[frame]
@@ -138,7 +138,7 @@ class Recorder:
                 if not given.locals.get(given.varargs or "") and any(
                     each is model for each in owner.modules()
                 ):
-                    yield frame, Call(owner, *_copied((), kwargs), code.co_name)
+                    yield frame, ScriptCall(owner, *_copied((), kwargs), code.co_name)
 
     def _stop_at(self, losses: Any, gradients: Any, grad: Callable[..., Any]) -> None:
         if not self._is_watching:
@@ -196,7 +196,7 @@ def _graph(roots: Sequence[Any]) -> Iterator[Any]:
             waiting += [each for each, _ in node.next_functions if each is not None]
 
 
-def _targets(name: str, gradient: Tensor, call: Call) -> dict[str, Tensor]:
+def _targets(name: str, gradient: Tensor, call: ScriptCall) -> dict[str, Tensor]:
     """However a cross-entropy is written, its gradient is lowest at the target, and zero where ignored."""
     tokens = [
         x for x in tensors_in((call.args, call.kwargs), "").values() if x.ndim and not x.is_floating_point()

@@ -26,7 +26,7 @@ from compnets._support.errors import CompnetsError, describe, is_users_file
 from compnets._support.imports import importing_from
 from compnets.engine.sandbox.eager import plain_operators
 from compnets.engine.sandbox.flex.attention import Flex
-from compnets.targets.script.calls import Recorder, Step
+from compnets.targets.script.calls import ScriptWatcher, Step
 
 LAST_LINES, LAST_BYTES = 12, 4000  # of its output, that an error shows
 ONE_PROCESS = (
@@ -55,7 +55,7 @@ def first_step(script: Path, arguments: Sequence[str], timeout: float) -> Step:
         except BaseException as error:
             ends.put(f"failed with {describe(error)}")
 
-    recorder, main = Recorder(hold), ModuleType("__main__")
+    recorder, main = ScriptWatcher(hold), ModuleType("__main__")
     main.__file__ = str(script.resolve())
     with _as_the_program(main, [str(script), *arguments]), _captured() as output:
         recorder.install()

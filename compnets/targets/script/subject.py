@@ -13,7 +13,7 @@ from compnets.engine.sandbox.eager import RAN_EAGERLY
 from compnets.engine.sandbox.options import DEFAULT_TIMEOUT
 from compnets.subjects.modules import positional_names
 from compnets.subjects.subject import Subject
-from compnets.targets.script.calls import Call, Step, unwrapped
+from compnets.targets.script.calls import ScriptCall, Step, unwrapped
 from compnets.targets.script.running import first_step
 
 PREFIX = "script:"
@@ -47,7 +47,7 @@ def script_subject(command: str, model: str | None = None, timeout: float = DEFA
     )
 
 
-def _chosen(step: Step, names: dict[nn.Module, str], wanted: str | None, script: str) -> Call:
+def _chosen(step: Step, names: dict[nn.Module, str], wanted: str | None, script: str) -> ScriptCall:
     firsts = {call.module: call for call in reversed(step.calls)}
     candidates = list(firsts.values())
     if whole := _whole_of(step):
@@ -69,7 +69,7 @@ def _chosen(step: Step, names: dict[nn.Module, str], wanted: str | None, script:
     return candidates[0]
 
 
-def _whole_of(step: Step) -> Call | None:
+def _whole_of(step: Step) -> ScriptCall | None:
     """The method that made all the calls, if no one of them is the whole model, as in a `training_step`."""
     own = {id(each) for each in step.calls[0].module.parameters()}
     if len(step.calls) == 1 and all(id(each) in own for each in step.weights):
@@ -101,7 +101,7 @@ def _names(step: Step) -> dict[nn.Module, str]:
     return names
 
 
-def _left_out(step: Step, names: dict[nn.Module, str], call: Call) -> Iterator[str]:
+def _left_out(step: Step, names: dict[nn.Module, str], call: ScriptCall) -> Iterator[str]:
     parts = set(call.module.modules())
     modules = dict.fromkeys(each.module for each in (*step.calls, *step.others))
     if others := [names[each] for each in modules if parts.isdisjoint(each.modules())]:
@@ -110,7 +110,7 @@ def _left_out(step: Step, names: dict[nn.Module, str], call: Call) -> Iterator[s
         yield RAN_EAGERLY
 
 
-def _example(call: Call, parameters: list[str], script: str) -> Any:
+def _example(call: ScriptCall, parameters: list[str], script: str) -> Any:
     if not call.kwargs:
         return call.args
     if len(call.args) > len(parameters):

@@ -9,7 +9,7 @@ from torch import nn
 from torch.nn import functional as F
 
 import compnets
-from compnets.engine.proof.trusted.concrete import History
+from compnets.engine.proof.trusted.concrete import Precedents
 from tests.engine.concrete.attempts import proofs
 from tests.engine.concrete.sequences import T, causal, traced
 
@@ -129,7 +129,7 @@ def test_what_training_moves_is_no_constant_in_eval_mode():
                 self.gate += 0.1
             return super().forward(x)
 
-    model, history = Averaging(lambda m: m.register_buffer("gate", torch.eye(T))), History()
+    model, history = Averaging(lambda m: m.register_buffer("gate", torch.eye(T))), Precedents()
     assert not causal(model.train(), history=history)
     assert not causal(model.eval(), history=history)
 

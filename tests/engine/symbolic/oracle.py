@@ -12,7 +12,7 @@ import torch
 from torch import nn
 from torch.utils._pytree import tree_leaves
 
-from compnets.engine.proof.trusted.holdings import History
+from compnets.engine.proof.trusted.holdings import Precedents
 from compnets.engine.proof.trusted.symbolic import terms
 from compnets.engine.proof.trusted.symbolic.graph import Case, Choice, Mix, Source, known
 from compnets.engine.proof.trusted.symbolic.regions import Forward, explore
@@ -79,7 +79,7 @@ class Call:
             return dict(enumerate(each for each in leaves if isinstance(each, torch.Tensor)))
 
         forward = Forward(lambda traced: traced(call, {}), nn.Module(), [], torch.device("cpu"))
-        self.regions = explore(forward, nodes, History(), facts)
+        self.regions = explore(forward, nodes, Precedents(), facts)
         self.region = self.regions[0]
 
     def _node(self, name, x, hidden):

@@ -20,7 +20,7 @@ Held = str | UntypedStorage  # an attribute's path, or the memory of a tensor th
 
 
 @dataclass
-class History:
+class Precedents:
     """What a model's traces share. A call in one mode or at one shape can change what another reads."""
 
     changing: set[Held] = field(default_factory=set)  # tensors that were seen to change
@@ -49,7 +49,7 @@ class Holdings:
     masks and tables: constants, which the proof names among its assumptions.
     """
 
-    def __init__(self, module: nn.Module, history: History) -> None:
+    def __init__(self, module: nn.Module, history: Precedents) -> None:
         self.history = history
         self.learned: Stop | None = None  # the last run took for a constant what may not be one
         self.contradicted: str | None = None  # so did an earlier trace, which cannot be taken back

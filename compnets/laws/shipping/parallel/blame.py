@@ -21,8 +21,8 @@ from compnets.engine.law import Judgement, Tensors, Trial
 from compnets.engine.sandbox.calling import as_real
 from compnets.engine.sandbox.places import definition_of
 from compnets.engine.sandbox.sandbox import Setting
-from compnets.laws.shipping.parallel.holdings import Holdings, gathered
-from compnets.laws.shipping.parallel.runs import UPDATE, Runs
+from compnets.laws.shipping.parallel.holdings import Shares, gathered
+from compnets.laws.shipping.parallel.runs import UPDATE, RankRuns
 from compnets.laws.shipping.parallel.windows import window_of
 from compnets.laws.shipping.parallel.work import Order, without_dropout
 
@@ -52,7 +52,7 @@ class _Parameter:
 
 
 class Blame:
-    def __init__(self, runs: Runs, holdings: list[Holdings], floor: float) -> None:
+    def __init__(self, runs: RankRuns, holdings: list[Shares], floor: float) -> None:
         self._runs, self._profile, self._holdings, self._floor = runs, runs.profile, holdings, floor
 
     def in_forward(self, trial: Trial, judgement: Judgement) -> Judgement:

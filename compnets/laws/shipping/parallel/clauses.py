@@ -29,11 +29,11 @@ from compnets.engine.probe.reading import AWAKE
 from compnets.engine.sandbox.calling import as_real
 from compnets.engine.sandbox.sandbox import Setting
 from compnets.laws.shipping.parallel.blame import Blame
-from compnets.laws.shipping.parallel.holdings import Holdings
+from compnets.laws.shipping.parallel.holdings import Shares
 from compnets.laws.shipping.parallel.plan import Parallel
 from compnets.laws.shipping.parallel.ranks import RanksFailed
-from compnets.laws.shipping.parallel.runs import UPDATE, Runs, Single
-from compnets.laws.shipping.parallel.sides import Comparisons, Sides, replicas
+from compnets.laws.shipping.parallel.runs import UPDATE, RankRuns, Single
+from compnets.laws.shipping.parallel.sides import Comparisons, RankSides, replicas
 from compnets.laws.shipping.parallel.work import Task
 from compnets.subjects.domains import Real
 from compnets.subjects.modules import Function
@@ -52,7 +52,7 @@ def clauses_of(
     if floor < (coarse := HALF_PLACES * torch.finfo(profile.sandbox.dtype).eps):
         profile.leave_out(f"gaps below {coarse:.1%}, since the ranks add up in {profile.sandbox.precision}")
         floor = coarse
-    runs = Runs(profile, parallel)
+    runs = RankRuns(profile, parallel)
     trains = gradients and bool(profile.sandbox.trainable)
     holdings = runs.holdings(modes[-1]) if trains else []
     probe = _Probe(runs, "step" if trains else "forward", modes[-1])
@@ -60,7 +60,7 @@ def clauses_of(
     scope = probe.scope()
     compared, blame = Comparisons(runs, holdings, floor), Blame(runs, holdings, floor)
 
-    def equation(name: str, statement: str, mode: Mode, sides: Sides, remarks: Remarks) -> Clause:
+    def equation(name: str, statement: str, mode: Mode, sides: RankSides, remarks: Remarks) -> Clause:
         return Equation(
             name,
             statement,
@@ -73,9 +73,9 @@ def clauses_of(
 
     remarks = Remarks(explain=blame.in_forward, detail=partial(_dealt, runs), locatable=False)
     statement = "f(x) = the parallel model's output, on each rank"
-    sides = dict.fromkeys(modes if runs.outputs else (), Sides(runs, "forward", compared.outputs))
+    sides = dict.fromkeys(modes if runs.outputs else (), RankSides(runs, "forward", compared.outputs))
     if trains and not parallel.step:  # the ranks' steps are kept, and the law's own has a forward in it
-        sides[modes[-1]] = Sides(runs, "step", compared.outputs_in_step)
+        sides[modes[-1]] = RankSides(runs, "step", compared.outputs_in_step)
     clauses = [equation(mode, statement, mode, each, remarks) for mode, each in sides.items()]
     if single.order.freezes:
         profile.leave_out(
@@ -93,12 +93,12 @@ def clauses_of(
     if _has_gradients(single):
         statement = "the single model's gradients = those of each rank"
         clauses.append(
-            equation("gradients", statement, modes[-1], Sides(runs, "step", compared.gradients), remarks)
+            equation("gradients", statement, modes[-1], RankSides(runs, "step", compared.gradients), remarks)
         )
     if single.found[UPDATE].any():
         statement = "after a step, the single model's weights and outputs = those of each rank"
         clauses.append(
-            equation("weights", statement, modes[-1], Sides(runs, "step", compared.weights), remarks)
+            equation("weights", statement, modes[-1], RankSides(runs, "step", compared.weights), remarks)
         )
     elif not _has_gradients(single):
         _refuse(
@@ -125,7 +125,7 @@ def clauses_of(
 class _Probe:
     """A few cases before the search, to learn what the step does and which sizes the plan takes."""
 
-    def __init__(self, runs: Runs, task: Task, mode: Mode) -> None:
+    def __init__(self, runs: RankRuns, task: Task, mode: Mode) -> None:
         self._runs, self._profile, self._task, self._mode = runs, runs.profile, task, mode
         self._ranks = runs.parallel.ranks
         self._axes = [axis for axis in (runs.profile.main_axis, runs.profile.batch_axis) if axis]
@@ -217,7 +217,7 @@ def _has_gradients(single: Single) -> bool:
 
 
 def _left_out(
-    runs: Runs, holdings: list[Holdings], single: Single, seen: list[torch.Tensor]
+    runs: RankRuns, holdings: list[Shares], single: Single, seen: list[torch.Tensor]
 ) -> Iterator[str]:
     assert single.is_seen is not None
     trainable = runs.profile.sandbox.initial
@@ -247,7 +247,7 @@ def _left_out(
         yield "the gradients of the inputs"
 
 
-def _dealt(runs: Runs, case: Case) -> str:
+def _dealt(runs: RankRuns, case: Case) -> str:
     sizes, parallel = runs.profile.signature.sizes(case.x), runs.parallel
     shares = [parallel._shares(rank, sizes) for rank in range(parallel.ranks)]
     return "; ".join(

@@ -19,7 +19,7 @@ BASE = 128  # the numbers are written one digit at a time, and even bfloat16 hol
 
 
 @dataclass(frozen=True)
-class Holdings:
+class Shares:
     """All of a rank's parameters are laid in one row, and so are the single model's trainable ones."""
 
     known: Tensor  # the places in the rank's row that hold one of the model's weights
@@ -44,7 +44,7 @@ def local(tensor: Tensor) -> Tensor:
     return tensor.detach().to_local() if isinstance(tensor, DTensor) else tensor
 
 
-def holdings(weights: Tensors, planned: Callable[[Tensors], Tensors]) -> Holdings:
+def holdings(weights: Tensors, planned: Callable[[Tensors], Tensors]) -> Shares:
     """`planned` gives the parameters of the parallel model that is made from these trainable weights."""
     whole, held = row_of(weights.values()), planned(weights)
     row = row_of(held.values())
@@ -52,7 +52,7 @@ def holdings(weights: Tensors, planned: Callable[[Tensors], Tensors]) -> Holding
     while place < len(whole):
         digits = row_of(planned(_numbered(weights, place)).values())
         if digits.shape != row.shape:  # the plan's shapes depend on the weights
-            return Holdings(index[:0], index[:0])
+            return Shares(index[:0], index[:0])
         index += place * digits.nan_to_num().clamp(0, BASE - 1).long()
         place *= BASE
     is_known = (index < len(whole)) & (whole[index.clamp(max=len(whole) - 1)] == row)
@@ -63,7 +63,7 @@ def holdings(weights: Tensors, planned: Callable[[Tensors], Tensors]) -> Holding
         if each.requires_grad and len(flags) and not flags.any()
     ]
     has_dtensors = any(isinstance(each, DTensor) for each in held.values())
-    return Holdings(is_known.nonzero()[:, 0], index[is_known], tuple(strangers), has_dtensors)
+    return Shares(is_known.nonzero()[:, 0], index[is_known], tuple(strangers), has_dtensors)
 
 
 def _numbered(weights: Tensors, place: int) -> Tensors:

@@ -17,10 +17,18 @@ from compnets.engine.sandbox.sandbox import Setting
 from compnets.engine.sandbox.snapshot import Snapshot
 from compnets.laws.real_positions import at_real_positions
 from compnets.laws.shipping.counterparts import copy_of
-from compnets.laws.shipping.parallel.holdings import Holdings, row_of
+from compnets.laws.shipping.parallel.holdings import Shares, row_of
 from compnets.laws.shipping.parallel.plan import Parallel, Share
 from compnets.laws.shipping.parallel.ranks import Ranks, RanksFailed
-from compnets.laws.shipping.parallel.work import Job, Order, Runner, Stepped, Task, portable, without_dropout
+from compnets.laws.shipping.parallel.work import (
+    Order,
+    RankJob,
+    Runner,
+    Stepped,
+    Task,
+    portable,
+    without_dropout,
+)
 from compnets.subjects.display import show_shapes
 from compnets.subjects.leaves import tensors_in
 
@@ -40,7 +48,7 @@ class Single:
     is_seen: Tensor | None = None  # of its gradients
 
 
-class Runs:
+class RankRuns:
     def __init__(self, profile: Profile, parallel: Parallel) -> None:
         self.profile, self.parallel, self._sandbox = profile, parallel, profile.sandbox
         self.axes = [axis for axis in dict.fromkeys(parallel.split) if axis]
@@ -56,7 +64,7 @@ class Runs:
         sandbox.reset(seed=0)
         movable = {name: value.cpu() for name, value in sandbox.movable.items()}
         model, caller = copy_of(sandbox).cpu(), portable(sandbox.caller)
-        job = Job(
+        job = RankJob(
             parallel, model, caller, movable, sandbox.units, list(sandbox.trainable), profile.batch_axis
         )
         self._ranks = Ranks(job, parallel.ranks, on_cards=on_cards, timeout=profile.options.timeout)
@@ -68,7 +76,7 @@ class Runs:
         self._draws: dict[tuple[Task, Mode], bool] = {}
         profile.searched |= {"ranks": parallel.ranks, "backend": "nccl" if on_cards else "gloo"}
 
-    def holdings(self, mode: Mode) -> list[Holdings]:
+    def holdings(self, mode: Mode) -> list[Shares]:
         return self._ranks.ask([Order("holdings", AWAKE, mode)] * self.parallel.ranks, "in the plan")
 
     def single(self, task: Task, model: Callable[[Tensors, Via], Tensors], case: Case) -> Single:

@@ -19,8 +19,8 @@ from compnets.engine.judge.gradient import GRADIENTS
 from compnets.engine.law import Case, Model, Tensors
 from compnets.engine.sandbox.calling import as_real
 from compnets.laws.shipping.counterparts import KERNEL_FLOOR
-from compnets.laws.shipping.parallel.holdings import Holdings
-from compnets.laws.shipping.parallel.runs import AFTER, UPDATE, Runs, Single
+from compnets.laws.shipping.parallel.holdings import Shares
+from compnets.laws.shipping.parallel.runs import AFTER, UPDATE, RankRuns, Single
 from compnets.laws.shipping.parallel.windows import window_of
 from compnets.laws.shipping.parallel.work import Stepped, Task
 
@@ -31,8 +31,10 @@ View = Callable[[Tensor], Tensor]  # from one of the single model's tensors to w
 Compared = dict[str, tuple[View, Tensor]]  # each view beside the rank's tensor
 
 
-class Sides:
-    def __init__(self, runs: Runs, task: Task, compare: Callable[[Single, Case, int, Any], Compared]) -> None:
+class RankSides:
+    def __init__(
+        self, runs: RankRuns, task: Task, compare: Callable[[Single, Case, int, Any], Compared]
+    ) -> None:
         self._runs, self._task, self._compare = runs, task, compare
         self._views: dict[str, View] = {}
 
@@ -58,7 +60,7 @@ class Sides:
 
 
 class Comparisons:
-    def __init__(self, runs: Runs, holdings: list[Holdings], floor: float) -> None:
+    def __init__(self, runs: RankRuns, holdings: list[Shares], floor: float) -> None:
         self._runs, self._holdings, self._floor = runs, holdings, floor
         sizes = [as_real(each).numel() for each in runs.profile.sandbox.initial.values()]
         self._ends = torch.tensor(list(accumulate(sizes)))  # of the parameters, in the single model's row
@@ -111,7 +113,7 @@ class Comparisons:
         compared = partial(_where, held.index, is_sure), update
         return {UPDATE: compared, **self.outputs(single, case, rank, stepped.outputs, AFTER)}
 
-    def _tolerated(self, held: Holdings, single: Tensor, own: Tensor) -> Tensor:
+    def _tolerated(self, held: Shares, single: Tensor, own: Tensor) -> Tensor:
         """A tolerance is a share of each parameter's norm, since most entries are far smaller than that."""
         if self._floor <= KERNEL_FLOOR:
             return own
@@ -127,7 +129,7 @@ class Comparisons:
         return single.is_seen[held.index] & stepped.is_seen[held.known]
 
 
-def replicas(runs: Runs, holdings: list[Holdings], model: Model, case: Case) -> tuple[Tensors, Tensors]:
+def replicas(runs: RankRuns, holdings: list[Shares], model: Model, case: Case) -> tuple[Tensors, Tensors]:
     """With real random numbers. Each weight is compared with that of the first rank that holds it."""
     single = runs.single("step", model, case)
     answers = runs.on_ranks(replace(single.order, freezes=False), case.x)

@@ -7,14 +7,14 @@ from compnets.laws.shipping.parallel.plan import Share
 
 
 @dataclass(frozen=True)
-class Window:
+class Extent:
     slices: tuple[slice, ...]
     mesh_dims: tuple[int, ...] = ()  # along which the input was dealt out, and this tensor with it
 
 
 def window_of(
     local: Sequence[int], whole: Sequence[int], shares: Mapping[int, Share], places: Sequence[tuple[int, int]]
-) -> Window | None:
+) -> Extent | None:
     """None if the shapes do not fit.
 
     `shares` are the rank's part of the input, by the tensor's dimensions. In any other dimension a smaller
@@ -36,7 +36,7 @@ def window_of(
         if not fitting:
             return None
         slices.append(fitting[0])
-    return Window(tuple(slices), tuple(mesh_dims))
+    return Extent(tuple(slices), tuple(mesh_dims))
 
 
 def _chunk(size: int, place: int, count: int) -> tuple[int, int]:

@@ -27,7 +27,7 @@ from compnets.engine.sandbox.calling import Caller
 from compnets.engine.sandbox.rewriter import Rewriter
 from compnets.engine.sandbox.snapshot import Snapshot
 from compnets.engine.sandbox.weights import Weights
-from compnets.laws.shipping.parallel.holdings import Holdings, gathered, holdings, local, row_of
+from compnets.laws.shipping.parallel.holdings import Shares, gathered, holdings, local, row_of
 from compnets.laws.shipping.parallel.plan import Parallel, Share
 from compnets.laws.shipping.parallel.windows import window_of
 
@@ -138,7 +138,7 @@ def without_dropout() -> Rewriter:
 
 
 @dataclass
-class Job:
+class RankJob:
     """All that a rank needs to know. It is on the CPU."""
 
     parallel: Parallel
@@ -154,14 +154,14 @@ class Job:
 
 
 class _Rank:
-    def __init__(self, job: Job, device: torch.device) -> None:
+    def __init__(self, job: RankJob, device: torch.device) -> None:
         self._job, self._device, parallel = job, device, job.parallel
         sizes = tuple(parallel.mesh.values())
         self._mesh = init_device_mesh(device.type, sizes, mesh_dim_names=tuple(parallel.mesh))
         self._places = list(zip(parallel._coordinates(torch.distributed.get_rank()), sizes, strict=True))
         self._steps_state = Snapshot(parallel.step, ())  # such as an optimiser that it keeps in a global
 
-    def __call__(self, order: Order) -> Holdings | Tensors | Stepped | dict[Point, list[Tensor]]:
+    def __call__(self, order: Order) -> Shares | Tensors | Stepped | dict[Point, list[Tensor]]:
         job = self._job
         weights = dict(order.weights.values(job.movable, job.units))
         if order.task == "holdings":

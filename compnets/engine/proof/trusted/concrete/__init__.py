@@ -7,8 +7,8 @@ alone cannot justify, and `tracing` puts it all together.
 """
 
 from compnets.engine.proof.trusted.concrete.leads import Leads
-from compnets.engine.proof.trusted.concrete.tracing import Reach, Trace, stand_ins, trace
-from compnets.engine.proof.trusted.holdings import History
+from compnets.engine.proof.trusted.concrete.tracing import Reach, ReachTrace, stand_ins, trace
+from compnets.engine.proof.trusted.holdings import Precedents
 from compnets.engine.proof.trusted.stops import Place, Stop
 
-__all__ = ["History", "Leads", "Place", "Reach", "Stop", "Trace", "stand_ins", "trace"]
+__all__ = ["Leads", "Place", "Precedents", "Reach", "ReachTrace", "Stop", "stand_ins", "trace"]

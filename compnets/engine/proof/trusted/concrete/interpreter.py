@@ -15,7 +15,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from compnets.engine.proof.trusted.concrete import kernels, nested
 from compnets.engine.proof.trusted.concrete.call import Call, by_name, name_of, tensors_in, written_arguments
 from compnets.engine.proof.trusted.concrete.leads import Leads, Trail
-from compnets.engine.proof.trusted.concrete.memory import Memory, Record, fills_storage
+from compnets.engine.proof.trusted.concrete.memory import Record, ShadowMemory, fills_storage
 from compnets.engine.proof.trusted.concrete.refusals import is_random, may_raise, refuse
 from compnets.engine.proof.trusted.concrete.repeats import Repeats
 from compnets.engine.proof.trusted.concrete.routing import Routing
@@ -50,7 +50,7 @@ class Interpreter(TorchDispatchMode):
 
     def __init__(self, holdings: Holdings, leads: Leads, script: Sequence[bool], *, dry: bool) -> None:
         super().__init__()
-        self.memory, self.routing = Memory(), Routing()
+        self.memory, self.routing = ShadowMemory(), Routing()
         self._nested, self._repeats = nested.Nested(), Repeats()
         self.holdings, self.leads, self.dry = holdings, leads, dry
         self.assumptions: set[str] = set()

@@ -83,7 +83,7 @@ def _on_meta(call: Call, args: Any, kwargs: dict[str, Any]) -> Any:
     )
 
 
-class _Layout(NamedTuple):
+class _Strides(NamedTuple):
     shape: torch.Size
     stride: tuple[int, ...]
     dtype: torch.dtype
@@ -94,14 +94,14 @@ def _described(values: Iterable[Any]) -> tuple[Any, ...]:
 
     def described(value: Any) -> Any:
         if isinstance(value, Tensor):
-            return _Layout(value.shape, value.stride(), value.dtype)
+            return _Strides(value.shape, value.stride(), value.dtype)
         return (list, _described(value)) if isinstance(value, list | tuple) else (type(value), value)
 
     return tuple(map(described, values))
 
 
 def _rebuilt(value: Any) -> Any:
-    if isinstance(value, _Layout):
+    if isinstance(value, _Strides):
         return torch.empty_strided(value.shape, value.stride, dtype=value.dtype, device="meta")
     return [_rebuilt(item) for item in value[1]] if value[0] is list else value[1]
 

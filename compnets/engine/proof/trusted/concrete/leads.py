@@ -112,7 +112,7 @@ def rare_entries(table: Tensor) -> list[int]:
 
 
 @dataclass(frozen=True)
-class _Step:
+class _Share:
     share: float
     entry: Place | None
 
@@ -127,7 +127,7 @@ class Trail:
     def __init__(self, low: float, high: float) -> None:
         self._low, self._high = low, high
         self._expected = 1.0
-        self._steps: dict[int, _Step] = {}  # by history
+        self._steps: dict[int, _Share] = {}  # by history
 
     def start(self, inputs: Iterable[Shadow]) -> None:
         self._expected = min(map(self._share, inputs), default=1.0)
@@ -141,7 +141,7 @@ class Trail:
             return
         earlier = [self._steps[source] for source in sources if source in self._steps]
         entry = min(earlier, key=lambda step: step.share).entry if earlier else here(operator)
-        self._steps[history] = _Step(share, entry)
+        self._steps[history] = _Share(share, entry)
 
     def entry(self, history: int) -> Place | None:
         step = self._steps.get(history)

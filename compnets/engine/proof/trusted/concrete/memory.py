@@ -95,7 +95,7 @@ def _derived(shadow: Shadow, layout: object, derive: Callable[[Shadow], Shadow])
     return result
 
 
-class Memory:
+class ShadowMemory:
     def __init__(self) -> None:
         self.records: weakref.WeakKeyDictionary[UntypedStorage, Record] = weakref.WeakKeyDictionary()
 

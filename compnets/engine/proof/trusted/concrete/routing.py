@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, UntypedStorage
 
 from compnets.engine.proof.trusted.concrete.call import Call, dims_of
-from compnets.engine.proof.trusted.concrete.memory import Memory, fills_storage
+from compnets.engine.proof.trusted.concrete.memory import ShadowMemory, fills_storage
 from compnets.engine.proof.trusted.concrete.rules import pointwise, rule_for
 from compnets.engine.proof.trusted.concrete.shadow import LARGEST_LABEL, UNKNOWN, Shadow, constant, union
 from compnets.engine.proof.trusted.stops import ROUTED
@@ -44,7 +44,7 @@ class _Fact:
 class Routing:
     def __init__(self) -> None:
         self._facts: weakref.WeakKeyDictionary[UntypedStorage, _Fact] = weakref.WeakKeyDictionary()
-        self._unsorted = Memory()
+        self._unsorted = ShadowMemory()
 
     def follow(self, call: Call, written: list[Tensor]) -> Shadow | None:
         """Note what the call does to sorted rows. Returns its output's shadow if it undoes a sort."""

@@ -24,7 +24,7 @@ from compnets.engine.proof.trusted.concrete.shadow import (
     Shadow,
     union,
 )
-from compnets.engine.proof.trusted.holdings import History, Holdings
+from compnets.engine.proof.trusted.holdings import Holdings, Precedents
 from compnets.engine.proof.trusted.state import State
 from compnets.engine.proof.trusted.stops import (
     ACTIVATION_BOUND,
@@ -64,7 +64,7 @@ class Reach:
 
 
 @dataclass
-class Trace:
+class ReachTrace:
     """`outputs` is what the forward returned, with `Reach` for its tensors. After a stop it is None."""
 
     outputs: Any = None
@@ -84,7 +84,7 @@ class _Path:
     interpreter: Interpreter
 
 
-class _Ended(Exception):
+class _TraceEnded(Exception):
     def __init__(self, stop: Stop) -> None:
         self.stop = stop
 
@@ -97,10 +97,10 @@ def trace(
     arbitrary: Sequence[Tensor] = (),
     known: Sequence[Tensor] = (),
     dry: bool = False,
-    history: History | None = None,
+    history: Precedents | None = None,
     adapters: Sequence[Any] = (),
     suspect: tuple[float, float] | None = None,
-) -> Trace:
+) -> ReachTrace:
     """Bound the labels that each output of `forward()` reads, for all inputs and all weights of `module`.
 
     Each element of a `labelled` tensor has a whole number, and any value. `arbitrary` tensors have any value
@@ -119,12 +119,12 @@ def trace(
         if labels.numel() and labels.abs().max() > LARGEST_LABEL:
             raise ValueError(f"labels must be within {LARGEST_LABEL:,} of zero")
     module = nn.Module() if module is None else module
-    result = Trace()
+    result = ReachTrace()
     with _ONE_AT_A_TIME, stand_ins(module) as weightless:
         for part in module.modules():
             if isinstance(part, nn.RNNBase):  # its list of weights is a cache, which is not state
                 part._update_flat_weights()
-        holdings = Holdings(module, history or History())
+        holdings = Holdings(module, history or Precedents())
         tracer = _Tracer(
             forward,
             module,
@@ -140,7 +140,7 @@ def trace(
         try:
             tracer.conclude(tracer.settled_paths())
             holdings.finish()
-        except _Ended as ended:
+        except _TraceEnded as ended:
             result.stop = ended.stop
     return result
 
@@ -176,7 +176,7 @@ class _Tracer:
     arbitrary: Sequence[Tensor]
     known: Sequence[Tensor]
     holdings: Holdings
-    result: Trace
+    result: ReachTrace
     dry: bool
     suspect: tuple[float, float] | None
     raised: Stop | None = None
@@ -188,7 +188,7 @@ class _Tracer:
             if self.holdings.learned is None:
                 return paths
         assert self.holdings.learned is not None
-        raise _Ended(self.holdings.learned)
+        raise _TraceEnded(self.holdings.learned)
 
     def _paths(self) -> list[_Path]:
         """Follow both ways at each branch on an unknown value. Paths that raise return nothing to bound."""
@@ -205,10 +205,10 @@ class _Tracer:
             count += 1
             if count + len(scripts) > MOST_PATHS:
                 place = interpreter.branches[-1][1].place
-                raise _Ended(Stop(f"Python branches on values in more than {MOST_PATHS} ways", place))
+                raise _TraceEnded(Stop(f"Python branches on values in more than {MOST_PATHS} ways", place))
         if not paths:
             assert self.raised is not None
-            raise _Ended(self.raised)
+            raise _TraceEnded(self.raised)
         return paths
 
     def _run(self, interpreter: Interpreter) -> _Path | None:
@@ -236,12 +236,14 @@ class _Tracer:
                 raise
             except USER_FAULTS as error:
                 if _NO_HIGHER_ORDER_RULE in str(error):
-                    raise _Ended(Stop("a higher-order operator has no rule", Place("its forward"))) from error
+                    raise _TraceEnded(
+                        Stop("a higher-order operator has no rule", Place("its forward"))
+                    ) from error
                 failure = Stop(f"{RAISED} {describe(error)}", Place("its forward"))
             if interpreter.stop is not None:
-                raise _Ended(interpreter.stop)
+                raise _TraceEnded(interpreter.stop)
             if name := state.kept_state(self.holdings):
-                raise _Ended(Stop("the model keeps state between calls", Place(name)))
+                raise _TraceEnded(Stop("the model keeps state between calls", Place(name)))
             if failure is not None:
                 self.raised = failure
                 return None
@@ -252,7 +254,7 @@ class _Tracer:
                 returned, [interpreter.memory.read(leaf) for leaf in tensors], identities, interpreter
             )
         except Unsupported as error:
-            raise _Ended(Stop(str(error), Place("its inputs or outputs"))) from None
+            raise _TraceEnded(Stop(str(error), Place("its inputs or outputs"))) from None
         finally:
             state.restore()
             self.holdings.restore()
@@ -298,7 +300,7 @@ class _Tracer:
         first = paths[0]
         branches = [branch for path in paths for branch in path.interpreter.branches]
         if len({_form(path.returned) for path in paths}) > 1:
-            raise _Ended(Stop("the form of the output depends on a value", branches[0][1].place))
+            raise _TraceEnded(Stop("the form of the output depends on a value", branches[0][1].place))
         conditions = union(UNKNOWN, *(condition for condition, _ in branches))
         reads = []
         for index, tensor in enumerate(

@@ -64,7 +64,7 @@ def is_recorded(name: str) -> bool:
     return name not in QUESTIONS
 
 
-class Made(NamedTuple):
+class TorchCall(NamedTuple):
     """One call of torch, as far as a trace and a real forward can be compared."""
 
     name: str
@@ -79,10 +79,10 @@ class Made(NamedTuple):
 
 def made(
     name: str, args: Any, kwargs: dict[str, Any], result: Any, shape_of: Callable[[Tensor], Shape]
-) -> Made:
+) -> TorchCall:
     flags = [each for each in (*args, *kwargs.values()) if type(each) is bool]
     results = [(shape_of(each), each.dtype) for each in leaves_of(result) if isinstance(each, Tensor)]
-    return Made(name, tuple(flags), tuple(results))
+    return TorchCall(name, tuple(flags), tuple(results))
 
 
 def is_in_place(func: Any) -> bool:

@@ -13,7 +13,7 @@ from typing import Any
 from compnets.engine.proof.trusted.stops import Unsupported
 from compnets.engine.proof.trusted.symbolic import terms
 from compnets.engine.proof.trusted.symbolic.graph import Index
-from compnets.engine.proof.trusted.symbolic.inputs import DATA, LENGTH, REAL, Inputs
+from compnets.engine.proof.trusted.symbolic.inputs import DATA, LENGTH, REAL, Unknowns
 from compnets.engine.proof.trusted.symbolic.terms import Expr, Term
 from compnets.engine.proof.trusted.symbolic.tracer import UNKNOWN_BRANCH
 from compnets.subjects.axes import BATCH, Axes
@@ -53,7 +53,7 @@ class Claim:
     shift: Expr = 0  # what is added to a position along it in the first run, to find it in the second
     weights: frozenset[str] = frozenset()  # that differ between the runs
 
-    def __init__(self, inputs: Inputs, axis: str | None) -> None:
+    def __init__(self, inputs: Unknowns, axis: str | None) -> None:
         self.inputs, self.axis = inputs, axis
         self.first, self.second = Run(self._in_first), Run(self._in_second)
 
@@ -125,7 +125,7 @@ class PositionClaim(Claim):
 
     def __init__(
         self,
-        inputs: Inputs,
+        inputs: Unknowns,
         axis: str,
         allowed: Callable[[Expr, Expr, Expr], Expr],
         held: Sequence[str],
@@ -193,7 +193,7 @@ class PositionClaim(Claim):
 class SegmentClaim(PositionClaim):
     """As above, in one row alone: another row's segments are others, whatever their ids."""
 
-    def __init__(self, inputs: Inputs, leaf: Leaf) -> None:
+    def __init__(self, inputs: Unknowns, leaf: Leaf) -> None:
         def allowed(row: Expr, own: Expr, other: Expr) -> Expr:
             is_together = terms.equal(
                 inputs.segment(leaf, self._row, own), inputs.segment(leaf, self._row, other)
@@ -233,7 +233,7 @@ class SegmentClaim(PositionClaim):
 class RowClaim(Claim):
     """Row `TARGET` of the first batch is some row of a second batch, of any size and any other content."""
 
-    def __init__(self, inputs: Inputs, axis: str) -> None:
+    def __init__(self, inputs: Unknowns, axis: str) -> None:
         super().__init__(inputs, axis)
         self.resized, self.shift = axis, terms.index("the row's move")
 
@@ -259,7 +259,7 @@ class RowClaim(Claim):
 class PaddingClaim(Claim):
     """Both runs have the same real positions, with other padding, and another amount of it."""
 
-    def __init__(self, inputs: Inputs, axis: str, side: str, pad: int | None) -> None:
+    def __init__(self, inputs: Unknowns, axis: str, side: str, pad: int | None) -> None:
         if side == "any":
             raise Unsupported("padding with holes has no rule for unknown sizes")
         super().__init__(inputs, axis)
@@ -336,7 +336,7 @@ class PaddingClaim(Claim):
 class NameClaim(Claim):
     """Some inputs and parameters differ throughout, and the outputs are equal all the same."""
 
-    def __init__(self, inputs: Inputs, names: Sequence[str], weights: Sequence[str]) -> None:
+    def __init__(self, inputs: Unknowns, names: Sequence[str], weights: Sequence[str]) -> None:
         super().__init__(inputs, None)
         if not all(inputs.signature.leaves[name].domain.free for name in names):
             raise Unsupported("an input that gives the structure is to differ")

@@ -18,7 +18,7 @@ from compnets.subjects.structure import Band, Lengths, Padding, Positions, Segme
 DATA, REAL, LENGTH, START, SEGMENT = "data ", "real ", "length ", "start ", "segment "
 
 
-class Inputs:
+class Unknowns:
     def __init__(self, signature: Signature, pinned: Mapping[str, int]) -> None:
         """`pinned` axes keep a size. So do those that an input with a fixed value has."""
         self.signature = signature

@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from torch import nn
 
-from compnets.engine.proof.trusted.holdings import History
+from compnets.engine.proof.trusted.holdings import Precedents
 from compnets.engine.proof.trusted.stops import Unsupported
 from compnets.engine.proof.trusted.symbolic import terms
 from compnets.engine.proof.trusted.symbolic.graph import Move, Node, known
-from compnets.engine.proof.trusted.symbolic.inputs import Inputs
+from compnets.engine.proof.trusted.symbolic.inputs import Unknowns
 from compnets.engine.proof.trusted.symbolic.regions import Forward, explore
 from compnets.engine.proof.trusted.symbolic.rules.moves import put
 from compnets.engine.proof.trusted.symbolic.terms import Expr
@@ -20,7 +20,7 @@ _ROW = terms.index("a pattern's row")
 
 
 def as_formula(
-    function: Callable[..., Any], count: int, inputs: Inputs, held: Sequence[str] = ()
+    function: Callable[..., Any], count: int, inputs: Unknowns, held: Sequence[str] = ()
 ) -> Callable[..., Expr]:
     """`function` takes `count` positions and a row of each `held` input. The result takes the row first."""
     positions = [terms.index(f"a pattern's position {place}") for place in range(count)]
@@ -33,7 +33,7 @@ def as_formula(
         return traced(lambda values: {"": function(*values.values())}, {})
 
     region, *others = explore(
-        Forward(run, nn.Module(), [function], torch.device("cpu")), arguments, History()
+        Forward(run, nn.Module(), [function], torch.device("cpu")), arguments, Precedents()
     )
     result = region.outputs.get("")
     formula = result.formula((0,)) if result and result.shape == (1,) else None
@@ -44,7 +44,7 @@ def as_formula(
     )
 
 
-def _row(inputs: Inputs, name: str) -> Node:
+def _row(inputs: Unknowns, name: str) -> Node:
     if name not in inputs.nodes:
         raise Unsupported(f"the pattern reads {name}, which is fixed")
     node = inputs.nodes[name]

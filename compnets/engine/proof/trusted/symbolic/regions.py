@@ -16,10 +16,10 @@ import torch
 from torch import nn
 
 from compnets._support.errors import USER_FAULTS, describe
-from compnets.engine.proof.trusted.holdings import History, Holdings
+from compnets.engine.proof.trusted.holdings import Holdings, Precedents
 from compnets.engine.proof.trusted.state import State
 from compnets.engine.proof.trusted.stops import Place, Stop, Stopped, Unsupported, is_the_models
-from compnets.engine.proof.trusted.symbolic.calls import Made
+from compnets.engine.proof.trusted.symbolic.calls import TorchCall
 from compnets.engine.proof.trusted.symbolic.graph import Node
 from compnets.engine.proof.trusted.symbolic.path import CURRENT, Path
 from compnets.engine.proof.trusted.symbolic.rules.moves import Refused
@@ -34,7 +34,7 @@ MOST_REGIONS = 32
 class Region:
     path: Path
     outputs: Mapping[str, Node] = field(default_factory=dict)
-    calls: Sequence[Made] = ()
+    calls: Sequence[TorchCall] = ()
     refusal: str = ""  # what the model raises there
     is_deliberate: bool = False  # it is an `assert`, a `raise`, or a mismatch of shapes
     raised: object = None  # as `raised_at` gives it
@@ -54,7 +54,7 @@ class Forward:
 
 
 def explore(
-    forward: Forward, inputs: Mapping[str, Node], history: History, facts: Sequence[Any] = ()
+    forward: Forward, inputs: Mapping[str, Node], history: Precedents, facts: Sequence[Any] = ()
 ) -> list[Region]:
     """`forward.run(traced)` resets the model, and calls `traced(call, the inputs that keep their values)`."""
     regions: list[Region] = []
@@ -77,7 +77,7 @@ def explore(
 def _trace(
     forward: Forward,
     path: Path,
-    history: History,
+    history: Precedents,
     inputs: Mapping[str, Node],
     call: Callable[[Tensors], Tensors],
     fixed: Tensors,

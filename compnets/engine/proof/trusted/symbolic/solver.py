@@ -21,7 +21,7 @@ def impossible(*facts: Expr) -> bool:
     return whole is False or (whole is not True and _answer(whole) == "unsat")
 
 
-class Example:
+class Solution:
     """Sizes, indices and unknowns at which some facts hold."""
 
     def __init__(self, model: Any) -> None:
@@ -47,7 +47,7 @@ class Example:
 
 def smallest_example(
     facts: Iterable[Expr], sizes: Sequence[Term], guess: Mapping[Term, int] | None = None
-) -> Example | None:
+) -> Solution | None:
     """With each size in turn as small as the solver can make it. None if it finds none at all.
 
     `guess` is tried first. It must be the smallest that there could be.
@@ -74,9 +74,9 @@ def smallest_example(
     return best
 
 
-def _example(whole: Expr) -> Example | None:
+def _example(whole: Expr) -> Solution | None:
     solver = None if whole is False else _asked(whole)
-    return Example(solver.model()) if solver is not None and str(solver.check()) == "sat" else None
+    return Solution(solver.model()) if solver is not None and str(solver.check()) == "sat" else None
 
 
 @cache

@@ -26,7 +26,7 @@ from compnets.engine.proof.trusted.symbolic.calls import (
     ABOUT_FORM,
     ABOUT_PLACE,
     QUESTIONS,
-    Made,
+    TorchCall,
     is_in_place,
     is_recorded,
     leaves_of,
@@ -69,7 +69,7 @@ class Tracer(TorchFunctionMode):
         self._written: dict[Any, Slot] = {}
         self._pieces: Pieces | None = None
         self._depth, self._dispatch_modes = 0, torch._C._len_torch_dispatch_stack()
-        self.calls: list[Made] = []
+        self.calls: list[TorchCall] = []
 
     def blank(self, node: Node, slot: Slot | None = None) -> Tensor:
         tensor = torch.empty((1,) * node.ndim, dtype=node.dtype, device="meta")
