@@ -14,7 +14,9 @@ from compnets.protocols.papers.tracking.protocol import HeldOutPair
 from compnets.protocols.runner.experiment import Cell, Experiment
 from compnets.protocols.runner.run import falsify
 from compnets.protocols.training.loop import cosine, train
+from compnets.protocols.verdicts.checks import Curves, Oracle, Room
 from compnets.protocols.verdicts.claims import Claim, judge_claims
+from compnets.protocols.verdicts.conditions import Condition
 from compnets.protocols.verdicts.findings import Findings, Plot
 from compnets.protocols.verdicts.statistics import Interval, clopper_pearson, paired_interval
 
@@ -23,6 +25,8 @@ __all__ = [
     "Cell",
     "Claim",
     "Component",
+    "Condition",
+    "Curves",
     "Experiment",
     "Extrapolation",
     "Findings",
@@ -30,8 +34,10 @@ __all__ = [
     "HeldOutPair",
     "Interval",
     "Leakage",
+    "Oracle",
     "PhasedTraining",
     "Plot",
+    "Room",
     "clopper_pearson",
     "compare",
     "cosine",

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from compnets._support.tables import Rows, show
+from compnets.protocols.verdicts.conditions import by_conditions, condition_rows
 from compnets.protocols.verdicts.findings_tables import all_tables
 from compnets.report.overview import forest, papers
 from compnets.report.page_tables import MOST_ROWS, heading, page_columns, within_bounds
@@ -23,7 +24,13 @@ def render_page(title: str, claims: Documents, runs: Documents) -> str:
         title=title,
         papers=papers(claims),
         claims=[
-            {**judged, "name": name, "rows": _claim_rows(judged["claims"])} for name, judged in claims.items()
+            {
+                **judged,
+                "name": name,
+                "rows": _claim_rows(judged["claims"]),
+                "setups": _setups(judged["claims"]),
+            }
+            for name, judged in claims.items()
         ],
         runs=[_run(name, findings, name in planted) for name, findings in runs.items()],
         page_columns=page_columns,
@@ -48,6 +55,14 @@ def _claim_rows(claims: Rows) -> Rows:
             | {k: claim.get(k) for k in rest}
         )
     return rows
+
+
+def _setups(claims: Rows) -> list[tuple[list[str], Rows]]:
+    """Each distinct list of conditions as a table, after the statements that were judged under it."""
+    return [
+        ([row["statement"] for row in rows], condition_rows(rows[0]["conditions"]))
+        for rows in by_conditions(claims)
+    ]
 
 
 def _planted_runs(claims: Documents) -> set[str]:

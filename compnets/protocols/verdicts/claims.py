@@ -1,22 +1,26 @@
 """Claims as data, and the verdict that a run gives each.
 
-An experiment that could not have seen an effect has not refuted it. So a claim about a difference gets a
-verdict only under three conditions: the better arm beats the trivial baselines, the arms pass their audit,
-and, to refute it, the same run detects a planted effect of about the claimed size.
+A claim's measure says on which side of its figure the run fell. That becomes a verdict only if nothing
+objects. A paper's claim must have been run under the paper's conditions (conditions.py). A claim about a
+difference needs arms that beat the trivial baselines, a passed audit and, to refute it, a planted effect that
+was detected (differences.py). Any claim may add checks of convergence, the oracle and room (checks.py).
 """
 
 import math
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, asdict, dataclass
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any, Literal, TypeVar, get_args
 
 from compnets._support.errors import USER_FAULTS, CompnetsError, describe, unknown
 from compnets._support.files import write_json
 from compnets._support.tables import render_table, write_table
+from compnets.protocols.verdicts import differences
+from compnets.protocols.verdicts.checks import Curves, Oracle, Room
+from compnets.protocols.verdicts.conditions import Condition, checked, departures, omissions
 from compnets.protocols.verdicts.findings import Findings
-from compnets.protocols.verdicts.statistics import Interval, at_least, at_most, paired_interval
+from compnets.protocols.verdicts.statistics import Interval, at_least, at_most
 
 CLAIMS_FORMAT = 1
 
@@ -24,6 +28,7 @@ Direction = Literal["at least", "at most", "about"]
 Kind = Literal["paper", "question", "guarantee", "control"]
 Measure = Callable[..., Interval | float | None]
 Row = dict[str, Any]
+Check = TypeVar("Check")
 
 REPRODUCED, NOT_REPRODUCED, NOT_TESTABLE = "reproduced", "not reproduced", "not testable at this scale"
 INCONCLUSIVE, NOT_RUN = "inconclusive", "not run"
@@ -34,8 +39,12 @@ _OWN_WORDS = {  # only a paper's claim can be reproduced
     "guarantee": {REPRODUCED: "holds", NOT_REPRODUCED: "fails"},
     "control": {REPRODUCED: "holds", NOT_REPRODUCED: "fails"},
 }
-_SIZE_FACTOR = 2  # a planted effect within this factor of the claimed one is "about" its size
-_TRIVIAL_ARM = "constant guess"  # of an ablation
+_FUNCTIONS = ("competence", "positive_control", "audit", "convergence", "oracle", "room")
+_UNCHECKED = {  # what a claim about a difference has not shown, if it does not give that function
+    "convergence": "The arms may not have converged, so the verdict is about this budget alone.",
+    "oracle": "No right answer was scored, so the metric is taken on trust.",
+    "room": "The claimed effect was not compared with the room between the trivial baseline and the ceiling.",
+}
 
 
 @dataclass(frozen=True)
@@ -48,7 +57,11 @@ class Claim:
 
     A claim about a difference gives more functions of the same findings. `competence` is the better arm's
     lead over the strongest trivial baseline. `positive_control` is a planted effect, measured as the claim
-    is. `audit` lists the ways in which the arms were not matched.
+    is. `audit` lists the ways in which the arms were not matched. `convergence` gives `Curves`, and declares
+    that the claim is about converged scores. `oracle` gives an `Oracle`, and `room` gives a `Room`.
+
+    A "paper" claim that names its `source` or its paper must list its six `conditions`, and it gets a
+    verdict only if none of them differs. They may be a function of the findings, and so follow the scale.
 
     >>> import tempfile
     >>> claim = Claim(
@@ -79,6 +92,10 @@ class Claim:
     audit: Callable[..., Sequence[str]] | None = None
     no_effect: float = 0.0  # what the measure gives when the arms do not differ: 1 for a ratio
     difference: bool | None = None  # by default, if it gives a competence or a control, or reads an ablation
+    conditions: Sequence[Condition] | Callable[..., Sequence[Condition]] = ()
+    convergence: Callable[..., Curves] | None = None
+    oracle: Callable[..., Oracle] | None = None
+    room: Callable[..., Room] | None = None
 
     def __post_init__(self) -> None:
         if self.direction not in get_args(Direction):
@@ -87,9 +104,11 @@ class Claim:
             raise unknown("kind", self.kind, get_args(Kind))
         if isinstance(self.needs, str) or isinstance(self.controls, str) or not self.needs:
             raise CompnetsError("needs and controls are lists of names, and needs has at least one")
-        for name in ("competence", "positive_control", "audit"):
+        for name in _FUNCTIONS:
             if not (getattr(self, name) is None or callable(getattr(self, name))):
                 raise CompnetsError(f"{name} is a function of the same findings as measure")
+        if not callable(self.conditions):
+            checked(self.conditions)
 
 
 @dataclass(frozen=True)
@@ -128,7 +147,7 @@ def judge_claims(
     ...     judge_claims([claim], {"run": Findings("passed")}, scale="tiny", out=out).rows[0]["verdict"]
     'not reproduced'
     """
-    rows = {claim.name: _judge(claim, runs) | {"scale": scale} for claim in claims}
+    rows = {claim.name: _judge(claim, runs, paper) | {"scale": scale} for claim in claims}
     if len(rows) != len(claims):
         raise CompnetsError("two claims share a name")
     for claim in claims:
@@ -164,7 +183,7 @@ def _predicate(row: Row) -> str:
     return words if words in ("holds", "fails") else f"is {row['verdict']}"
 
 
-def _judge(claim: Claim, runs: Mapping[str, Findings]) -> Row:
+def _judge(claim: Claim, runs: Mapping[str, Findings], paper: str) -> Row:
     row = _blank_row(claim)
     if missing := [name for name in claim.needs if name not in runs]:
         note = f"it needs the run {missing[0]}, which was not made"
@@ -175,7 +194,7 @@ def _judge(claim: Claim, runs: Mapping[str, Findings]) -> Row:
         if any(cell["status"] != "finished" for cell in runs[name].cells):
             return row | {"note": f"cells of {name} crashed or diverged"}
     try:
-        return row | _measured(claim, [runs[name] for name in claim.needs])
+        return row | _measured(claim, [runs[name] for name in claim.needs], paper)
     except USER_FAULTS as error:
         return row | {"note": f"its measure raised {describe(error)}", "broken": True}
 
@@ -198,33 +217,103 @@ def _blank_row(claim: Claim) -> Row:
         "source": claim.source,
         "headline": claim.headline,
         "no_effect": claim.no_effect,
+        "conditions": [] if callable(claim.conditions) else [asdict(each) for each in claim.conditions],
         **dict.fromkeys(("competent", "control_detected", "audit_holds", "lead", "planted")),
+        **dict.fromkeys(("converged", "oracle_wins", "has_room")),
+        "not_checked": [],
         "broken": False,
     }
 
 
-def _measured(claim: Claim, runs: Sequence[Findings]) -> Row:
-    """The measure, the conditions, and the verdict that they allow."""
+def _measured(claim: Claim, runs: Sequence[Findings], paper: str) -> Row:
+    """The measure, and the verdict that the conditions and the checks allow."""
     value = _as_interval(claim.measure(*runs))
     holds = None if value is None else _satisfies(value, claim)
-    row: Row = {"note": "the run does not settle it"} if value is None else value.columns("measured")
-    is_difference, unmet = _is_difference(claim, runs), []
+    row: Row = {} if value is None else value.columns("measured")
+    conditions = checked(claim.conditions(*runs) if callable(claim.conditions) else claim.conditions)
+    row["conditions"] = [asdict(each) for each in conditions]
+
+    objections, remarks = [], []
+    if claim.kind == "paper" and (claim.source or paper or conditions):
+        objections += [omissions(conditions), departures(conditions)]
+    else:
+        remarks.append(departures(conditions))
+    is_difference = _is_difference(claim, runs)
     if is_difference:
-        lead = _as_interval(claim.competence(*runs)) if claim.competence else _lead_in_ablations(runs)
-        planted = _as_interval(claim.positive_control(*runs)) if claim.positive_control else None
-        incompetence, blindness = _incompetence(lead), _blindness(planted, claim)
-        row |= {"competent": not incompetence, "control_detected": not blindness}
-        row |= {"lead": lead and lead.columns("lead"), "planted": planted and planted.columns("effect")}
-        # An effect that was seen needs no control. One that was not does, also where that is the claim.
-        saw_effect = holds and not _satisfies(Interval(*[claim.no_effect] * 3), claim)
-        unmet += [incompetence] if saw_effect else [incompetence, blindness]
+        objections += _check_difference(claim, runs, holds, row)
+        row["not_checked"] = [text for name, text in _UNCHECKED.items() if getattr(claim, name) is None]
     if is_difference or claim.audit:
-        mismatches = _mismatches(claim, runs)
-        row["audit_holds"] = not mismatches
-        unmet += [f"the audit fails: {mismatch}" for mismatch in mismatches]
-    if any(unmet):
-        return row | {"verdict": NOT_TESTABLE, "note": "; ".join(filter(None, unmet))}
-    return row | {"verdict": _VERDICTS[holds]}
+        objections += _check_audits(claim, runs, row)
+    for key, objection in _checks(claim, runs, value, is_difference).items():
+        row[key] = not objection
+        objections.append(objection)
+
+    if value is None and not any(objections):
+        remarks.append("the run does not settle it")
+    verdict = NOT_TESTABLE if any(objections) else _VERDICTS[holds]
+    return row | {"verdict": verdict, "note": "; ".join(filter(None, objections + remarks))}
+
+
+def _check_difference(claim: Claim, runs: Sequence[Findings], holds: bool | None, row: Row) -> list[str]:
+    """It notes in `row` what it measured, and returns its objections."""
+    lead = _as_interval(claim.competence(*runs)) if claim.competence else differences.lead_in_ablations(runs)
+    planted = _as_interval(claim.positive_control(*runs)) if claim.positive_control else None
+    incompetence = differences.incompetence(lead)
+    blindness = differences.blindness(planted, claim.figure, claim.margin, claim.no_effect)
+    row |= {"competent": not incompetence, "control_detected": not blindness}
+    row |= {"lead": lead and lead.columns("lead"), "planted": planted and planted.columns("effect")}
+    # An effect that was seen needs no control. One that was not does, also where that is the claim.
+    if holds and not _satisfies(Interval(*[claim.no_effect] * 3), claim):
+        return [incompetence]
+    return [incompetence, blindness]
+
+
+def _check_audits(claim: Claim, runs: Sequence[Findings], row: Row) -> list[str]:
+    own = claim.audit(*runs) if claim.audit else []
+    if not isinstance(own, list | tuple):
+        raise CompnetsError(f"an audit returns a list of what failed, not {own!r}")
+    mismatches = dict.fromkeys([*own, *differences.failed_audits(runs)])
+    row["audit_holds"] = not mismatches
+    return [f"the audit fails: {mismatch}" for mismatch in mismatches]
+
+
+def _checks(
+    claim: Claim, runs: Sequence[Findings], value: Interval | None, is_difference: bool
+) -> dict[str, str]:
+    """The objection of each check that the claim gives, by its key in the row."""
+    found = {}
+    least, most = _bounds(claim)
+    if claim.convergence and value is not None:
+        # The first arm could overturn a verdict that rests on the measure's being below some bound.
+        found["converged"] = _given(claim.convergence, Curves, runs).objection(
+            first_loses=any(value.estimate <= bound < math.inf for bound in (least, most)),
+            second_loses=any(value.estimate >= bound > -math.inf for bound in (least, most)),
+        )
+    if claim.oracle:
+        found["oracle_wins"] = _given(claim.oracle, Oracle, runs).objection()
+    if claim.room:
+        room = _given(claim.room, Room, runs)
+        smallest = min(max(claim.no_effect, least), most)  # the least effect that would bear the claim out
+        if not is_difference:
+            found["has_room"] = room.objection_to_score(least, most)
+        elif claim.no_effect == 1 and smallest > 0:
+            found["has_room"] = room.objection_to_ratio(max(smallest, 1 / smallest))
+        else:
+            found["has_room"] = room.objection_to_difference(abs(smallest - claim.no_effect))
+    return found
+
+
+def _given(function: Callable[..., Check], kind: type[Check], runs: Sequence[Findings]) -> Check:
+    if not isinstance(returned := function(*runs), kind):
+        raise CompnetsError(f"a check returned {type(returned).__name__}, where {kind.__name__} is needed")
+    return returned
+
+
+def _bounds(claim: Claim) -> tuple[float, float]:
+    """The least and the most that the measure may be, if the claim is true."""
+    least = -math.inf if claim.direction == "at most" else claim.figure - claim.margin
+    most = math.inf if claim.direction == "at least" else claim.figure + claim.margin
+    return least, most
 
 
 def _as_interval(value: Interval | float | None) -> Interval | None:
@@ -236,11 +325,8 @@ def _as_interval(value: Interval | float | None) -> Interval | None:
 
 def _satisfies(value: Interval, claim: Claim) -> bool | None:
     """None if the interval straddles a bound."""
-    sides = []
-    if claim.direction != "at most":
-        sides.append(at_least(value, claim.figure - claim.margin))
-    if claim.direction != "at least":
-        sides.append(at_most(value, claim.figure + claim.margin))
+    least, most = _bounds(claim)
+    sides = [at_least(value, least), at_most(value, most)]
     if False in sides:
         return False
     return None if None in sides else True
@@ -252,69 +338,3 @@ def _is_difference(claim: Claim, runs: Sequence[Findings]) -> bool:
     if claim.competence or claim.positive_control:
         return True
     return claim.kind in ("paper", "question") and any(run.experiment == "ablation" for run in runs)
-
-
-def _lead_in_ablations(runs: Sequence[Findings]) -> Interval | None:
-    """The best arm's lead over an ablation's own trivial score; of several ablations, the least."""
-    leads = []
-    for run in runs:
-        if run.experiment != "ablation":
-            continue
-        sign = 1 if run.config["higher_is_better"] else -1
-        scores: dict[str, list[float]] = {}
-        for row in run.tables.get("seeds", ()):
-            scores.setdefault(row["arm"], []).append(sign * row["score"])
-        if _TRIVIAL_ARM not in scores:
-            return None
-        trivial = scores.pop(_TRIVIAL_ARM)
-        leads.append(paired_interval(max(scores.values(), key=sum), trivial))
-    return min(leads, key=lambda lead: lead.low, default=None)
-
-
-def _incompetence(lead: Interval | None) -> str:
-    """Why the arms are too weak for a verdict, or nothing."""
-    if lead is None:
-        return "no lead over a trivial baseline was measured"
-    if lead.low > 0:
-        return ""
-    return f"the better arm does not clearly beat the trivial baseline (its lead is {_text(lead)})"
-
-
-def _blindness(planted: Interval | None, claim: Claim) -> str:
-    """Why the run has not shown that it could see an effect of the claimed size, or nothing."""
-    if planted is None:
-        return "no positive control was measured"
-    size = max(abs(claim.figure - claim.no_effect), claim.margin)
-    low, high = planted.low - claim.no_effect, planted.high - claim.no_effect
-    if not (low > 0 or high < 0):
-        return f"the positive control was not detected ({_text(planted)})"
-    effect = planted.estimate - claim.no_effect
-    if effect * (claim.figure - claim.no_effect) < 0:
-        return f"the positive control has the wrong sign ({_text(planted)})"
-    if abs(effect) < size / _SIZE_FACTOR:
-        return f"the positive control is much smaller than the claimed effect ({_text(planted)})"
-    # A large control still counts if its interval is narrow enough to have shown the claimed size.
-    if size and abs(effect) > size * _SIZE_FACTOR and (high - low) / 2 > size:
-        return f"the positive control is too large and too noisy to vouch for this size ({_text(planted)})"
-    return ""
-
-
-def _mismatches(claim: Claim, runs: Sequence[Findings]) -> list[str]:
-    """What the claim's own audit found, and what the runs' did of all their arms."""
-    own = claim.audit(*runs) if claim.audit else []
-    if not isinstance(own, list | tuple):
-        raise CompnetsError(f"an audit returns a list of what failed, not {own!r}")
-    found = list(own)
-    for run in runs:
-        if run.outcome == "error":
-            found.append(run.message)
-        for check in run.tables.get("audit", ()):
-            if check.get("ok") is False and check.get("component") is None:
-                found.append(f"it is not true that {check.get('check')}")
-    return list(dict.fromkeys(found))
-
-
-def _text(interval: Interval) -> str:
-    if not math.isfinite(interval.high - interval.low):
-        return f"{interval.estimate:.3g}, from too few seeds for an interval"
-    return f"{interval.estimate:.3g}, from {interval.low:.3g} to {interval.high:.3g}"
