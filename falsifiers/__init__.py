@@ -15,6 +15,7 @@ _NAMES = (
     "held-out-pair",
     "baseline-competence",
     "projection-temperature",
+    "clean-split",
     "s5-stress",
     "cformer-tasks",
     "cformer-ablation",

@@ -16,7 +16,6 @@ from compnets import CompnetsError
 from compnets.protocols import Findings, falsify, judge_claims
 from compnets.protocols.runner.local import sharing_workers
 from falsifiers import FALSIFIERS, paper_of
-from falsifiers._later import Later
 
 ROOT = Path(__file__).parents[1]
 
@@ -36,6 +35,9 @@ def main(argv: list[str] | None = None) -> int:
         "--minutes", type=float, metavar="N", help="stop after so long; the same command resumes"
     )
     parser.add_argument("--seeds", type=int, metavar="N", help="at most so many; a later call can add more")
+    parser.add_argument(
+        "--only", action="append", metavar="RUN", help="make this run and no others; may be repeated"
+    )
     parser.add_argument("--gpu", action="store_true", help="run on CUDA, or fail")
     parser.add_argument("--slurm", action="store_true", help="run the cells as Slurm job arrays")
     parser.add_argument("--jobs", type=int, metavar="N", help="cells at once")
@@ -86,13 +88,11 @@ def _run(args: argparse.Namespace) -> int:
 
 
 def _findings(name: str, scale: str, out: Path, args: argparse.Namespace) -> dict[str, Findings]:
-    """Run an experiment's studies in their order, after those of the experiment that it builds on."""
-    module, found = FALSIFIERS[name], {}
-    if earlier := getattr(module, "BUILDS_ON", None):
-        found = _findings(earlier, scale, out, args)
-    for run, study in module.runs(scale).items():
-        if isinstance(study, Later):
-            study = study.plan(found)
+    studies, found = FALSIFIERS[name].runs(scale), {}
+    if args.only and not (wanted := [run for run in args.only if run in studies]):
+        raise CompnetsError(f"{name} has no run {args.only[0]!r} at {scale} scale, but {', '.join(studies)}")
+    for run in wanted if args.only else studies:
+        study = studies[run]
         if args.seeds is not None:
             study = replace(study, seeds=min(study.seeds, args.seeds))
         found[run] = falsify(study, out / name / run, gpu=args.gpu, jobs=args.jobs, slurm=args.slurm)

@@ -1,60 +1,60 @@
-"""Gates B and E of Lee's held-out transition-pair falsifier, on S3xS3.
+"""Gate B of Lee's held-out transition-pair falsifier on S3 x S3, and the same comparison on equal terms.
 
-The paper's rows use its model, which projects at the readout alone, and its training: 25 steps for every
-model, with local action supervision for the tracker. Other budgets and labels are our own questions.
+The paper's tracker is told more than its baselines are: the action of each generator, and its order. Its rows
+keep that. Our questions give every model the same words, labels and steps.
 """
 
 from functools import partial
 from typing import Any
 
 from compnets.models import TRACKERS
-from compnets.protocols import Claim, Findings, HeldOutPair, Interval, clopper_pearson, paired_interval
+from compnets.protocols import (
+    Claim,
+    Condition,
+    Findings,
+    HeldOutPair,
+    Interval,
+    Room,
+    clopper_pearson,
+    paired_interval,
+)
+from falsifiers import _gate_b
+from falsifiers._conditions import changed
+from falsifiers._gate_b import BASELINES, HORIZONS, SPLITS, study, tracker_study
 from falsifiers._planted import BigramMemoriser, Exact, PositionCounter
-from falsifiers._rows import as_rate, by_seed, interval, one, over_seeds, select, share_certified
+from falsifiers._rows import as_rate, by_seed, one, over_seeds, select, share_certified
 
 PROPERTIES = "tracker"
 
-READOUT, STEPWISE = "projected-readout", "projected"
-MATCHED = ("bag-prototype", "gru-prototype", "ssm-prototype")  # the paper's projection-matched baselines
-SPLITS = {
-    "cross-factor": [(0, 2), (2, 0)],
-    "first-factor": [(0, 1), (1, 0)],
-    "second-factor": [(2, 3), (3, 2)],
-}
-SHORT, MILLION = 4096, 1_048_576  # the paper's least and greatest horizons
-NEAR_CHANCE = 15 / 250  # the best of its baselines
+SHORT, LONGEST_TWO = HORIZONS[0], HORIZONS[2:]
+NEAR_CHANCE = 15 / 250  # the best of the paper's baselines
 
 _PLANTED = {"memoriser": BigramMemoriser, "counter": PositionCounter, "exact": Exact}
 _CONTROL_HORIZON = 64
-_OTHER_BASELINES = ("bag", "ssm", "transformer", "householder")
-
-
-def _study(*names: str, **options: Any) -> HeldOutPair:
-    return HeldOutPair({name: TRACKERS[name] for name in names}, **options)
+_EXPOSED = ["memoriser-exposed", "counter-exposed"]
+_COMMAND = "python -m falsifiers held-out-pair --scale desk"
 
 
 def runs(scale: str) -> dict[str, HeldOutPair]:
-    seeds = {"smoke": 1, "quick": 3}.get(scale, 5)
-    studies = {"controls": HeldOutPair(_PLANTED, horizons=[_CONTROL_HORIZON], budget="paper", seeds=seeds)}
+    seeds = 1 if scale == "smoke" else _gate_b.SEEDS
+    studies = {
+        "controls": HeldOutPair(_PLANTED, horizons=[_CONTROL_HORIZON], budget="paper", seeds=seeds),
+        "cross-factor": tracker_study(horizons=HORIZONS, seeds=seeds),
+    }
     if scale == "smoke":
-        return studies | {"cross-factor-stepwise": _study(STEPWISE, horizons=[MILLION], seeds=2)}
-    longest = {"quick": [], "desk": [MILLION]}.get(scale, [65_536, 524_288, MILLION])
-    for split in ["cross-factor"] if scale == "quick" else SPLITS:
-        common = {"forbid": SPLITS[split], "seeds": seeds, "odd_horizons": False}
-        horizons = [SHORT, SHORT + 1, *longest]
-        studies[split] = _study(READOUT, budget="paper", supervision="local", horizons=horizons, **common)
-        horizons = horizons if scale == "paper" else [SHORT]
-        studies[f"{split}-baselines"] = _study(*MATCHED, budget="paper", horizons=horizons, **common)
-        studies[f"{split}-stepwise"] = _study(STEPWISE, horizons=[MILLION - 1, MILLION], **common)
-    if scale != "quick":
-        studies["paper-budget"] = _study(READOUT, budget="paper", horizons=[SHORT])
-        studies["same-labels"] = _study(READOUT, "gru-prototype", budget="small", horizons=[SHORT])
-        studies["final-labels"] = _study(STEPWISE, supervision="final", horizons=[MILLION])
-        studies["fair-gru"] = _study("gru", budget="fair", horizons=[64, SHORT])
-        studies["fresh-seeds"] = _study(STEPWISE, horizons=[63], seeds=100, first_seed=1000)
-    if scale == "paper":
-        studies["fair-budget"] = _study(*_OTHER_BASELINES, budget="fair", horizons=[64, SHORT])
-    return studies
+        return studies
+    studies |= {split: tracker_study(split, horizons=HORIZONS) for split in SPLITS}
+    everyone = {"projected": TRACKERS["projected"], **BASELINES}
+    studies["equal-25"] = study({"projected": TRACKERS["projected"]}, horizons=[SHORT])
+    if scale == "quick":
+        return studies | {"cross-factor-baselines": study(BASELINES, horizons=[256])}
+    studies["equal-300"] = study(everyone, budget="small", horizons=[SHORT])
+    studies["soft"] = tracker_study(temperature=1.0, horizons=LONGEST_TWO)
+    studies["long-gru"] = study({"GRU": TRACKERS["gru"]}, budget="fair", horizons=[SHORT])
+    studies["fresh-seeds"] = HeldOutPair(
+        {"projected": TRACKERS["projected"]}, horizons=[63], seeds=100, first_seed=1000
+    )
+    return studies | {f"{split}-baselines": study(BASELINES, split, horizons=HORIZONS) for split in SPLITS}
 
 
 def _accuracies(model: str, run: Findings, horizon: int = SHORT) -> list[float]:
@@ -71,8 +71,31 @@ def _share_right(run: Findings) -> float:
     return float(min(row["accuracy"] for row in run.rows))
 
 
-def _share_right_to_a_million(run: Findings) -> float | None:
-    return _share_right(run) if any(row["horizon"] == MILLION for row in run.rows) else None
+def _best_cell(run: Findings) -> Interval:
+    """Of all the models and horizons, with an interval that allows for having picked the best."""
+    best = max(run.rows, key=lambda row: row["correct"])
+    return clopper_pearson(best["correct"], best["total"], alpha=0.05 / len(run.rows))
+
+
+def _chance_to_exact(run: Findings, *_: Findings) -> Room:
+    return Room(
+        trivial=max(row["accuracy"] for row in select(run.tables["baselines"], model="chance")), ceiling=1
+    )
+
+
+def _letter_counts(run: Findings) -> float:
+    """The accuracy of knowing the product up to the order of its letters."""
+    return float(one(run.tables["baselines"], model="letter counts", horizon=SHORT)["accuracy"])
+
+
+def _lead_over_baselines(run: Findings, controls: Findings) -> Interval:
+    best = max((_accuracies(model, run) for model in BASELINES), key=sum)
+    return as_rate(paired_interval(_accuracies("projected", run), best))
+
+
+def _planted_lead(run: Findings, controls: Findings) -> Interval:
+    exact, memoriser = (_accuracies(model, controls, _CONTROL_HORIZON) for model in ("exact", "memoriser"))
+    return as_rate(paired_interval(exact, memoriser))
 
 
 def _exposed(model: str, run: Findings) -> bool:
@@ -80,207 +103,124 @@ def _exposed(model: str, run: Findings) -> bool:
     return bool(row["outcome"] == "falsified" and row["validation"] == 1)
 
 
-def _best_baseline(run: Findings) -> Interval:
-    best = max(run.rows, key=lambda row: row["correct"])
-    return clopper_pearson(best["correct"], best["total"], alpha=0.05 / len(run.rows))
+def _on_equal_terms(run: Findings, *_: Findings) -> list[Condition]:
+    _, data, *rest = _gate_b.conditions(run)
+    sizes = next(iter(run.config["budgets"].values()))
+    words = f"{sizes['words']:,} words of {sizes['length']} tokens"
+    ours = changed("data", data.paper, f"{words}, with a label after each token and no other supervision.")
+    if "projected" not in run.config["arms"]:
+        rivals = changed("baselines", _gate_b.RIVALS.paper, "A GRU of width 128, with a linear readout.")
+        return [
+            changed("model", _gate_b.MODEL.paper, "None: the GRU is trained alone."),
+            ours,
+            *rest[:-1],
+            rivals,
+        ]
+    model = "The built-in tracker `projected`, which in evaluation projects its state after every token."
+    return [changed("model", _gate_b.MODEL.paper, model), ours, *rest]
 
 
-def _lead_over_baselines(tracker: Findings, baselines: Findings, controls: Findings) -> Interval:
-    best = max((_accuracies(model, baselines) for model in MATCHED), key=sum)
-    return as_rate(paired_interval(_accuracies(READOUT, tracker), best))
+def _paper(name: str, statement: str, run: str, measure: Any, figure: float, **more: Any) -> Claim:
+    usual: dict[str, Any] = {"conditions": _gate_b.conditions, "room": _chance_to_exact, "command": _COMMAND}
+    return Claim(name, statement, needs=[run], measure=measure, figure=figure, **usual | more)
 
 
-def _lead_over_letter_counts(tracker: Findings, *_: Findings) -> Interval:
-    counts = one(tracker.tables["baselines"], model="letter counts", horizon=SHORT)["high"]
-    return over_seeds([accuracy - counts for accuracy in _accuracies(READOUT, tracker)])
-
-
-def _planted_lead(*runs: Findings) -> Interval:
-    exact, memoriser = (_accuracies(model, runs[-1], _CONTROL_HORIZON) for model in ("exact", "memoriser"))
-    return as_rate(paired_interval(exact, memoriser))
-
-
-def _unequal_budgets(tracker: Findings, baselines: Findings, controls: Findings) -> list[str]:
-    budgets = {row["budget"] for run in (tracker, baselines) for row in run.tables["models"]}
-    return [] if len(budgets) == 1 else ["the tracker and the baselines have different budgets"]
-
-
-def _rate(change: str, run: Findings) -> Interval | None:
-    return interval(one(run.tables["specificity"], change=change), "rate")
-
-
-def _overlap(check: str, run: Findings) -> int:
-    return int(one(run.tables["audit"], check=check)["count"])
+def _question(name: str, statement: str, run: str, measure: Any, figure: float, **more: Any) -> Claim:
+    return _paper(name, statement, run, measure, figure, kind="question", conditions=_on_equal_terms, **more)
 
 
 def _on_split(split: str) -> list[Claim]:
     main = split == "cross-factor"
     source = "Gate B" if main else "Gate B, in-factor splits"
     return [
-        Claim(
+        _paper(
             f"exact-{split}",
-            f"After 25 steps the tracker misses no test word, to {MILLION:,} tokens ({split} split)",
+            f"The tracker, with our carrier, misses none of 250 words at any horizon to 1,048,576 ({split} "
+            "split)",
+            *(split, _share_right, 1),
             source=source,
-            headline="Taught each single move, a model multiplies a million permutations with no error"
-            * main,
-            needs=[split],
-            measure=_share_right_to_a_million,
-            figure=1,
-            controls=["memoriser-exposed", "counter-exposed"],
+            headline="Told how each move acts, a model trained on 8 moves multiplies a million with no "
+            "error. "
+            "Our design stands in for the withheld one" * main,
+            controls=_EXPOSED,
         ),
-        Claim(
-            f"beats-baselines-{split}",
-            f"At {SHORT:,} tokens it leads the best baseline, on that budget, by 94 points ({split})",
-            source=source,
-            headline="It beats three usual sequence models by 94 points, when all train for 25 steps" * main,
-            needs=[split, f"{split}-baselines", "controls"],
-            measure=_lead_over_baselines,
-            figure=round(1 - NEAR_CHANCE, 2),
-            margin=0.05,
-            competence=_lead_over_letter_counts,
-            positive_control=_planted_lead,
-            audit=_unequal_budgets,
-        ),
-        Claim(
+        _paper(
             f"baselines-near-chance-{split}",
-            f"The bag, the GRU and the SSM get at most 15 of 250 words right ({split} split)",
-            source=source,
-            needs=[f"{split}-baselines"],
-            measure=_best_baseline,
-            figure=NEAR_CHANCE,
+            f"The bag, the GRU and the SSM get at most 15 of 250 words right at any horizon ({split} split)",
+            *(f"{split}-baselines", _best_cell, NEAR_CHANCE),
+            source=source + main * ", with the in-factor splits' bound for near chance",
             margin=0.05,
             direction="at most",
+            headline="Three usual sequence models, trained for its 25 steps and not told that, stay near "
+            "chance" * main,
         ),
-        Claim(
-            f"certified-{split}",
-            f"With a projection at each step, every seed is certified at every length ({split} split)",
-            kind="guarantee",
-            needs=[f"{split}-stepwise"],
-            measure=share_certified,
-            figure=1,
+        _paper(
+            f"pair-held-out-{split}",
+            f"No training word has a held-out pair ({split} split)",
+            split,
+            lambda run: one(run.tables["audit"], check="training words with a held-out pattern")["count"],
+            0,
+            source=source,
+            direction="at most",
+            room=None,
         ),
     ]
 
 
-def _question(name: str, statement: str, run: str, measure: Any, figure: float, **more: Any) -> Claim:
-    return Claim(name, statement, kind="question", needs=[run], measure=measure, figure=figure, **more)
-
-
-def _gate_e(change: str, statement: str, figure: float, source: str = "Gate E", **more: Any) -> Claim:
-    return Claim(
-        change.replace(" ", "-"),
-        statement,
-        needs=["cross-factor"],
-        measure=partial(_rate, change),
-        figure=figure,
-        margin=0.05,
-        direction="about",
-        source=source,
-        **more,
-    )
-
-
-_OURS: dict[str, Any] = {"kind": "question", "source": ""}
-
 CLAIMS = [
     *(claim for split in SPLITS for claim in _on_split(split)),
-    _gate_e("commutator inserted", "Inserting a commutator always changes the product", 1.0),
-    _gate_e("word reversed", "Reversing a word changes its product 56% of the time", 0.56),
-    Claim(
-        "no-verbatim-overlap",
-        "No test word is a training word, even at the training length",
-        source="Gate E",
-        needs=["cross-factor"],
-        measure=partial(_overlap, "test words that are training words"),
-        figure=0,
+    _paper(
+        "soft-collapses",
+        "Under soft projection at T = 1, on our carrier's scale, the same tracker's final label is no better "
+        "than chance (the paper has 0)",
+        *("soft", _best_cell, round(1 / 36, 3)),
+        source="Gate B, soft regime",
+        margin=0.05,
         direction="at most",
+        conditions=partial(_gate_b.conditions, horizons=LONGEST_TWO),
     ),
-    # The paper does not say how it builds these perturbations, so ours cannot refute its rates.
-    _gate_e(
-        "held-out pattern reversed",
-        "Swapping the held-out pair, as two adjacent letters, gives Gate E's 34% of changed products",
-        0.34,
-        **_OURS,
-    ),
-    _gate_e("generator pair swapped", "Swapping any two different neighbours gives that 34%", 0.34, **_OURS),
-    _gate_e("inverse shuffled", "Shuffling a word and its inverse gives Gate E's 79%", 0.79, **_OURS),
-    _gate_e(
-        "same multiset shuffled", "Shuffling a word, with no rejection, gives Gate E's 100%", 1.0, **_OURS
-    ),
-    *(
-        _question(
-            name,
-            f"At the training length too, there are no {check}",
-            "cross-factor",
-            partial(_overlap, check),
-            0,
-            direction="at most",
-        )
-        for name, check in (
-            ("no-reduced-overlap", "test words that reduce to a reduced training word"),
-            ("no-template-overlap", "test words that are renamed training words"),
-        )
-    ),
-    _question(
-        "baselines-learn-in-25-steps",
-        "After 25 steps some baseline gets 90% of new words from its own training distribution right",
-        "cross-factor-baselines",
-        lambda run: max(row["validation"] for row in run.tables["models"]),
-        0.9,
+    Claim(
+        "leads-on-equal-terms",
+        "On the same words, labels and 300 steps, does the tracker lead the best baseline by 50 points at "
+        "4,096 tokens?",
+        kind="question",
+        headline="On the same examples, labels and 300 steps, does such a model lead the best of the three "
+        "by 50 points?",
+        needs=["equal-300", "controls"],
+        measure=_lead_over_baselines,
+        figure=0.5,
+        competence=lambda run, _: over_seeds(
+            [x - _letter_counts(run) for x in _accuracies("projected", run)]
+        ),
+        positive_control=_planted_lead,
+        room=lambda run, _: Room(trivial=_letter_counts(run), ceiling=1),
+        conditions=_on_equal_terms,
+        command=_COMMAND,
     ),
     _question(
         "exact-in-25-steps",
-        "With the baselines' labels, which do not hand it the group's table, 25 steps make the tracker exact",
-        "paper-budget",
-        _share_right,
-        1,
+        "With the baselines' labels alone, do the paper's 25 steps make a tracker exact at 4,096 tokens?",
+        *("equal-25", _share_right, 1),
+    ),
+    Claim(
+        "baselines-learn-in-25-steps",
+        "After the paper's 25 steps, does any baseline get 90% of new words like its training words right?",
+        kind="question",
+        needs=["cross-factor-baselines"],
+        measure=lambda run: max(row["validation"] for row in run.tables["models"]),
+        figure=0.9,
     ),
     _question(
-        "exact-in-300-steps",
-        f"With those labels, 300 steps make it exact at {SHORT:,} tokens",
-        "same-labels",
-        lambda run: min(row["accuracy"] for row in select(run.rows, model=READOUT)),
-        1,
-    ),
-    _question(
-        "exact-from-final-labels",
-        "With one label a word, and a projection at each step, it is exact to a million tokens",
-        "final-labels",
-        _share_right,
-        1,
-    ),
-    *(
-        _question(
-            name,
-            f"{who} stays near chance at {SHORT:,} tokens",
-            run,
-            partial(_accuracy, model),
-            NEAR_CHANCE,
-            margin=0.05,
-            direction="at most",
-            command="python -m falsifiers held-out-pair --scale paper" * (run == "fair-budget"),
-            headline="One of those models, given enough training, still scores near chance"
-            * (run == "fair-gru"),
-        )
-        for name, who, run, model in (
-            ("gru-near-chance-in-300-steps", "After those 300 steps the GRU", "same-labels", "gru-prototype"),
-            ("fair-gru-near-chance", "On a fair budget the GRU", "fair-gru", "gru"),
-            *(
-                (f"fair-{model}-near-chance", f"On a fair budget the {model} baseline", "fair-budget", model)
-                for model in _OTHER_BASELINES
-            ),
-        )
-    ),
-    _question(
-        "fair-gru-not-exact",
-        "A fairly trained GRU still fails the falsifier",
-        "fair-gru",
-        lambda run: {"falsified": 1, "passed": 0}.get(one(run.tables["models"], model="gru")["outcome"]),
-        1,
+        "long-gru-near-chance",
+        "After 2,000 steps on 5,000 words of 32 tokens, is a GRU still near chance at 4,096 tokens?",
+        *("long-gru", partial(_accuracy, "GRU"), NEAR_CHANCE),
+        margin=0.05,
+        direction="at most",
     ),
     Claim(
         "certified-fresh-seeds",
-        "With a projection at each step, at least 95 of 100 fresh seeds are certified",
+        "After 300 steps on labelled words, at least 95 of 100 seeds of `projected` are certified at every "
+        "length",
         kind="guarantee",
         needs=["fresh-seeds"],
         measure=share_certified,

@@ -1,72 +1,91 @@
-"""Gate C: the tracker's diagnostics as its projection softens.
+"""Gate C: the diagnostics of Gate B's own trackers as their projection softens.
 
-Temperature has the units of a carrier's distances, and the paper's carrier is withheld. So the claims compare
-the two ends of the sweep, and none names a threshold. Softening a readout alone could never change its
-answer, so this is the tracker whose projection feeds its next step.
+A temperature has the units of a carrier's distances, and the paper's carrier is withheld. So the claims are
+about the two ends of the sweep and about what degrades together, and none names the point of collapse.
 """
 
 from functools import partial
+from typing import Any
 
-from compnets.models import TRACKERS
-from compnets.protocols import Claim, Findings, HeldOutPair, Interval
+from compnets.protocols import Claim, Condition, Findings, HeldOutPair, Interval
+from falsifiers import _gate_b
+from falsifiers._conditions import chosen, followed, unless
 from falsifiers._rows import interval, select
 
 PROPERTIES = "tracker"
 
-LENGTHS = {"smoke": [64], "quick": [512], "desk": [2048], "paper": [2048, 8192]}
+LENGTHS = [2048, 8192]
 COLD, HOT = 0.25, 3.0
 
 
 def runs(scale: str) -> dict[str, HeldOutPair]:
-    seeds = {"smoke": 2, "quick": 3}.get(scale, 5)
-    model = {"projected": TRACKERS["projected"]}
-    return {"sweep": HeldOutPair(model, horizons=[63], diagnostics=LENGTHS[scale], seeds=seeds)}
+    lengths, seeds = ([64], 2) if scale == "smoke" else (LENGTHS, _gate_b.SEEDS)
+    return {"sweep": _gate_b.tracker_study(horizons=[63], diagnostics=lengths, seeds=seeds)}
 
 
-def _at(temperature: float, measure: str, run: Findings) -> Interval | None:
-    """At the longest length of the run."""
-    return interval(select(run.tables["diagnostics"], temperature=temperature, measure=measure)[-1], "value")
+def _conditions(run: Findings) -> list[Condition]:
+    metric = chosen(
+        "metric",
+        "Four diagnostics at temperatures from 0.25 to 3, at 2,048 and 8,192 tokens. The distances and the "
+        "constraint behind the drift are not disclosed.",
+        "A temperature is a multiple of our training temperature. The homomorphism error is the share of "
+        "words uv whose label is not the product of the labels of u and v. The drift is the mean of 1 less "
+        "the largest entry in the identity's row. The commutator gap is a total variation, from 0 to 1. A "
+        "row shows the length that is worse for its claim.",
+    )
+    lengths = run.config["diagnostics"]
+    return [
+        *_gate_b.conditions(run)[:4],
+        unless(lengths != LENGTHS, metric, f"The diagnostics at {lengths} tokens."),
+        followed("baselines", "None: the tracker is compared with itself."),
+    ]
+
+
+def _at(temperature: float, measure: str, is_floor: bool, run: Findings) -> Interval | None:
+    rows = select(run.tables["diagnostics"], temperature=temperature, measure=measure)
+    worst = min if is_floor else max
+    return interval(worst(rows, key=lambda row: row["value"]), "value")
 
 
 def _degrade_together(run: Findings) -> bool:
     """Whether the first temperature at which accuracy falls below a half has also spoiled the others."""
-    accuracies = select(run.tables["diagnostics"], measure="accuracy", length=max(run.config["diagnostics"]))
-    collapsed = [row["temperature"] for row in accuracies if row["value"] < 1 / 2]
+    longest = select(run.tables["diagnostics"], length=max(run.config["diagnostics"]))
+    collapsed = [row["temperature"] for row in select(longest, measure="accuracy") if row["value"] < 1 / 2]
     if not collapsed:
         return False
-    others = (_at(min(collapsed), measure, run) for measure in ("homomorphism error", "state drift"))
-    return all(each is not None and each.low > 1 / 2 for each in others)
+    values = {row["measure"]: row["value"] for row in select(longest, temperature=min(collapsed))}
+    return bool(min(values["homomorphism error"], values["state drift"]) > 1 / 2)
+
+
+def _claim(name: str, statement: str, measure: Any, figure: float, **more: Any) -> Claim:
+    usual: dict[str, Any] = {"source": "Gate C", "needs": ["sweep"], "conditions": _conditions}
+    return Claim(name, f"With our carrier, {statement}", measure=measure, figure=figure, **usual | more)
 
 
 CLAIMS = [
     *(
-        Claim(
+        _claim(
             name,
-            f"At the {'lowest' if temperature == COLD else 'highest'} temperature {statement}",
-            source="Gate C; §6.3",
-            needs=["sweep"],
-            measure=partial(_at, temperature, measure),
-            figure=figure,
+            f"at T = {temperature:g} {statement}",
+            partial(_at, temperature, measure, is_floor),
+            figure,
             margin=0.05,
             direction="at least" if is_floor else "at most",
         )
         for name, statement, temperature, measure, figure, is_floor in (
-            ("cold-is-exact", "the final token is right", COLD, "accuracy", 1, True),
+            ("cold-is-exact", "the final label is right", COLD, "accuracy", 1, True),
             ("cold-composes", "the homomorphism error is near zero", COLD, "homomorphism error", 0, False),
             ("cold-stays", "the state does not drift", COLD, "state drift", 0, False),
             ("cold-separates", "commutators are far from the identity", COLD, "commutator gap", 1, True),
             ("hot-is-chance", "accuracy is near chance", HOT, "accuracy", 0.06, False),
-            ("hot-does-not-compose", "the homomorphism error is large", HOT, "homomorphism error", 0.5, True),
-            ("hot-drifts", "the state has drifted", HOT, "state drift", 0.5, True),
             ("hot-merges", "the commutator gap has all but closed", HOT, "commutator gap", 0, False),
         )
     ),
-    Claim(
+    _claim(
         "degrade-together",
-        "Where accuracy collapses, the homomorphism error and the drift have risen with it",
-        source="Gate C; §6.3",
-        needs=["sweep"],
-        measure=_degrade_together,
-        figure=1,
+        "the homomorphism error and the drift have both passed a half where accuracy first falls below a "
+        "half",
+        _degrade_together,
+        1,
     ),
 ]

@@ -1,4 +1,4 @@
-"""The stress test on groups that are not solvable. The paper's copy gives no figures for it."""
+"""Our tracker on groups that are not solvable. Our copy of the paper lacks the appendix on its own test."""
 
 from compnets.models import TRACKERS
 from compnets.protocols import Claim, HeldOutPair
@@ -18,7 +18,7 @@ def runs(scale: str) -> dict[str, HeldOutPair]:
 CLAIMS = [
     Claim(
         f"certified-{group}",
-        f"Every seed is certified at every length on {group}",
+        f"Every seed of `projected` is certified at every length on {group}",
         kind="guarantee",
         needs=[group],
         measure=share_certified,

@@ -30,7 +30,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     add("--exact-horizons", action="store_true", help="do not add an odd neighbour to each even horizon")
     add("--test-words", type=int, default=50, metavar="N", help="for each seed and horizon (default: 50)")
-    add("--supervision", choices=("prefix", "final", "local"), default="prefix")
+    add("--supervision", choices=("prefix", "final", "local", "combined"), default="prefix")
     add(
         "--budget",
         choices=("paper", "small", "standard", "fair"),

@@ -12,6 +12,7 @@ from compnets.models.positions import sinusoids
 from compnets.models.trackers import SHARPNESS
 
 _GRU_INPUTS = 32
+_GRU_PIECE = 1024  # tokens at once, so that memory does not grow with the length
 _STEP_LOGITS = (-5.0, -2.0)  # step sizes start between about 0.007 and 0.13, as is usual for these layers
 
 
@@ -59,6 +60,13 @@ class Bag(_Streaming):
             sums = sums + state[:, None]
         return self.head(sums), sums[:, -1]
 
+    def final_state(self, tokens: Tensor, state: Tensor | None = None) -> Tensor:
+        counts = tokens.new_zeros(len(tokens), self.embed.num_embeddings)
+        sums = (
+            counts.scatter_add(1, tokens, torch.ones_like(tokens)).to(self.embed.weight) @ self.embed.weight
+        )
+        return sums if state is None else sums + state
+
 
 class Gru(_Streaming):
     def __init__(self, vocab: int, classes: int, *, prototype: bool = False, width: int = 128) -> None:
@@ -70,6 +78,26 @@ class Gru(_Streaming):
     def stream(self, tokens: Tensor, state: Tensor | None = None) -> tuple[Tensor, Tensor]:
         hidden, last = self.gru(self.embed(tokens), state)
         return self.head(hidden), last
+
+    @torch.no_grad()
+    def final_state(self, tokens: Tensor, state: Tensor | None = None) -> Tensor:
+        """The state that `stream` ends in. A token's share of the gates is looked up, and no output kept."""
+        if tokens.device.type != "cpu":  # a card's fused kernel beats any loop of ours
+            for piece in tokens.split(_GRU_PIECE, dim=1):
+                state = self.gru(self.embed(piece), state)[1]
+            assert state is not None
+            return state
+        width = self.gru.hidden_size
+        weight_in, weight, bias_in, bias = self.gru.parameters()
+        by_token = functional.linear(self.embed.weight, weight_in, bias_in)  # [vocab, reset | update | new]
+        gates = torch.cat([by_token[:, : 2 * width], torch.zeros_like(by_token[:, :width])], dim=1) + bias
+        news, weight = by_token[:, 2 * width :].contiguous(), weight.T.contiguous()
+        hidden = weight.new_zeros(len(tokens), width) if state is None else state[0]
+        for column in tokens.T.contiguous():
+            reset, update, new = gates.index_select(0, column).addmm_(hidden, weight).chunk(3, dim=1)
+            new = news.index_select(0, column).addcmul_(reset.sigmoid(), new).tanh_()
+            hidden = new.lerp_(hidden, update.sigmoid())
+        return hidden[None]
 
 
 class _SelectiveLayer(nn.Module):

@@ -114,7 +114,7 @@ class ProjectedTracker(nn.Module):
 
 
 class ReadoutTracker(ProjectedTracker):
-    """The paper's interface: the state stays continuous, and only the readout projects it to a label.
+    """The state stays continuous, and only the readout projects it to a label.
 
     Nothing corrects the state on the way, so the rotations must represent the group almost exactly.
     `finish_training` makes them do so. The model is no finite automaton, and so cannot be certified.
@@ -150,29 +150,32 @@ class ReadoutTracker(ProjectedTracker):
 
     def final_state(self, tokens: Tensor, state: Tensor | None = None) -> Tensor:
         """The state that `stream` ends in, without the logits on the way, and several tokens to a step."""
-        state = self._first_state(tokens) if state is None else state
-        vocab = len(self.rotations)
-        # A table costs a product for each of its entries, so it gets no more of them than there are tokens.
-        span = max(int(math.log(min(_LARGEST_TABLE, max(tokens.shape[1], 1)), max(vocab, 2))), 1)
-        table = single = self.rotations.double()
-        for _ in range(span - 1):
-            table = (table[:, None] @ single).flatten(0, 1)  # [vocab^k, width, width]
-        rows = table.to(state.dtype).flatten(0, 1)  # [vocab^span * width, width]
-        whole = tokens.shape[1] // span * span
-        places = vocab ** torch.arange(span, device=tokens.device).flip(0)
-        codes = (tokens[:, :whole].reshape(len(tokens), whole // span, span) * places).sum(-1)  # [B, steps]
-        width = state.shape[1]
-        within = torch.arange(width, device=tokens.device)
-        for first_rows in (width * codes)[..., None].unbind(1):
-            # The state times a matrix is a weighted sum of its rows, which this reads without copying them.
-            state = functional.embedding_bag(first_rows + within, rows, mode="sum", per_sample_weights=state)
-        for column in tokens[:, whole:].unbind(1):
-            state = _rotated(state, self.rotations, column)
-        return state
+        return product(self._first_state(tokens) if state is None else state, self.rotations, tokens)
 
     @property
     def _projects(self) -> bool:
         return False
+
+
+def product(state: Tensor, matrices: Tensor, tokens: Tensor) -> Tensor:
+    """Each [B, width] state times the matrices of its [B, T] tokens, several tokens to a step."""
+    vocab, width = matrices.shape[:2]
+    # A table costs a product for each of its entries, so it gets no more of them than there are tokens.
+    span = max(int(math.log(min(_LARGEST_TABLE, max(tokens.shape[1], 1)), max(vocab, 2))), 1)
+    table = single = matrices.double()
+    for _ in range(span - 1):
+        table = (table[:, None] @ single).flatten(0, 1)  # [vocab^k, width, width]
+    rows = table.to(state.dtype).flatten(0, 1)  # [vocab^span * width, width]
+    whole = tokens.shape[1] // span * span
+    places = vocab ** torch.arange(span, device=tokens.device).flip(0)
+    codes = (tokens[:, :whole].reshape(len(tokens), whole // span, span) * places).sum(-1)  # [B, steps]
+    within = torch.arange(width, device=tokens.device)
+    for first_rows in (width * codes)[..., None].unbind(1):
+        # The state times a matrix is a weighted sum of its rows, which this reads without copying them.
+        state = functional.embedding_bag(first_rows + within, rows, mode="sum", per_sample_weights=state)
+    for column in tokens[:, whole:].unbind(1):
+        state = _rotated(state, matrices, column)
+    return state
 
 
 def _rotated(state: Tensor, matrices: Tensor, rows: Tensor) -> Tensor:

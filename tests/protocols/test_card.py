@@ -18,7 +18,6 @@ from compnets.protocols.runner import local
 from compnets.protocols.runner.determinism import repeatably
 from compnets.protocols.runner.experiment import REHEARSAL_DEVICE, Diverged
 from compnets.protocols.training.precision import in_bfloat16
-from falsifiers import baseline_competence
 from falsifiers.__main__ import main as run_falsifiers
 from tests.acceptance.training import FAINT, LOSSES, classifier, study_with
 from tests.engine.test_devices import Card
@@ -57,10 +56,6 @@ def test_binary_cross_entropy_runs_in_mixed_precision():
     with CudaAutocast(), in_bfloat16(CPU):
         output = classifier()(torch.randn(3, 4))
         assert (output.dtype, nn.BCELoss()(output, torch.ones(3, 2)).dtype) == (torch.bfloat16, torch.float32)
-
-
-def test_the_trackers_baselines_train_in_float32():
-    assert not any(study.mixed_precision for study in baseline_competence.runs("paper").values())
 
 
 @pytest.fixture

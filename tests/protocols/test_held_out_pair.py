@@ -194,6 +194,45 @@ def test_the_temperature_sweep_degrades_all_four_diagnostics():
         assert [value[measure, 0.25], value[measure, 3.0]] == pytest.approx([cold, 1 - cold], abs=0.15)
 
 
+class Listens(ProjectedTracker):
+    heard = []
+
+    def training_loss(self, tokens, labels):
+        self.heard.append((tokens.tolist(), labels.tolist()))
+        return super().training_loss(tokens, labels)
+
+    def local_action_loss(self, states, tokens, labels):
+        assert len(states) == 144 and torch.equal(EDGES[states, tokens], labels)
+        self.heard.append("edges")
+        return super().local_action_loss(states, tokens, labels)
+
+
+def test_the_papers_training_has_whole_epochs_of_words_with_both_further_losses():
+    Listens.heard.clear()
+    run_here(study(Listens, budget="paper", supervision="combined", horizons=[9]))
+    words, relators, edges = (Listens.heard[index::3] for index in range(3))
+    epochs = [
+        sorted(word for batch, _ in words[start : start + 5] for word in batch) for start in range(0, 25, 5)
+    ]
+    assert epochs == [epochs[0]] * 5 and len(epochs[0]) == 200 and words[0] != words[5]
+    swap, turn = [-100, 0, -100], [-100, -100, 0]
+    assert relators == [([[token] * 3 for token in range(4)], [swap, turn, swap, turn])] * 25
+    assert edges == ["edges"] * 25
+
+
+def test_presentation_supervision_may_not_show_a_held_out_pattern():
+    with pytest.raises(CompnetsError, match=r"trains on the word \[1, 1, 1\]"):
+        HeldOutPair({"model": ProjectedTracker}, forbid=[(1, 1)], supervision="combined")._experiment()
+
+
+@pytest.mark.parametrize("name", ["bag", "gru"])
+def test_a_baseline_skips_to_the_state_that_it_streams_to(name):
+    torch.manual_seed(0)
+    model, x = TRACKERS[name](4, 36).double().eval(), torch.randint(4, (3, 90))
+    skipped = model.final_state(x[:, 40:], model.final_state(x[:, :40]))
+    torch.testing.assert_close(skipped, model.stream(x)[1])
+
+
 def test_specificity_rates_match_their_closed_forms():
     rates = {row["change"]: row["rate"] for row in run_here(study(Declares, seeds=8)).tables["specificity"]}
     expected = {
@@ -207,7 +246,8 @@ def test_specificity_rates_match_their_closed_forms():
 
 
 @pytest.mark.parametrize(
-    ("name", "supervision"), [("projected", "prefix"), ("projected", "local"), ("bag", "final")]
+    ("name", "supervision"),
+    [("projected", "prefix"), ("projected", "local"), ("projected", "combined"), ("bag", "final")],
 )
 def test_tensors_stay_on_the_cells_device(name, supervision):
     with SimulatedDevice():

@@ -1,5 +1,6 @@
 """One model and one seed: train it, then try to break it."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -30,6 +31,7 @@ Factory = Callable[[int, int], nn.Module]
 Labelled = list[tuple[Ints, Ints]]  # words and labels, in groups of one length
 
 VALIDATION_WORDS = 200
+WITH_EDGES = ("local", "combined")  # the kinds of supervision that label the edges of the Cayley graph
 _RATE = 3e-3
 _FORWARD_WORDS = 8  # on which an automaton's forward is compared with its table, at each horizon
 _LONGEST_FORWARD, _FORWARD_STATES = 2**14, 2**20  # its scan holds every state's image at every position
@@ -123,21 +125,27 @@ class Arm:
             (torch.from_numpy(words.astype(np.int64)), torch.from_numpy(labels)) for words, labels in data
         ]
         shares = torch.tensor([float(len(words)) for words, _ in tensors])
+        relators = _relators(group) if self.supervision == "combined" else []
 
-        def batch(step: int) -> tuple[Tensor, ...]:
-            if self.supervision == "local":
-                states, tokens = torch.unravel_index(
-                    torch.randperm(group._edges.size)[:_EDGES_AT_ONCE], group._edges.shape
-                )
-                return states, tokens, torch.from_numpy(group._edges).long()[states, tokens]
+        def labelled_words(step: int) -> tuple[Tensor, ...]:
             words, labels = tensors[int(torch.multinomial(shares, 1))]
-            rows = torch.randperm(len(words))[: self.budget.batch]
+            if self.budget.name != "paper":
+                rows = torch.randperm(len(words))[: self.budget.batch]
+                return words[rows], labels[rows]
+            epoch, place = divmod(step, math.ceil(len(words) / self.budget.batch))  # it counts whole epochs
+            with seeded(derive(cell.seed, "epoch", epoch)):
+                rows = torch.randperm(len(words)).split(self.budget.batch)[place]
             return words[rows], labels[rows]
 
-        def loss(model: Any, data: tuple[Tensor, ...]) -> Tensor:
-            own = method(model, "local_action_loss" if self.supervision == "local" else "training_loss")
-            value: Tensor = own(*data) if own else cross_entropy(model(data[0]), data[1])
-            return value
+        def batch(step: int) -> dict[str, list[tuple[Tensor, ...]]]:
+            words = [] if self.supervision == "local" else [labelled_words(step), *relators]
+            return {"words": words, "edges": [_edges(group)] if self.supervision in WITH_EDGES else []}
+
+        def loss(model: Any, data: dict[str, list[tuple[Tensor, ...]]]) -> Tensor:
+            own = method(model, "training_loss")
+            terms = [own(x, y) if own else cross_entropy(model(x), y) for x, y in data["words"]]
+            terms += [model.local_action_loss(*edges) for edges in data["edges"]]
+            return torch.stack(terms).sum()
 
         own_optimizer = method(model, "make_optimizer")
         optimizer = model.make_optimizer() if own_optimizer else torch.optim.AdamW(model.parameters(), _RATE)
@@ -210,6 +218,33 @@ class Arm:
             "test words that reduce to a reduced training word": shared["reduced"],
             "test words that are renamed training words": shared["template"],
         }
+
+
+def _edges(group: Group) -> tuple[Tensor, ...]:
+    """Edges of the Cayley graph: a state, a token, and the state that follows."""
+    chosen = torch.randperm(group._edges.size)[:_EDGES_AT_ONCE]
+    states, tokens = torch.unravel_index(chosen, group._edges.shape)
+    return states, tokens, torch.from_numpy(group._edges).long()[states, tokens]
+
+
+def letter_cycles(group: Group) -> list[Ints]:
+    """For each token, the shortest word of that token alone whose product is the identity."""
+    cycles = []
+    for token, element in enumerate(group.letters):
+        order = 1
+        while element != group.identity:
+            element, order = int(group._edges[element, token]), order + 1
+        cycles.append(np.full(order, token))
+    return cycles
+
+
+def _relators(group: Group) -> list[tuple[Tensor, ...]]:
+    """Presentation supervision, as one batch: each letter's cycle, with the identity as its only label."""
+    cycles = letter_cycles(group)
+    words = torch.arange(len(cycles))[:, None].repeat(1, max(map(len, cycles)))
+    labels = torch.full_like(words, -100)
+    labels[range(len(cycles)), [len(cycle) - 1 for cycle in cycles]] = group.identity
+    return [(words, labels)]
 
 
 def build(factory: Factory, group: Group, seed: int) -> nn.Module:

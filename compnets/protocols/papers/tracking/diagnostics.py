@@ -57,7 +57,7 @@ def _measure(reader: Reader, split: Split, length: int, rng: np.random.Generator
     words = np.concatenate(list(split.test_words(_WORDS, length, rng)), axis=1)
     whole, drift = beliefs(words)
     halves = (beliefs(half)[0].argmax(-1).numpy() for half in np.array_split(words, 2, axis=1))
-    composed = torch.from_numpy(group.multiply(*halves))
+    composed = group.multiply(*halves)
     gaps = []
     for a, b in group._clashes[:_COMMUTATORS].tolist():
         # Against a word for the identity that has the same letters: a a^-1 b b^-1.
@@ -66,7 +66,7 @@ def _measure(reader: Reader, split: Split, length: int, rng: np.random.Generator
         gaps.append(float((ends[0] - ends[1]).abs().sum() / 2))
     return (
         float(np.mean(whole.argmax(-1).numpy() == group._product(words))),
-        float((1 - whole.gather(1, composed[:, None])).mean()),
+        float(np.mean(whole.argmax(-1).numpy() != composed)),
         drift,
         float(np.mean(gaps)) if gaps else float("nan"),
     )

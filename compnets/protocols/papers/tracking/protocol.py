@@ -14,7 +14,15 @@ import torch
 from compnets._support.errors import CompnetsError, describe, require_count, unknown
 from compnets.algebra.groups import Group, as_group
 from compnets.engine.running.index_guard import IndexGuard
-from compnets.protocols.papers.tracking.arm import VALIDATION_WORDS, Arm, Factory, Labelled, build
+from compnets.protocols.papers.tracking.arm import (
+    VALIDATION_WORDS,
+    WITH_EDGES,
+    Arm,
+    Factory,
+    Labelled,
+    build,
+    letter_cycles,
+)
 from compnets.protocols.papers.tracking.budgets import budget_for
 from compnets.protocols.papers.tracking.reading import Reader
 from compnets.protocols.papers.tracking.summary import summarise
@@ -31,7 +39,7 @@ _LONGEST_FORWARD = 2**17  # without `stream`, a whole word and its logits are in
 _LONGEST_TRIED = 4097  # before training
 _AUTOMATON_HORIZONS = (4096, 65_536, 1_048_576)
 _BLACK_BOX_HORIZONS = (64, 1024)
-_REGIMES = ("prefix", "final", "local")
+_REGIMES = ("prefix", "final", "local", "combined")
 
 
 @dataclass(frozen=True)
@@ -56,7 +64,7 @@ class HeldOutPair:
     seeds: int = 5
     first_seed: int = 0
     test_words: int = 50
-    supervision: Literal["prefix", "final", "local"] = "prefix"
+    supervision: Literal["prefix", "final", "local", "combined"] = "prefix"
     budget: str | None = None
     train_words: int | None = None
     train_length: int | None = None
@@ -79,7 +87,7 @@ class HeldOutPair:
         for name, most in (("train_words", 10**6), ("train_length", 4096), ("steps", 10**9)):
             if getattr(self, name) is not None:
                 require_count(name, getattr(self, name), 1, most)
-        if self.train_file and (self.train_words or self.train_length or self.supervision == "local"):
+        if self.train_file and (self.train_words or self.train_length or self.supervision in WITH_EDGES):
             raise CompnetsError(
                 "a training file sets the number and length of the words, and has no local labels"
             )
@@ -88,6 +96,8 @@ class HeldOutPair:
         split = make_split(as_group(self.group), self.forbid)
         for length in (*self.horizons, *self.diagnostics):
             split.require_test_length(length)
+        if self.supervision == "combined":
+            _require_no_pattern_in_cycles(split)
         data, dropped = (
             _read_training_file(Path(self.train_file), split, self.supervision)
             if self.train_file
@@ -128,7 +138,7 @@ class HeldOutPair:
         supervision = (
             "final" if data and any((labels < 0).any() for _, labels in data[0]) else self.supervision
         )
-        if supervision == "local" and not hasattr(model, "local_action_loss"):
+        if supervision in WITH_EDGES and not hasattr(model, "local_action_loss"):
             raise CompnetsError(
                 f"{name} cannot take local supervision: it has no local_action_loss(states, tokens, labels)"
             )
@@ -170,6 +180,16 @@ class HeldOutPair:
             list(self.diagnostics),
             data,
         )
+
+
+def _require_no_pattern_in_cycles(split: Split) -> None:
+    for cycle in letter_cycles(split.group):
+        for pattern in split.patterns:
+            if pattern.occurs_in(cycle[None]).any():
+                raise CompnetsError(
+                    f"combined supervision trains on the word {cycle.tolist()}, which holds the held-out "
+                    f"pattern ({pattern}); hold out another"
+                )
 
 
 def _refusal(reader: Reader, length: int) -> str | None:

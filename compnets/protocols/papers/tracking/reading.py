@@ -1,6 +1,7 @@
 """Getting a trained tracker's answers, whatever the length of the words."""
 
 from collections.abc import Iterator
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from compnets.algebra.groups import Group
 from compnets.algebra.scan import AutomatonScan
 
 NO_ANSWER = -1  # the label of logits that hold NaN, which argmax would count as a guess
+_END: Ints = np.zeros((0, 0), np.uint8)  # marks the end of a word's chunks
 _TOKENS = 2**14  # in one forward
 MOST_LOGITS = 2**24  # at once, which take 64 MB
 
@@ -46,16 +48,20 @@ class Reader:
         if self.method == "forward":
             return self.predict(np.concatenate(list(chunks), axis=1))
         state: Any = None
-        for chunk in chunks:
+        for chunk, following in pairwise(chain(chunks, [_END])):
             if self._scan:
                 state = labels = self._scan.advance(
                     np.full(len(chunk), self._group.identity) if state is None else state, chunk
                 )
                 continue
             tokens = self._tensor(chunk)
-            if self._final_state and tokens.shape[1] > 1:  # only the last token's logits are wanted
+            if self._final_state:  # only the very last token's logits are wanted
+                unread = tokens.shape[1] - (following is _END)
                 with torch.no_grad():
-                    state, tokens = self._final_state(tokens[:, :-1], state), tokens[:, -1:]
+                    state = self._final_state(tokens[:, :unread], state) if unread else state
+                if following is not _END:
+                    continue
+                tokens = tokens[:, unread:]
             for piece in tokens.split(max(1, self._tokens // len(chunk)), dim=1):
                 with torch.no_grad():
                     returned = self._stream(piece, state)
