@@ -1,212 +1,199 @@
-"""Training one loop decoder under one protocol, from the start that all the others have."""
+"""Training and scoring loop decoders by the paper's Appendix B."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial
+import math
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import lru_cache, partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from compnets.models import DECODERS, LoopDecoder
 from compnets.protocols import Cell, Experiment, Findings, Plot, cosine, train
-from compnets.tasks import chamfer, curve_loss, ordered_error
-from falsifiers._loop_scores import Decode, coherence, handicapped, scores
-from falsifiers._loop_targets import POINTS, Targets, Word, resampled
+from falsifiers._loop_models import DECODERS, ByLetter, Homotopy, Words
+from falsifiers._loop_scores import CLAIMED_LENGTH, coherence, handicapped, scores
+from falsifiers._loop_targets import OUTPUT_POINTS, Targets, Word, resampled
 from falsifiers._rows import Results, averaged
 
-TRIVIAL = ("all-zero", "word-blind", "reversed")
+SEEDS = (42, 179, 316)
+RIGHT, RIGHT_IN_64 = "the right loop", "the right loop, in 64 points"
+TRIVIAL = ("all zeros", "word-blind")
 PLANTED = "planted"  # the reference decoder, displaced until its error is the claimed multiple of its own
-FROM_SCRATCH = ", from random points"  # as a suffix: the decoder keeps its own initial weights
-MATCHED = ", matched"  # twice the steps at half the rate, until it has the reference decoder's loss
+UNTRAINED, UNRESAMPLED = ", untrained", ", not resampled"  # suffixes of the reference decoder
 
-_POOL = 1000  # samples of each training word
-_BATCH, _OUTPUT_POINTS = 64, 64
-_PAPER_RATE, _FAIR_RATE, _DECAY, _WARM_UP = 1e-3, 1e-2, 1e-4, 20 / 500  # Appendix B, but for the fair rate
-_START_SIZE = 0.1  # of each mode of the common start, which puts it about half a radian off the plain loops
-_START_STEPS, _START_RATE = 200, 1e-2
-_PROBE_EVERY = 50  # steps
+_CLIP, _DECAY = 1.0, 1e-4
+_WARM_UP, _PATIENCE = 20, 80  # epochs
+_CURVE_POINTS = 50
+_INDEX_BITS = 2**6 - 1  # enough for 64 points
 
 
-class FreeTransport(nn.Module):
-    """Joins one segment a letter, as transport does, but has free points, as its rivals on the wedge do."""
+def training_chamfer(first: Tensor, second: Tensor) -> Tensor:
+    """The mean of `chamfer` over [B, 64, dim] clouds, three times as fast on a CPU.
 
-    def __init__(self, space: str, width: int = 128) -> None:
+    There, `min` with indices is ten times slower than `amin`. So each index is written into the lowest bits
+    of its squared distance, which then keeps five digits, and comes back with the minimum.
+    """
+    with torch.no_grad():
+        ones = torch.ones_like(first[..., :1])
+        left = torch.cat([first, first.square().sum(-1, keepdim=True), ones], dim=-1)
+        right = torch.cat([-2 * second, ones, second.square().sum(-1, keepdim=True)], dim=-1)
+        bits = torch.bmm(left, right.mT).view(torch.int32).bitwise_and_(~_INDEX_BITS)
+        index = torch.arange(first.shape[1], dtype=torch.int32, device=first.device)
+        starts = first.shape[1] * torch.arange(len(first), device=first.device)[:, None]
+        forwards = starts + ((bits | index).amin(2) & _INDEX_BITS)
+        backwards = starts + (bits.bitwise_or_(index[:, None]).amin(1) & _INDEX_BITS)
+    first, second = first.flatten(0, 1), second.flatten(0, 1)
+    there = nn.functional.mse_loss(first, second.index_select(0, forwards.flatten()))
+    back = nn.functional.mse_loss(first.index_select(0, backwards.flatten()), second)
+    return (there + back) * first.shape[1] / 2
+
+
+class _Trainee(nn.Module):
+    """A decoder beside each epoch's training loss, so that a checkpoint holds what early stopping needs."""
+
+    losses: Tensor
+
+    def __init__(self, decoder: nn.Module, epochs: int) -> None:
         super().__init__()
-        self.dim = LoopDecoder(space, cells=False).dim
-        layers = [
-            nn.Embedding(2, width),
-            nn.Linear(width, width),
-            nn.GELU(),
-            nn.Linear(width, POINTS * self.dim),
-        ]
-        self.segments = nn.Sequential(*layers)
-
-    def forward(self, tokens: Tensor) -> Tensor:
-        points: Tensor = self.segments(tokens)  # [B, T, points * dim]
-        return points.view(len(tokens), -1, self.dim)
-
-
-_DECODERS: dict[str, Callable[[str], nn.Module]] = {**DECODERS, "free transport": FreeTransport}
+        self.decoder = decoder
+        self.register_buffer("losses", torch.zeros(epochs, dtype=torch.float64))
 
 
 @dataclass(frozen=True)
 class Protocol:
-    """`reference` is the type-B decoder that the claims divide by, and `gap` is the planted factor."""
+    """The paper's by default. Gaps divide by the decoder `reference`, and `gap` is the planted factor."""
 
     space: str
-    fair: bool
-    steps: int
-    lengths: tuple[int, ...]
+    gap: float
     reference: str = "transport"
-    gap: float = 2.0
+    epochs: int = 500
+    rate: float = 1e-3
+    samples: int = 1000  # of each training word
+    phases: bool = True
+    batch: int = 64  # which the paper does not state
 
     @property
-    def score(self) -> str:
-        return "ordered" if self.fair else "chamfer"
+    def targets(self) -> Targets:
+        return Targets(self.space, self.phases)
 
-    def experiment(self, decoders: Sequence[str], seeds: int) -> Experiment:
+    def experiment(self, decoders: Sequence[str], seeds: int = len(SEEDS)) -> Experiment:
         arms: dict[str, Any] = {name: partial(self._arm, name) for name in decoders}
-        arms["trivial"] = self._trivial_arm
-        return Experiment("loop decoders", arms, self._summary, seeds=seeds, config=vars(self))
+        arms["references"] = self._references
+        return Experiment("loop decoders", arms, self._summary, seeds=seeds, config=asdict(self))
 
-    def _trivial_arm(self, cell: Cell) -> dict[str, Any]:
-        targets = Targets(self.space, self.fair, cell.seed)
+    def _references(self, cell: Cell) -> dict[str, Any]:
+        """`word-blind` is the true loop of the word's length that repeats the first generator."""
+
+        def right(words: Sequence[Word]) -> Tensor:
+            return torch.stack([self.targets.exact(word) for word in words])
+
+        answers = {
+            RIGHT: right,
+            RIGHT_IN_64: lambda words: resampled(right(words), OUTPUT_POINTS),
+            "all zeros": lambda words: torch.zeros_like(right(words)),
+            "word-blind": lambda words: right([(0,) * len(word) for word in words]),
+        }
         return {
-            name: {"scores": scores(partial(_trivial, name, targets), targets, self.lengths)}
-            for name in TRIVIAL
+            name: {"scores": scores(each, self.targets, SEEDS[cell.seed])} for name, each in answers.items()
         }
 
     def _arm(self, name: str, cell: Cell) -> dict[str, Any]:
-        targets, goal = Targets(self.space, self.fair, cell.seed), 0.0
-        if name.endswith(MATCHED):
-            goal = self._trained(self.reference, targets, cell)[1]["loss"]
-        model, fit = self._trained(name, targets, cell, goal)
+        cell = replace(cell, seed=SEEDS[cell.seed])
+        torch.manual_seed(cell.seed)
+        words = self.targets.training_words()
+        pool = torch.cat(
+            [self.targets.sample(word, self.samples, OUTPUT_POINTS // len(word)) for word in words]
+        )
+        model = DECODERS[name](self.space)
+        score = torch.no_grad()(partial(scores, targets=self.targets, seed=cell.seed))
+
+        def decode(words: Sequence[Word]) -> Tensor:
+            with torch.no_grad():
+                return torch.as_tensor(model.cpu().eval()(Words(self.space, words)))
+
+        found: dict[str, Any] = {}
+        if name == self.reference:
+            found[name + UNTRAINED] = {"scores": score(decode, lengths=[CLAIMED_LENGTH])}
+        curve = self._train(cell, model, Words(self.space, words), pool)
         cell.save_weights(model)
-        decode = partial(self._output, model.cpu())
-        with torch.no_grad():
-            found = {
-                name: {
-                    "scores": scores(decode, targets, self.lengths),
-                    "fit": fit | coherence(decode),
-                    "loop": decode(torch.tensor([[0, 1, 1, 0]]))[0, ::2],
-                }
-            }
-            if name == self.reference:
-                planted = handicapped(decode, targets, self.score, self.gap)
-                found[PLANTED] = {"scores": scores(planted, targets, self.lengths)}
+        fit = {"parameters": sum(p.numel() for p in model.parameters()), "epochs": curve[-1][0]}
+        found[name] = {"scores": score(decode), "curve": curve}
+        found[name]["fit"] = fit | {"training_loss": curve[-1][1]} | coherence(decode)
+        if name == self.reference and isinstance(model, ByLetter):
+            whole = score(lambda words: model.segments(Words(self.space, words)).flatten(1, 2))
+            found[name + UNRESAMPLED] = {"scores": whole}
+            found[PLANTED] = {"scores": score(handicapped(decode, self.targets, cell.seed, self.gap))}
         return found
 
-    def _output(self, model: Decode, tokens: Tensor) -> Tensor:
-        return model(tokens) if self.fair else resampled(model(tokens), _OUTPUT_POINTS)
+    def _train(self, cell: Cell, model: nn.Module, words: Words, pool: Tensor) -> list[list[float]]:
+        """It returns [epoch, training loss] pairs, from before training to the epoch at which it stopped."""
+        trainee = _Trainee(model, self.epochs).to(cell.device)
+        words, pool, per_epoch = (
+            words.to(cell.device),
+            pool.to(cell.device),
+            math.ceil(len(pool) / self.batch),
+        )
 
-    def _trained(
-        self, name: str, targets: Targets, cell: Cell, goal: float = 0.0
-    ) -> tuple[Any, dict[str, Any]]:
-        torch.manual_seed(cell.seed)
-        words = targets.training_words()
-        pool = [targets.sample(word, _POOL).to(cell.device) for word in words]
-        if not self.fair:
-            pool = [resampled(samples, _OUTPUT_POINTS) for samples in pool]
-        model, start = self._at_the_start(name, targets, cell)
-        slower = 2 if goal else 1
-        rate = _FAIR_RATE if self.fair else _PAPER_RATE
+        @lru_cache(maxsize=1)
+        def batches(epoch: int) -> Sequence[Tensor]:
+            generator = torch.Generator().manual_seed(10**4 * cell.seed + epoch)
+            return torch.randperm(len(pool), generator=generator).split(self.batch)
 
-        def loss(model: Decode, picks: Tensor) -> Tensor:
-            pairs = [divmod(pick, _POOL) for pick in picks.tolist()]
-            batch = [words[word] for word, _ in pairs], [pool[word][row] for word, row in pairs]
-            return curve_loss(partial(self._output, model), *batch, ordered_error if self.fair else chamfer)
+        def error(rows: Tensor) -> Tensor:
+            return training_chamfer(model(words).index_select(0, rows // self.samples), pool[rows])
 
-        @torch.no_grad()
-        def probe() -> float:
-            return float(loss(model, torch.arange(0, _POOL * len(words), 20)))
+        def loss(trainee: _Trainee, batch: tuple[int, Tensor]) -> Tensor:
+            epoch, rows = batch
+            value = error(rows)
+            trainee.losses[epoch] += value.detach() * (len(rows) / len(pool))
+            return value + model.penalty() if isinstance(model, Homotopy) else value
 
-        start["first_loss"] = probe()
+        def stalled(steps: int) -> bool:
+            epochs, rest = divmod(steps, per_epoch)
+            return not rest and epochs - 1 - int(trainee.losses[:epochs].argmin()) >= _PATIENCE
+
+        with torch.no_grad():
+            before = float(torch.stack([error(rows.to(cell.device)) for rows in batches(0)]).mean())
+        steps = self.epochs * per_epoch
         history = train(
             cell,
-            model,
-            lambda step: torch.randint(_POOL * len(words), (_BATCH,)),
+            trainee,
+            lambda step: (step // per_epoch, batches(step // per_epoch)[step % per_epoch]),
             loss,
-            steps=slower * self.steps,
-            optimizer=torch.optim.AdamW(model.parameters(), rate / slower, weight_decay=_DECAY, fused=True),
-            schedule=cosine(slower * self.steps, _WARM_UP),
-            clip=1.0,
-            stop=lambda done: bool(goal) and done % _PROBE_EVERY == 0 and probe() <= goal,
-            phase=name,
+            steps=steps,
+            optimizer=torch.optim.AdamW(model.parameters(), self.rate, weight_decay=_DECAY, fused=True),
+            schedule=cosine(steps, min(_WARM_UP / self.epochs, 0.1)),
+            clip=_CLIP,
+            stop=stalled,
         )
-        size = sum(p.numel() for p in model.parameters())
-        return model, start | {"loss": probe(), "steps": history.steps, "parameters": size}
-
-    def _at_the_start(self, name: str, targets: Targets, cell: Cell) -> tuple[nn.Module, dict[str, float]]:
-        """Every decoder begins at one seed's random loops: in the right classes, and of the wrong shape.
-
-        Left alone, a compiled decoder would begin at the plain loops, which are the paper's targets.
-        """
-        origin = LoopDecoder(self.space, cells=False)
-        nn.init.normal_(origin.shapes, std=_START_SIZE)
-        model = _DECODERS[name.split(",")[0]](self.space).to(cell.device)
-        words = targets.training_words()
-        curves = [origin(torch.tensor([word]))[0].detach().to(cell.device) for word in words]
-        if isinstance(model, LoopDecoder):
-            model.shapes.data.copy_(origin.shapes)
-        elif not name.endswith(FROM_SCRATCH):
-            train(
-                cell,
-                model,
-                lambda step: None,
-                lambda model, _: curve_loss(model, words, curves, ordered_error),
-                steps=_START_STEPS,
-                optimizer=torch.optim.Adam(model.parameters(), _START_RATE, fused=True),
-                schedule=cosine(_START_STEPS),
-                clip=1.0,
-                phase="start",
-            )
-        # On single letters, since some decoders cannot follow a longer word letter by letter.
-        letters: list[Word] = [word for word in words if len(word) == 1]
-        plain = [LoopDecoder(self.space, cells=False).to(cell.device), model]
-        with torch.no_grad():
-            wrong, apart = (
-                curve_loss(each, letters, curves[: len(letters)], ordered_error) for each in plain
-            )
-        return model, {"start_gap": float(apart / wrong)}
+        losses = [before, *trainee.losses[: history.steps // per_epoch].tolist()]
+        last = len(losses) - 1
+        return [[epoch, losses[epoch]] for epoch in (*range(0, last, max(last // _CURVE_POINTS, 1)), last)]
 
     def _summary(self, results: Results) -> Findings:
         seeds: list[dict[str, Any]] = []
-        fits, loops = [], []
+        fits, curves = [], []
         for cells in results.values():
-            for seed, cell in cells.items():
+            for index, cell in cells.items():
                 for decoder, found in cell.items():
-                    key = {"decoder": decoder, "seed": seed}
+                    key = {"decoder": decoder, "seed": SEEDS[index]}
                     seeds += [key | row for row in found["scores"]]
                     fits += [key | found["fit"]] if "fit" in found else []
-                    loops += _seen_obliquely(decoder, found) if seed == 0 and "," not in decoder else []
-        title = f"Per-segment {self.score} error, trained on lengths 1 and 2"
+                    curves += [key | {"epoch": epoch, "loss": loss} for epoch, loss in found.get("curve", ())]
+        errors = "Chamfer distance a segment, after training on lengths 1 and 2"
         return Findings(
             "passed",
-            f"Every decoder was measured on the {self.space}, "
-            f"under the {'fair' if self.fair else 'paper'} protocol.",
-            averaged(seeds, ("decoder", "length", "words"), self.score),
-            tables={"seeds": seeds, "fits": fits, "curves": loops},
+            f"Every decoder was measured on the {self.space}.",
+            averaged(seeds, ("decoder", "length", "words"), "chamfer"),
+            tables={"seeds": seeds, "fits": fits, "curves": curves},
             plots=[
+                Plot(errors, "length", "chamfer", by="decoder", where={"words": "all"}, log_y=True),
                 Plot(
-                    title, "length", self.score, by="decoder", where={"words": "all"}, log_x=True, log_y=True
-                ),
-                Plot(
-                    "The loop of abba, seen obliquely", "x", "y", by="decoder", tables=["curves"], path=True
+                    *("Training loss of the first seed", "epoch", "loss"),
+                    by="decoder",
+                    tables=["curves"],
+                    where={"seed": SEEDS[0]},
+                    log_y=True,
                 ),
             ],
         )
-
-
-def _seen_obliquely(decoder: str, found: Mapping[str, Any]) -> list[dict[str, Any]]:
-    points = found.get("loop", [])
-    return [{"decoder": decoder, "x": x, "y": y + z / 2} for x, y, z, *_ in (*points, *points[:1])]
-
-
-def _trivial(name: str, targets: Targets, tokens: Tensor) -> Tensor:
-    """`word-blind` is the true loop of the word's length that repeats the first generator."""
-    words = torch.zeros_like(tokens) if name == "word-blind" else tokens
-    loops = torch.cat([targets.clean(tuple(word)) for word in words.tolist()])
-    if name == "all-zero":
-        return torch.zeros_like(loops)
-    return loops.flip(1).roll(1, dims=1) if name == "reversed" else loops

@@ -1,4 +1,4 @@
-"""The curves that loop decoders are trained and scored on, written apart from the decoders' geometry."""
+"""The curves that loop decoders are trained and scored on."""
 
 import math
 from dataclasses import dataclass
@@ -7,8 +7,7 @@ from itertools import product
 import torch
 from torch import Tensor
 
-POINTS, NOISE = 32, 0.02
-TIMES = torch.arange(POINTS + 1) / POINTS
+POINTS, OUTPUT_POINTS, NOISE = 32, 64, 0.02  # Appendix B: for a letter, for a word, and on a coordinate
 
 Word = tuple[int, ...]  # tokens: a, b, A, B
 
@@ -25,6 +24,12 @@ def embed(space: str, angles: Tensor) -> Tensor:
     return torch.stack([ring * turn.cos(), ring * turn.sin(), *rest], dim=-1)
 
 
+def on_wedge(angle: Tensor, on_b: Tensor) -> Tensor:
+    """Circle a has its centre at (-1, 0, 0), and circle b at (0, 0, -1)."""
+    inwards = angle.cos() - 1
+    return torch.stack([inwards * ~on_b, angle.sin(), inwards * on_b], dim=-1)
+
+
 def resampled(loops: Tensor, count: int) -> Tensor:
     """Closed [..., points, dim] loops at `count` evenly spaced times."""
     times = torch.arange(count, device=loops.device) * loops.shape[-2] / count
@@ -35,18 +40,22 @@ def resampled(loops: Tensor, count: int) -> Tensor:
 
 @dataclass(frozen=True)
 class Targets:
-    """The paper's loops are the plain circles, from a random phase. The fair ones are based, and wobble."""
+    """The standard circles of a space, traced in a word's order.
+
+    With `phases`, both angles of a loop start at random, as in the paper. A wedge's loop always starts where
+    the circles meet. `wobble` is the seed of a bend in each generator, so that there is a shape to learn.
+    """
 
     space: str
-    fair: bool
-    seed: int
+    phases: bool = False
+    wobble: int | None = None
 
     def training_words(self) -> list[Word]:
         letters = range(4 if self.space == "klein" else 2)
         pairs = [(x, y) for x, y in product(letters, repeat=2) if abs(x - y) != 2]
         return [*((x,) for x in letters), *pairs]
 
-    def test_words(self, length: int, order: str, count: int = 20) -> list[Word]:
+    def test_words(self, length: int, order: str, count: int) -> list[Word]:
         """Canonical words have every a before every b, and non-canonical ones do not."""
         words: list[Word] = []
         while len(words) < count:
@@ -56,13 +65,13 @@ class Targets:
                 words.append(canonical if order == "canonical" else word)
         return words
 
-    def lift(self, word: Word) -> Tensor:
-        """The word's closed path of [32 T + 1, 2] angles."""
-        generator = torch.Generator().manual_seed(self.seed)
-        size, phase = torch.rand(2, 2, 1, 2, generator=generator)
-        wobble = (0.2 + 0.3 * size) * torch.sin(math.tau * (TIMES[:, None] + phase))
-        wobble = self.fair * wobble * (4 * TIMES * (1 - TIMES))[:, None]
-        letters = math.tau * TIMES[:, None] * torch.eye(2)[:, None] + wobble
+    def lift(self, word: Word, points: int = POINTS) -> Tensor:
+        """The word's closed path of [points * T + 1, 2] angles."""
+        times = torch.linspace(0, 1, points + 1)[:, None]
+        letters = math.tau * times * torch.eye(2)[:, None]  # [generators, points + 1, 2]
+        if self.wobble is not None:
+            size, phase = torch.rand(2, 2, 1, 2, generator=torch.Generator().manual_seed(self.wobble))
+            letters += (0.2 + 0.3 * size) * torch.sin(math.tau * (times + phase)) * 4 * times * (1 - times)
         pieces, signs = [torch.zeros(1, 2)], torch.ones(2)
         for token in word:
             after = signs * torch.tensor([-1 if self.space == "klein" and token % 2 else 1, 1])
@@ -71,17 +80,20 @@ class Targets:
             signs = after
         return torch.cat(pieces)
 
-    def clean(self, word: Word, count: int = 1) -> Tensor:
-        """[count, 32 T, dim] loops without noise."""
-        angles = self.lift(word)[:-1].expand(count, -1, -1)
-        if self.space != "wedge":
-            return embed(self.space, angles if self.fair else angles + math.tau * torch.rand(count, 1, 2))
-        on_b = torch.tensor(word).repeat_interleave(POINTS) % 2 == 1
-        by_letter = angles.unflatten(1, (-1, POINTS))
-        own = (by_letter - by_letter[:, :, :1]).flatten(1, 2)
-        angle = torch.where(on_b, own[..., 1], own[..., 0])
-        return torch.stack([(angle.cos() - 1) * ~on_b, angle.sin(), (angle.cos() - 1) * on_b], dim=-1)
+    def exact(self, word: Word, points: int = POINTS) -> Tensor:
+        """The right answer: the [points * T, dim] loop from the base point, without noise."""
+        return self._embedded(word, self.lift(word, points)[:-1])
 
-    def sample(self, word: Word, count: int) -> Tensor:
-        loops = self.clean(word, count)
+    def sample(self, word: Word, count: int, points: int = POINTS) -> Tensor:
+        """[count, points * T, dim] loops with noise."""
+        angles = self.lift(word, points)[:-1].expand(count, -1, -1)
+        if self.phases and self.space != "wedge":
+            angles = angles + math.tau * torch.rand(count, 1, 2)
+        loops = self._embedded(word, angles)
         return loops + NOISE * torch.randn_like(loops)
+
+    def _embedded(self, word: Word, angles: Tensor) -> Tensor:
+        if self.space != "wedge":
+            return embed(self.space, angles)
+        on_b = torch.tensor(word).repeat_interleave(angles.shape[-2] // len(word)) == 1
+        return on_wedge(torch.where(on_b, angles[..., 1], angles[..., 0]), on_b)

@@ -1,4 +1,4 @@
-"""What the learned 2-cell contributes: to decoding, to a teacher's homotopy, and to smoothness."""
+"""What a 2-cell of our `LoopDecoder` contributes: to decoding, to a teacher's homotopy, and to smoothness."""
 
 import math
 from collections.abc import Mapping
@@ -29,7 +29,7 @@ def _teacher(targets: Targets, frames: int) -> Tensor:
 
 
 def _arm(space: str, steps: int, cell: Cell) -> dict[str, Any]:
-    targets, sides = Targets(space, True, cell.seed), [text(word) for word in RELATIONS[space]]
+    targets, sides = Targets(space, wobble=cell.seed), [text(word) for word in RELATIONS[space]]
     model = LoopDecoder(space).to(cell.device)
     curves = [(text(word), curve) for word in targets.training_words() for curve in targets.sample(word, 8)]
     fit_curves(model, curves, steps=steps // 4, seed=cell.seed)
@@ -99,7 +99,7 @@ def _summary(results: Mapping[str, Mapping[int, Mapping[str, Any]]]) -> Findings
 
 
 def runs(scale: str) -> dict[str, Experiment]:
-    steps = {"smoke": 200, "quick": 600, "desk": 600, "paper": 4000}[scale]
+    steps = 200 if scale == "smoke" else 600
     seeds = {"smoke": 1, "quick": 3}.get(scale, 5)
     arms = {space: partial(_arm, space, steps) for space in (["klein"] if scale == "smoke" else RELATIONS)}
     return {"cells": Experiment("2-cells", arms, _summary, seeds=seeds, config={"steps": steps})}
@@ -116,8 +116,8 @@ def _energy(run: Findings) -> Interval:
 CLAIMS = [
     Claim(
         "shapes-deformation",
-        "Zeroing the 2-cell makes the error against a teacher's homotopy at least 20 times worse, "
-        "on every seed",
+        "In our own `LoopDecoder`, zeroing the 2-cell makes the error against a teacher's homotopy at "
+        "least 20 times worse, on every seed",
         kind="guarantee",
         needs=["cells"],
         measure=_least_ratio,
@@ -134,7 +134,7 @@ CLAIMS = [
     ),
     Claim(
         "smooths-the-disc",
-        "With no teacher, training lowers the Dirichlet energy of the Klein bottle's disc",
+        "With no teacher, does training lower the Dirichlet energy of the Klein bottle's disc?",
         kind="question",
         needs=["cells"],
         measure=_energy,
