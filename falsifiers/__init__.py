@@ -1,8 +1,7 @@
 """One module an experiment: its runs at each scale, its controls and its claims. Run `python -m falsifiers`.
 
 Each module has `PROPERTIES`, the pytest marker of the suites that its models must pass first;
-`runs(scale)`, which names the studies to run; and `CLAIMS`. One that names another in `BUILDS_ON`
-runs after it, and may read its findings.
+`runs(scale)`, which names the studies to run; and `CLAIMS`. It may add `TABLES` for docs/verdicts.md.
 """
 
 from importlib import import_module
@@ -18,9 +17,7 @@ _NAMES = (
     "clean-split",
     "s5-stress",
     "cformer-tasks",
-    "cformer-ablation",
     "cformer-channels",
-    "cct-leakage",
     "cct-ablation",
     "ablation-controls",
 )

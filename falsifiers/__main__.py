@@ -29,7 +29,8 @@ def main(argv: list[str] | None = None) -> int:
         "--scale",
         choices=("smoke", "quick", "desk", "large", "paper"),
         default="quick",
-        help="desk carries the verdicts; large is desk, with CCT sized for one GPU",
+        help="desk carries the verdicts; large adds C-Former's runs for one GPU; paper adds those that "
+        "take days",
     )
     parser.add_argument(
         "--minutes", type=float, metavar="N", help="stop after so long; the same command resumes"
@@ -77,7 +78,7 @@ def _run(args: argparse.Namespace) -> int:
     sound = True
     for name in names:
         module = FALSIFIERS[name]
-        scale = "desk" if args.scale == "large" and module.PROPERTIES != "cct" else args.scale
+        scale = args.scale
         print(f"\n{name}, at {scale} scale", flush=True)
         runs = _findings(name, scale, out, args)
         verdicts = judge_claims(module.CLAIMS, runs, scale=scale, out=out / name, paper=paper_of(module))

@@ -25,7 +25,12 @@ BASELINES: Mapping[str, Any] = {
 
 
 def study(models: Mapping[str, Any], split: str = "cross-factor", **options: Any) -> HeldOutPair:
-    usual = {"budget": "paper", "seeds": SEEDS, "first_seed": FIRST_SEED, "odd_horizons": False}
+    usual: dict[str, Any] = {
+        "budget": "paper",
+        "seeds": SEEDS,
+        "first_seed": FIRST_SEED,
+        "odd_horizons": False,
+    }
     return HeldOutPair(models, forbid=SPLITS[split], **usual | options)
 
 

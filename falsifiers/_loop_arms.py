@@ -137,7 +137,7 @@ class Protocol:
         @lru_cache(maxsize=1)
         def batches(epoch: int) -> Sequence[Tensor]:
             generator = torch.Generator().manual_seed(10**4 * cell.seed + epoch)
-            return torch.randperm(len(pool), generator=generator).split(self.batch)
+            return list(torch.randperm(len(pool), generator=generator).split(self.batch))
 
         def error(rows: Tensor) -> Tensor:
             return training_chamfer(model(words).index_select(0, rows // self.samples), pool[rows])

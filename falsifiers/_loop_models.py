@@ -7,6 +7,7 @@ costs a guarantee: their steps are not bounded, their output is resampled, and o
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -124,7 +125,7 @@ class Transport(ByLetter):
 
 
 def _looked_up(loops: Tensor, tokens: Tensor) -> Tensor:
-    return nn.functional.embedding(tokens, loops.flatten(1)).unflatten(-1, loops.shape[1:])
+    return torch.unflatten(nn.functional.embedding(tokens, loops.flatten(1)), -1, loops.shape[1:])
 
 
 class Homotopy(Transport):
@@ -217,7 +218,8 @@ class _Encoder(nn.Module):
         hidden: Tensor = self.letters(words.tokens)
         if not self._transported:
             hidden = hidden + sinusoids(hidden)
-        for block in self.blocks:
+        blocks: Any = self.blocks
+        for block in blocks:
             if self._transported:
                 hidden = block.norm1(hidden + block.self_attn(hidden, words.counts, words.real))
                 hidden = block.norm2(hidden + block.linear2(block.linear1(hidden).relu()))

@@ -25,7 +25,9 @@ def keep(folder: Path, commit: str, scale: str) -> None:
     found = {
         file.parent.name: _finished(file.parent, commit) for file in sorted(folder.glob("*/result.json"))
     }
-    if provenance.get("scale") != scale:
+    if {provenance.get("scale"), scale} == {"desk", "large"}:  # large is desk, with a few more runs
+        provenance["scale"] = "large"
+    elif provenance.get("scale") != scale:
         shutil.rmtree(home, ignore_errors=True)
         provenance = {"format": PROVENANCE_FORMAT, "scale": scale, "runs": {}}
     for run, (document, origin) in found.items():
@@ -61,10 +63,8 @@ def provenance_of(name: str) -> dict[str, Any]:
 
 
 def findings_of(name: str) -> dict[str, Findings]:
-    """With those of the experiment that it builds on."""
-    earlier = getattr(FALSIFIERS[name], "BUILDS_ON", None)
-    own = {file.parent.name: Findings.read(file.parent) for file in (RESULTS / name).glob("*/result.json")}
-    return findings_of(earlier) | own if earlier else own
+    files = sorted((RESULTS / name).glob("*/result.json"))
+    return {file.parent.name: Findings.read(file.parent) for file in files}
 
 
 def judged(name: str, out: Path) -> list[dict[str, Any]]:

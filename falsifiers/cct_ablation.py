@@ -1,9 +1,8 @@
-"""Which part of CCT earns its gain? As in the paper, every arm is fine-tuned from one pretrained backbone.
+"""Does CCT's graph layer, GT-Full, lower GPT-2's loss, and does it do so without reading later text?
 
-Claims are in the paper's quantity, nats a BPE token: the logarithm of its ratios of perplexity. A run on
-bytes is converted by the bytes in a token. The paper's E1 is the arm `backbone alone`, and its E2 is
-`without GT-Full`. With GT-Full unmasked a token's neighbours include the next one, which is the positive
-control: a gain that a component must wake from passthrough to collect, thinned to each claim's size.
+The paper's own runs take days on a GPU, and are made at `paper` scale alone. Our questions fine-tune GPT-2's
+top two layers for one short pass. Their figures are the paper's ratios of perplexity, in nats a token. The
+paper states no mask for the graph, so both readings are run.
 """
 
 import math
@@ -11,244 +10,200 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from compnets.protocols import Claim, Experiment, Findings, Interval, paired_interval
-from falsifiers._cct_arms import Arm, experiment
-from falsifiers._language import BYTES_A_TOKEN
-from falsifiers._rows import audit_table, by_seed, one, over_seeds, select
+from compnets.protocols import Claim, Condition, Experiment, Findings, Interval, Room, paired_interval
+from falsifiers import _cct_paper
+from falsifiers._cct_paper import CONDITIONS, E1, E2, GPT2
+from falsifiers._cct_top import Arm, Recipe
+from falsifiers._conditions import changed
+from falsifiers._data import real_file
+from falsifiers._rows import by_seed, one
 
 PROPERTIES = "cct"
 
-E1, E2, FULL, UNMASKED, MLPS = "backbone alone", "without GT-Full", "CCT", "CCT, unmasked", "plain MLPs"
+ALONE, CAUSAL, UNMASKED = "top layers alone", "with causal GT-Full", "with unmasked GT-Full"
+CONTROL = (
+    "causal GT-Full alone, layers frozen"  # it must wake from passthrough, and find a gain that is there
+)
 ARMS = {
-    E1: Arm("plain"),
-    E2: Arm(without=("geometry",)),
-    FULL: Arm(),
-    UNMASKED: Arm(causal=False),
+    ALONE: Arm(),
+    CAUSAL: Arm(scorer=True, causal=True),
+    UNMASKED: Arm(scorer=True, causal=False),
+    CONTROL: Arm(causal=True, trains_layers=False),
 }
-CONSISTENCY = {"sheaf": "§8.2", "adjunction": "§8.3", "curvature": "§8.3"}
-SWEEP = {"no loss": Arm("sweep")} | {name: Arm("sweep", consistency=(name,)) for name in CONSISTENCY}
 
 GAIN = math.log(24.19 / 21.27)  # Table 6
-GEOMETRY_GAIN = math.log(23.72 / 21.27)
-PRECISION_GAIN, PRECISION_GAIN_IN_E2 = math.log(22.67 / 21.27), math.log(23.79 / 23.72)  # §7.3
 EVAL_ONLY_DROP = math.log(26.26 / 23.22)  # Table 9
-GROWTH = EVAL_ONLY_DROP * (1 - 1.33 / 3.04)  # §6.5 gives the two drops, in points of perplexity
+_SMALL_GAIN = 0.01
 
 
 def runs(scale: str) -> dict[str, Experiment]:
-    found = {}
+    steps, seeds = (4, 1) if scale == "smoke" else (200, 3)
+    stand_in = Recipe(None, (), (), context=16, most_steps=steps, scored_windows=32, positions=8)
+    studies = {"stand-in": stand_in.experiment(ARMS, seeds)}
+    # The paper scores on the validation split alone, so the test split is free to double our small text.
+    head, test, valid = (
+        real_file(f"wikitext/wiki.{part}.raw") for part in ("train.head1MB", "test", "valid")
+    )
+    if scale not in ("smoke", "quick") and head and test and valid:
+        studies["top-layers"] = Recipe(GPT2, (head, test), (valid,)).experiment(ARMS, seeds)
     if scale == "paper":
-        arms = {"causal": ARMS[FULL], "unmasked": ARMS[UNMASKED]}
-        found["headline"] = experiment("CCT's perplexity", arms, scale, as_the_paper=True)
-    found["arms"] = experiment("CCT's ablation", ARMS, scale)
-    if scale != "smoke":
-        found["stand-ins"] = experiment("MLPs in the components' place", {MLPS: Arm(stand_ins=True)}, scale)
-        found["consistency"] = experiment("consistency losses", SWEEP, scale)
-    return found
+        studies["whole"] = _cct_paper.experiment()
+    return studies
 
 
-def _per_token(run: Findings, losses: list[float]) -> list[float]:
-    factor = BYTES_A_TOKEN if run.config["unit"] == "byte" else 1
-    return [factor * loss for loss in losses]
+def _conditions(run: Findings) -> list[Condition]:
+    steps = run.rows[0]["steps"]
+    ours = {
+        "model": "GPT-2 Small, frozen but for its top two layers. Each of those is followed by the causal "
+        "scorer and GT-Full, and there is no other part. There is no dropout.",
+        "data": f"{steps * 1024:,.0f} tokens: the first megabyte of WikiText's training split, and then the "
+        "start of its test split.",
+        "budget": f"One pass of {steps:.0f} steps of 4 × 256 tokens, in one phase, at 100 times the paper's "
+        f"rates, and {run.config['seeds']} seeds. The arms are not trained to convergence.",
+        "metric": "Nats a token, on windows spread over the validation split. The loss from prefixes adds "
+        "the mean gap at 512 of their tokens a seed.",
+        "baselines": "The same two layers, fine-tuned alone. The trivial baseline is GPT-2 as it was, and "
+        "the positive control is what causal GT-Full gains over that when nothing else is trained.",
+    }
+    return [changed(c.what, c.paper, ours[c.what]) if c.what in ours else c for c in CONDITIONS]
 
 
-def _losses(run: Findings, arm: str, column: str = "score") -> list[float]:
-    return _per_token(run, by_seed(run, column, arm=arm))
+def _losses(arm: str, run: Findings, column: str = "teacher_forced") -> list[float]:
+    return by_seed(run, column, arm=arm)
 
 
-def _gain(arm: str, over: str, run: Findings, column: str = "score") -> Interval:
-    return paired_interval(_losses(run, over), _losses(run, arm, column))
+def _gain(arm: str, run: Findings, column: str = "teacher_forced") -> Interval:
+    return paired_interval(_losses(ALONE, run, column), _losses(arm, run, column))
 
 
-def _best_of_phase(run: Findings, arm: str, phase: str) -> list[Any]:
-    """For each seed, the validation whose weights the next phase started from."""
-    rows = select(run.tables["curves"], arm=arm, phase=phase)
-    seeds = by_seed(run, "seed", arm=arm)
-    return [min(select(rows, seed=seed), key=lambda row: row["loss"]) for seed in seeds]
+def _rise(arm: str, column: str, run: Findings) -> Interval:
+    """Of one arm's loss in `column`, over its teacher-forced loss after training."""
+    return paired_interval(_losses(arm, run, column), _losses(arm, run))
 
 
-def _last_phase_gains(run: Findings, arm: str) -> list[float]:
-    before, after = (_best_of_phase(run, arm, phase) for phase in ("extended", "precision"))
-    return _per_token(run, [a["loss"] - b["loss"] for a, b in zip(before, after, strict=True)])
-
-
-def _eval_only_drops(run: Findings, arm: str, phase: str) -> list[float]:
-    return _per_token(
-        run, [row["geometry_bypassed"] - row["loss"] for row in _best_of_phase(run, arm, phase)]
-    )
-
-
-def _eval_only(arm: str, run: Findings) -> Interval:
-    return over_seeds(_eval_only_drops(run, arm, "extended"))
-
-
-def _growth(arm: str, run: Findings) -> Interval:
-    return paired_interval(*(_eval_only_drops(run, arm, phase) for phase in ("extended", "top-down")))
-
-
-def _share(arm: str, run: Findings) -> Interval | None:
-    """GT-Full's part of the gain in perplexity, seed by seed. A gain that may be nothing has no parts."""
-    if not _gain(arm, E1, run).low > 0:
-        return None
-    first, second, full = ([math.exp(loss) for loss in _losses(run, name)] for name in (E1, E2, arm))
-    return over_seeds([(b - c) / (a - c) for a, b, c in zip(first, second, full, strict=True)])
-
-
-def _lead(run: Findings, *_: Findings) -> Interval:
-    """Of the best arm that cannot leak, over the best trivial baseline."""
-    trivial = min(row["score"] for row in run.tables["baselines"])
-    best = min((by_seed(run, "score", arm=arm) for arm in (E1, E2, FULL)), key=sum)
-    return over_seeds(_per_token(run, [trivial - loss for loss in best]))
-
-
-def _leak(size: float, over: str, run: Findings, *_: Findings) -> Interval:
-    """The gain over an arm of a CCT that is unmasked on only a share of the text.
-
-    Each seed's share makes the leak worth `size` on its validation windows, and the gain is measured on the
-    scored ones. A seed whose leak did not wake has too little to give, even on all the text.
-    """
-    planted = []
-    validated = (
-        _per_token(run, [row["loss"] for row in _best_of_phase(run, arm, "precision")])
-        for arm in (FULL, UNMASKED)
-    )
-    leaks = [causal - unmasked for causal, unmasked in zip(*validated, strict=True)]
-    for leak, causal, unmasked in zip(leaks, _losses(run, FULL), _losses(run, UNMASKED), strict=True):
-        share = size / max(leak, size)
-        planted.append(share * unmasked + (1 - share) * causal)
-    return paired_interval(_losses(run, over), planted)
-
-
-def _unlike_cct(run: Findings, stand_ins: Findings) -> list[str]:
-    rows = select(run.tables["seeds"], arm=FULL) + select(stand_ins.tables["seeds"], arm=MLPS)
-    checks = audit_table({column: (rows, column) for column in ("backbone", "steps", "data")})
-    unlike = [check["check"] for check in checks if not check["ok"]]
-    if not math.isclose(rows[0]["parameters"], rows[-1]["parameters"], rel_tol=0.05):
-        unlike.append("number of parameters")
-    return [f"the MLPs and CCT differ in their {what}" for what in unlike]
-
-
-def _difference(name: str, statement: str, measure: Callable[..., Any], figure: float, **more: Any) -> Claim:
+def _question(name: str, statement: str, measure: Callable[..., Any], figure: float, **more: Any) -> Claim:
     """The paper has one seed and so no error bars. A quarter of each figure is allowed for that."""
-    usual: dict[str, Any] = {"needs": ["arms"], "margin": round(figure / 4, 3)}
-    settings = usual | more
-    settings.setdefault("positive_control", partial(_leak, figure or settings["margin"], E2))
-    return Claim(name, statement, measure=measure, figure=round(figure, 3), competence=_lead, **settings)
+    usual: dict[str, Any] = {
+        "margin": round(figure / 4, 3),
+        "competence": partial(_rise, CAUSAL, "start"),
+        "positive_control": partial(_rise, CONTROL, "start"),
+        "room": lambda run: Room(trivial=max(_losses(ALONE, run, "start")), ceiling=0),
+        "conditions": _conditions,
+        "command": "python -m falsifiers cct-ablation --scale desk",
+    }
+    figure = round(figure, 3)
+    return Claim(
+        name, statement, kind="question", needs=["top-layers"], measure=measure, figure=figure, **usual | more
+    )
 
 
-def _of_both_readings(reading: str, arm: str) -> list[Claim]:
-    """The paper states no mask, so both readings are its model. Only the causal one is a language model."""
-    leaks = arm == UNMASKED
-    said = ", with GT-Full unmasked and scored teacher-forced" if leaks else ", with GT-Full causal"
-    plain = ", if the layer may see later text" if leaks else ", if the layer sees no later text"
+def _perplexity(arm: str, run: Findings) -> float:
+    return float(one(run.rows, arm=arm)["perplexity"])
+
+
+def _of_the_paper(reading: str) -> list[Claim]:
+    usual: dict[str, Any] = {
+        "needs": ["whole"],
+        "source": "Table 6",
+        "conditions": CONDITIONS,
+        "command": "python -m falsifiers cct-ablation --scale paper --gpu",
+    }
     return [
         Claim(
             f"perplexity-21.27-{reading}",
-            f"Around GPT-2, 215,000 steps on WikiText-103 reach perplexity 21.27{said}",
-            source="Table 6",
-            headline="" if leaks else "Around GPT-2, the model reaches perplexity 21.27 on WikiText-103",
-            needs=["headline"],
-            measure=lambda run: math.exp(one(run.rows, arm=reading)["score"]),
+            f"Round GPT-2, 215,000 steps on WikiText-103 reach perplexity 21.27 (GT-Full {reading})",
+            headline="With a graph layer and other parts added, GPT-2 reaches perplexity 21.27 on "
+            "WikiText-103" * (reading == "causal"),
+            measure=partial(_perplexity, reading),
             figure=21.27,
             margin=0.5,
             direction="at most",
-            command="python -m falsifiers cct-ablation --scale paper --gpu",
+            **usual,
         ),
-        _difference(
-            f"gain-{reading}",
-            f"CCT beats the fine-tuned backbone by 0.129 nats a token (24.19 against 21.27){said}",
-            partial(_gain, arm, E1),
-            GAIN,
-            source="Table 6",
-            positive_control=partial(_leak, GAIN, E1),
-            headline=f"A graph layer and other parts cut the loss by 0.129 nats a token{plain}",
-        ),
-        _difference(
-            f"geometry-{reading}",
-            f"CCT beats CCT retrained without GT-Full by 0.109 nats a token (23.72 against 21.27){said}",
-            partial(_gain, arm, E2),
-            GEOMETRY_GAIN,
-            source="Table 6",
-            headline=f"The graph layer earns 0.109 of those nats{plain}",
-        ),
-        _difference(
-            f"geometry-share-{reading}",
-            f"GT-Full earns 84% of the gain{said}",
-            partial(_share, arm),
-            0.84,
-            source="Table 8",
-            positive_control=partial(_share, UNMASKED),
-        ),
-        _difference(
-            f"eval-only-{reading}",
-            f"Bypassing GT-Full in the trained model costs 0.123 nats a token (26.26 against 23.22){said}",
-            partial(_eval_only, arm),
-            EVAL_ONLY_DROP,
-            source="Table 9",
-        ),
-        _difference(
-            f"compounding-{reading}",
-            f"That cost grows by 0.069 nats a token in extended training (1.33 to 3.04 points){said}",
-            partial(_growth, arm),
-            GROWTH,
-            source="§6.5",
-        ),
-        _difference(
-            f"precision-{reading}",
-            f"The phase that adds precision weighting gains 0.064 nats a token (22.67 to 21.27){said}",
-            lambda run: over_seeds(_last_phase_gains(run, arm)),
-            PRECISION_GAIN,
-            source="§7.3",
-        ),
-        _difference(
-            f"precision-needs-geometry-{reading}",
-            f"That phase gains 0.061 nats a token more than it does without GT-Full{said}",
-            lambda run: paired_interval(_last_phase_gains(run, arm), _last_phase_gains(run, E2)),
-            PRECISION_GAIN - PRECISION_GAIN_IN_E2,
-            source="§7.3, as a hypothesis",
+        *(
+            Claim(
+                f"{name}-{reading}",
+                f"That is {figure} points better than {rival} (GT-Full {reading})",
+                measure=lambda run, over=over: _perplexity(over, run) - _perplexity(reading, run),
+                figure=figure,
+                margin=round(figure / 4, 2),
+                **usual,
+            )
+            for name, over, rival, figure in (
+                ("gain", E1, "GPT-2 fine-tuned alone", 2.92),
+                ("geometry", E2, "CCT retrained without GT-Full", 2.45),
+            )
         ),
     ]
 
 
+def _table(runs: dict[str, Findings]) -> list[dict[str, Any]]:
+    shown = (
+        "arm",
+        "trained_parameters",
+        "start",
+        "teacher_forced",
+        "low",
+        "high",
+        "from_prefix",
+        "graph_bypassed",
+    )
+    return (
+        [{key: row[key] for key in shown} for row in runs["top-layers"].rows] if "top-layers" in runs else []
+    )
+
+
+TABLES = {"Each arm's loss on held-out text, in nats a token": _table}
+
 CLAIMS = [
-    *_of_both_readings("causal", FULL),
-    *_of_both_readings("unmasked", UNMASKED),
+    *_of_the_paper(_cct_paper.CAUSAL),
+    *_of_the_paper(_cct_paper.UNMASKED),
+    _question(
+        "top-gain-causal",
+        "In one short pass that trains GPT-2's top two layers, do the scorer and causal GT-Full gain the "
+        "paper's 0.129 nats a token?",
+        *(partial(_gain, CAUSAL), GAIN),
+        headline="In a short fine-tuning of GPT-2's top two layers, does the graph layer gain the paper's "
+        "0.129 nats a token, if it sees no later text?",
+    ),
+    _question(
+        "top-gain-unmasked",
+        "In that pass, do the scorer and unmasked GT-Full gain that much, scored teacher-forced?",
+        *(partial(_gain, UNMASKED), GAIN),
+        headline="Does it there if it may see later text, which the paper does not rule out?",
+    ),
+    _question(
+        "top-gain-unmasked-from-prefixes",
+        "Do they, when each token is scored from its prefix alone?",
+        *(partial(_gain, UNMASKED, column="from_prefix"), GAIN),
+    ),
+    _question(
+        "top-any-gain-causal",
+        "Do the scorer and causal GT-Full gain anything in that pass, by 0.01 nats a token or more?",
+        *(partial(_gain, CAUSAL), _SMALL_GAIN),
+        margin=0,
+    ),
+    _question(
+        "top-eval-only-causal",
+        "After that pass, does bypassing causal GT-Full cost Table 9's 0.123 nats a token?",
+        *(partial(_rise, CAUSAL, "graph_bypassed"), EVAL_ONLY_DROP),
+    ),
+    _question(
+        "top-unmasked-leaks",
+        "After that pass, does unmasked GT-Full lose 0.01 nats a token or more when later text is withheld?",
+        *(partial(_rise, UNMASKED, "from_prefix"), _SMALL_GAIN),
+        margin=0,
+    ),
     *(
-        _difference(
-            f"{name}-loss-does-not-help",
-            f"The {name} loss, in our form and at weight 0.1, gains nothing of the size of CCT's effects",
-            lambda _, sweep, name=name: _gain(name, "no loss", sweep),
-            0,
-            source=source,
-            needs=["arms", "consistency"],
+        Claim(
+            f"causal-agrees-{run}",
+            f"Round {backbone}, a causal arm's two losses of a token differ by at most 1e-3 on average",
+            kind="guarantee",
+            needs=[run],
+            measure=lambda run: max(max(_losses(arm, run, "apart")) for arm in ARMS if arm != UNMASKED),
+            figure=1e-3,
             direction="at most",
-            margin=round(PRECISION_GAIN, 3),
         )
-        for name, source in CONSISTENCY.items()
-    ),
-    _difference(
-        "unmasked-gain-is-real",
-        "Unmasked GT-Full keeps its gain when each token is scored from its prefix alone",
-        partial(_gain, UNMASKED, E2, column="from_prefix"),
-        GEOMETRY_GAIN,
-        kind="question",
-        headline="The gain of the layer that sees later text survives when that text is withheld",
-    ),
-    _difference(
-        "beats-plain-mlps",
-        "Causal CCT beats plain MLPs with its parameters and its schedule by 0.129 nats a token",
-        lambda run, stand_ins: paired_interval(_losses(stand_ins, MLPS), _losses(run, FULL)),
-        GAIN,
-        kind="question",
-        needs=["arms", "stand-ins"],
-        audit=_unlike_cct,
-    ),
-    Claim(
-        "arms-matched",
-        "The arms share their backbone, their text and their steps",
-        kind="guarantee",
-        needs=["arms"],
-        measure=lambda run: all(check["ok"] for check in run.tables["audit"]),
-        figure=1,
+        for run, backbone in (("top-layers", "GPT-2"), ("stand-in", "a small random GPT"))
     ),
 ]

@@ -103,7 +103,7 @@ def _exposed(model: str, run: Findings) -> bool:
     return bool(row["outcome"] == "falsified" and row["validation"] == 1)
 
 
-def _on_equal_terms(run: Findings, *_: Findings) -> list[Condition]:
+def _on_equal_terms(run: Findings, *controls: Findings) -> list[Condition]:
     _, data, *rest = _gate_b.conditions(run)
     sizes = next(iter(run.config["budgets"].values()))
     words = f"{sizes['words']:,} words of {sizes['length']} tokens"
@@ -166,6 +166,17 @@ def _on_split(split: str) -> list[Claim]:
         ),
     ]
 
+
+def _by_horizon(runs: dict[str, Findings]) -> list[dict[str, Any]]:
+    table: dict[tuple[str, str], dict[str, Any]] = {}
+    for name, run in runs.items():
+        for row in (row for row in run.rows if row["horizon"] in HORIZONS):
+            blank = {"run": name, "model": row["model"]} | dict.fromkeys(f"{n:,} tokens" for n in HORIZONS)
+            table.setdefault((name, row["model"]), blank)[f"{row['horizon']:,} tokens"] = row["correct"]
+    return list(table.values())
+
+
+TABLES = {"The words that each model got right, of 250": _by_horizon}
 
 CLAIMS = [
     *(claim for split in SPLITS for claim in _on_split(split)),

@@ -7,13 +7,14 @@ data, start, schedule and seeds. Every ratio is checked against the score of the
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from statistics import mean
 from typing import Any
 
 from compnets.protocols import Claim, Experiment, Findings, Interval, Room
-from falsifiers._loop_arms import RIGHT, UNRESAMPLED, UNTRAINED, Protocol
+from falsifiers._loop_arms import PLANTED, RIGHT, UNRESAMPLED, UNTRAINED, Protocol
 from falsifiers._loop_conditions import conditions
 from falsifiers._loop_measures import Scored, fits
-from falsifiers._rows import as_rate, over_seeds, ratio
+from falsifiers._rows import as_rate, over_seeds, ratio, select
 
 PROPERTIES = "loops"
 
@@ -58,7 +59,7 @@ def _claim(
     name: str, statement: str, needs: list[str], measure: Callable[..., Any], figure: float, **more: Any
 ) -> Claim:
     """The paper's if it has a source, and otherwise our own question."""
-    usual = {
+    usual: dict[str, Any] = {
         "kind": "paper" if "source" in more else "question",
         "conditions": conditions,
         "command": _COMMAND,
@@ -305,7 +306,7 @@ _ON_SURFACES = [
             f"gap-{space}-based",
             f"If every true loop starts at the base point{also}, does the {title}'s gap of {figure} appear?",
             *([f"{space}-based"], TYPE_A[space], below, figure),
-            conditions=partial(conditions, **departures),
+            conditions=partial(conditions, retrained=False, **departures),
         )
         for space, title, also, below, figure, departures in (
             (
@@ -325,5 +326,57 @@ _ON_SURFACES = [
         *(["klein-based"], TRANSPORT, ["homotopy"], 1.85, "non-canonical"),
     ),
 ]
+
+# The paper's errors at length 10, in its Tables 2, 3 and 8, and its training losses in Appendices B and C.
+_PAPER_ERRORS = {
+    "wedge": {"transformer": 0.537, "GRU": 0.297, "transport": 0.054},
+    "wedge-retrained": {"transformer": 0.491, "GRU": 0.282},
+    "torus": {
+        "transformer": 1.54,
+        "cover": 1.91,
+        "transport attention": 2.09,
+        "transport": 0.77,
+        "homotopy": 0.8,
+    },
+    "klein": {"cover": 1.76, "transformer": 2.27, "transport": 1.17, "homotopy": 0.82},
+}
+_PAPER_LOSSES = {
+    "wedge": {"transformer": "0.003", "GRU": "0.0051", "transport": "0.0023"},
+    "wedge-retrained": {"transformer": "0.003", "GRU": "0.0054"},
+    "torus": dict.fromkeys(_PAPER_ERRORS["torus"], "2.23 to 2.27"),
+    "klein": {"cover": "0.831", "transformer": "0.851", "transport": "0.92", "homotopy": "0.92"},
+}
+
+
+def _beside_the_paper(runs: dict[str, Findings]) -> list[dict[str, Any]]:
+    table = []
+    for name, run in sorted(runs.items(), key=lambda item: not item[0].startswith("wedge")):
+        trained = {row["decoder"] for row in run.tables["fits"]}
+        for row in select(run.rows, length=10, words="all"):
+            decoder = row["decoder"]
+            if decoder == PLANTED or (decoder not in trained and name.startswith("wedge-")):
+                continue
+            fit = {
+                key: mean(fits(decoder, key, run))
+                for key in ("epochs", "training_loss")
+                if decoder in trained
+            }
+            table.append(
+                {
+                    "run": name,
+                    "decoder": decoder,
+                    "error": row["chamfer"],
+                    "low": row["low"],
+                    "high": row["high"],
+                }
+                | {"the paper's": _PAPER_ERRORS.get(name, {}).get(decoder)}
+                | {"error to the mean of five true loops": row.get("chamfer_to_mean")}
+                | {"epochs": fit.get("epochs"), "training loss": fit.get("training_loss")}
+                | {"the paper's loss": _PAPER_LOSSES.get(name, {}).get(decoder)}
+            )
+    return table
+
+
+TABLES = {"Each decoder's error a segment at length 10, beside the paper's": _beside_the_paper}
 
 CLAIMS = [*_ON_THE_WEDGE, *_ON_SURFACES]

@@ -62,6 +62,16 @@ def _claim(name: str, statement: str, measure: Any, figure: float, **more: Any) 
     return Claim(name, f"With our carrier, {statement}", measure=measure, figure=figure, **usual | more)
 
 
+def _sweep(runs: dict[str, Findings]) -> list[dict[str, Any]]:
+    table: dict[float, dict[str, Any]] = {}
+    for run in runs.values():
+        for row in select(run.tables["diagnostics"], length=max(run.config["diagnostics"])):
+            table.setdefault(row["temperature"], {"T": row["temperature"]})[row["measure"]] = row["value"]
+    return list(table.values())
+
+
+TABLES = {"The sweep, at the longer length": _sweep}
+
 CLAIMS = [
     *(
         _claim(

@@ -1,4 +1,4 @@
-"""`python -m falsifiers.summary [RESULTS...]` writes docs/verdicts.md, its plot, and the README's table.
+"""`python -m falsifiers.summary [RESULTS...]` writes docs/verdicts.md and the README's table.
 
 It judges the findings that are kept in falsifiers/results, so nothing is run again. The finished runs in any
 results folders that are given replace the kept ones first; where several hold one, the last counts.
@@ -11,57 +11,32 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from matplotlib.figure import Figure
-
 from compnets import CompnetsError
-from compnets.protocols import Findings
+from compnets.protocols.verdicts.conditions import by_conditions, condition_rows
 from falsifiers import FALSIFIERS, PAPERS, paper_of
 from falsifiers._store import RESULTS, findings_of, judged, keep, provenance_of
-from falsifiers.cct_ablation import FULL, UNMASKED
 
 Claims = Mapping[str, Sequence[Mapping[str, Any]]]  # the judged rows of each experiment
 
 ROOT = Path(__file__).parents[1]
 
-_CLASSIFIERS = ("task", "rung", "model", "parameters", "rate", "accuracy", "shortcut")
-# The tables that the claims do not already show: the run, its table, the columns, and what they are.
-_TABLES: dict[str, list[tuple[str, str, tuple[str, ...], str]]] = {
-    "cformer-tasks": [
-        (
-            "ladder",
-            "rows",
-            ("task", "rung", "model", "accuracy", "shortcut"),
-            "The ladders, on validation data",
-        ),
-        *(
-            (task, "rows", _CLASSIFIERS, f"The chosen rung and rates of {task}, on test data")
-            for task in ("listops", "circulation", "pathfinder")
-        ),
-    ],
-    "cformer-ablation": [("changes", "rows", _CLASSIFIERS, "The further arms")],
-    "cct-leakage": [
-        ("leakage", "rows", ("model", "teacher_forced", "from_prefix", "gap", "unigram"), "In nats a byte")
-    ],
-    "cct-ablation": [
-        ("arms", "rows", ("arm", "parameters", "start", "score"), "Each arm's loss, in nats a byte"),
-        ("arms", "baselines", ("baseline", "score"), "The trivial baselines"),
-    ],
-}
 _INTRODUCTION = """\
 # Verdicts
 
-`python -m falsifiers.summary` writes this page from the findings in `falsifiers/results`, and
-`compnets report falsifiers/results` shows all their tables and plots. Every run was on a CPU. Brackets are
-95% intervals.
+This page has every claim that we test, with the conditions under which it ran. `python -m falsifiers.summary`
+writes it from the findings in `falsifiers/results`, and `compnets report falsifiers/results` shows all their
+tables and plots.
 
-**A claim that is not reproduced has failed in our implementation, at this
-[scale](falsifiers.md#the-papers-experiments), and nowhere else.** [Models](models.md) lists every departure
-from the papers. A claim about a difference has a verdict only under [the rule](falsifiers.md#claims): *Lead*
-is the better arm's over the strongest trivial baseline that we know, and *Control* is the planted effect as
-the same run measured it. A run with fewer than five seeds has the first of them, as `--seeds` gives.
-Questions, guarantees and controls are our own, and say nothing against a paper.
+- A paper's claim is **reproduced** or **not reproduced** only if our model, data, start, budget, metric and
+  baselines are the paper's. Where a paper is silent or withholds a part, the conditions say what we chose,
+  and the verdict is about that choice.
+- A claim is **not testable** if a condition differs or one of [the checks](falsifiers.md#claims) fails. The
+  row says which.
+- Our own questions are answered **yes** or **no**. They say nothing against a paper.
+- Brackets are 95% intervals over seeds. *Lead* is the better arm's lead over the strongest trivial baseline
+  that we know. *Control* is a planted effect, as the same run measured it.
 """
-_UNITS = "\nAccuracies are fractions, so 0.034 is 3.4 points. Brackets are 95% intervals over seeds.\n"
+_UNITS = "\nAccuracies are fractions, so 0.5 is 50 points. Brackets are 95% intervals over seeds.\n"
 
 
 def main() -> None:
@@ -85,8 +60,6 @@ def main() -> None:
     between_marks = r"(?s)(?<=<!-- verdicts -->\n).*?(?=<!-- end -->)"
     readme = re.sub(between_marks, lambda _: headline_table(claims), readme)
     (ROOT / "README.md").write_text(readme, encoding="utf-8")
-    if arms := findings_of("cct-ablation").get("arms"):
-        _plot(arms, ROOT / "docs/leakage.png")
 
 
 def _head() -> str:
@@ -101,8 +74,14 @@ def headline_table(claims: Claims) -> str:
         for index, row in enumerate(row for row in own if row["headline"]):
             claim = row["headline"] if row["kind"] == "paper" else f"*Our question.* {row['headline']}"
             measured = _measured(row, "measured")
-            rows.append(["" if index else paper, claim, _text(row["figure"]), measured, row["shown"]])
-    return _table(["Paper", "Claim", "Claimed", "Measured", "Verdict"], rows) + _UNITS
+            rows.append(["" if index else paper, claim, _text(row["figure"]), measured, _in_brief(row)])
+    return _table(["Paper", "Claim", "Figure", "Measured", "Verdict"], rows) + _UNITS
+
+
+def _in_brief(row: Mapping[str, Any]) -> str:
+    if row["oracle_wins"] is False:
+        return "not testable: the paper's metric scores wrong answers better than the right one"
+    return str(row["shown"])
 
 
 def verdicts_page(claims: Claims) -> str:
@@ -115,45 +94,72 @@ def verdicts_page(claims: Claims) -> str:
 
 
 def _section(name: str, claims: Sequence[Mapping[str, Any]]) -> Iterator[str]:
-    made, runs = provenance_of(name), findings_of(name)
+    shown = [row for row in claims if row["verdict"] != "not run" or row["kind"] in ("paper", "question")]
+    setups = by_conditions(shown)
+    numbers = {row["claim"]: str(number) for number, rows in enumerate(setups, 1) for row in rows}
     yield f"### {name}\n"
-    yield _origin(name, made)
+    yield _origin(name, provenance_of(name))
     rows = [
         [
             row["statement"],
             row["source"] if row["kind"] == "paper" else f"our {row['kind']}",
+            numbers.get(row["claim"], "") * (len(setups) > 1),
             row["expected"],
             _measured(row, "measured"),
             _measured(row["lead"], "lead"),
             _measured(row["planted"], "effect"),
             f"**{row['shown']}**" + (f": {row['note']}" if row["note"] else ""),
         ]
-        for row in claims
-        if row["verdict"] != "not run" or row["kind"] in ("paper", "question")
+        for row in shown
     ]
-    yield _table(["Claim", "Source", "Expected", "Measured", "Lead", "Control", "Verdict"], rows)
-    for run, table, columns, caption in _TABLES.get(name, ()):
-        if run not in runs:
-            continue
-        found = runs[run].rows if table == "rows" else runs[run].tables[table]
-        yield f"{caption}:\n"
-        headings = [column.replace("_", " ").capitalize() for column in columns]
-        yield _table(headings, [[_cell(row, column) for column in columns] for row in found])
+    yield _table(
+        ["Claim", "Source", "Conditions", "Expected", "Measured", "Lead", "Control", "Verdict"], rows
+    )
+    for caption, make in getattr(FALSIFIERS[name], "TABLES", {}).items():
+        if found := make(findings_of(name)):
+            yield f"{caption}:\n"
+            yield _data_table(found)
+    if setups:
+        yield "The conditions:\n"
+        yield _data_table(_conditions([rows[0]["conditions"] for rows in setups]))
+
+
+def _conditions(setups: Sequence[Sequence[Mapping[str, Any]]]) -> list[Mapping[str, Any]]:
+    """Each distinct condition once, with the numbers of the lists that have it."""
+    found: dict[tuple[str, ...], list[str]] = {}
+    for number, conditions in enumerate(setups, 1):
+        for row in condition_rows(conditions):
+            found.setdefault(tuple(row.values()), []).append(str(number))
+    order, rows, said = [each["what"] for each in setups[0]], [], set()
+    for (what, paper, ours, same), numbers in sorted(found.items(), key=lambda item: order.index(item[0][0])):
+        rows.append(
+            {
+                "condition": what,
+                "in": ("all" if len(numbers) == len(setups) else ", ".join(numbers)) * (len(setups) > 1),
+                "the paper": "As above." if (what, paper) in said else paper,
+                "ours": ours,
+                "same": same,
+            }
+        )
+        said = {(what, paper)}
+    return list(rows)
 
 
 def _origin(name: str, made: Mapping[str, Any]) -> str:
     if not made:
         return f"It has no kept results. `python -m falsifiers {name} --scale desk` makes them.\n"
-    alike: dict[tuple[int, str], list[str]] = {}
-    for run, origin in sorted(made["runs"].items()):
-        alike.setdefault((origin["seeds"], origin["commit"]), []).append(f"`{run}`")
-    listed = "; ".join(
-        f"{', '.join(runs)} with {seeds} seed{'s' * (seeds > 1)}, at commit {commit}"
-        for (seeds, commit), runs in alike.items()
-    )
-    minutes = sum(origin["minutes"] for origin in made["runs"].values())
-    command = f"python -m falsifiers {name} --scale {made['scale']}"
-    return f"From `{command}`: {listed}. The cells took {minutes:.1f} minutes by the clock.\n"
+    cards = {run: origin["environment"]["device"] for run, origin in made["runs"].items()}
+    on_cards = [
+        f"`{run}` ran on an {card}" for run, card in sorted(cards.items()) if not card.startswith("cpu")
+    ]
+    where = f"{', '.join(on_cards)}, and the rest on a CPU" if on_cards else "It ran on a CPU"
+    return f"`python -m falsifiers {name} --scale {made['scale']}` repeats it. {where}.\n"
+
+
+def _data_table(rows: Sequence[Mapping[str, Any]]) -> str:
+    columns = [column for column in rows[0] if column not in ("low", "high")]
+    headings = [column[:1].upper() + column[1:].replace("_", " ") for column in columns]
+    return _table(headings, [[_cell(row, column) for column in columns] for row in rows])
 
 
 def _cell(row: Mapping[str, Any], column: str) -> str:
@@ -184,26 +190,8 @@ def _table(headings: list[str], rows: list[list[str]]) -> str:
     """In Markdown, without the columns that are empty."""
     kept = [index for index in range(len(headings)) if any(row[index] for row in rows)]
     lines = (headings, ["---"] * len(headings), *rows)
-    return "".join(f"| {' | '.join(line[index] for index in kept)} |\n" for line in lines)
-
-
-def _plot(arms: Findings, file: Path) -> None:
-    """Only the unmasked arm is scored from prefixes: `cct-leakage` shows that the causal one's agree."""
-    figure = Figure(figsize=(6.4, 2.1), layout="constrained")
-    axes = figure.subplots()
-    for column, label, shift in (
-        ("score", "scored with the whole text in view", -0.12),
-        ("from_prefix", "scored from earlier text alone", 0.12),
-    ):
-        rows = [row for row in arms.tables["seeds"] if row["arm"] in (FULL, UNMASKED) and row[column]]
-        heights = [(row["arm"] == UNMASKED) + shift for row in rows]
-        axes.scatter([row[column] for row in rows], heights, label=label)
-    unit = arms.config["unit"]
-    axes.set(ylim=(1.5, -0.5), xlabel=f"loss on held-out text, in nats a {unit}; a point a seed")
-    axes.set_yticks([0, 1], ["layer masked", "layer as described"])
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(loc="upper right")
-    figure.savefig(file, dpi=120, metadata={"Software": None})
+    cells = ([line[index].replace("|", "\\|") for index in kept] for line in lines)
+    return "".join(f"| {' | '.join(line)} |\n" for line in cells)
 
 
 if __name__ == "__main__":

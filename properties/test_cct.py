@@ -197,7 +197,7 @@ def test_memory_and_prediction_stay_in_float32_under_autocast():
 
 
 def top_k_before_masking(layer):
-    def neighbours(points):
+    def neighbours(points, kept):
         near = torch.cdist(points, points).topk(min(6, points.shape[1]), largest=False).indices
         return near, near < torch.arange(points.shape[1])[:, None]
 

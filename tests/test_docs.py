@@ -82,7 +82,12 @@ def test_the_experiment_script():
 
 @pytest.mark.parametrize(
     ("page", "script"),
-    [("spaces.md", "loops.py"), ("channels.md", "split.py"), ("falsifiers.md", "claims.py")],
+    [
+        ("models.md", "host.py"),
+        ("spaces.md", "loops.py"),
+        ("channels.md", "split.py"),
+        ("falsifiers.md", "claims.py"),
+    ],
 )
 def test_the_library_examples(page, script):
     write_files(page)

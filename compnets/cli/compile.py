@@ -17,6 +17,13 @@ def add_arguments(parser: ArgumentParser) -> None:
         "or circle, torus, torus-N, wedge, wedge-N, klein, rp2 or genus-N",
     )
     add("--out", type=Path, metavar="DIR", help="for the decoder")
+    add(
+        "--radii",
+        type=float,
+        nargs=2,
+        metavar=("RING", "TUBE"),
+        help="of a torus or a Klein bottle (default: 2 0.8)",
+    )
     add("--agda", type=Path, metavar="FILE.agda", help="write the space as a higher inductive type")
     add(
         "--curves",
@@ -46,7 +53,7 @@ def run(args: Namespace) -> int:
     if args.agda and args.agda.exists() and not args.force:
         raise CompnetsError(f"{args.agda} exists; give another file, or --force to replace it")
     with seeded(0):
-        decoder = LoopDecoder(args.spec)
+        decoder = LoopDecoder(args.spec, radii=args.radii)
     if args.agda:
         write_declaration(args.agda, decoder._space.presentation)
         print(f"wrote {args.agda}")

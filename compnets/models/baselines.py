@@ -88,10 +88,10 @@ class Gru(_Streaming):
             assert state is not None
             return state
         width = self.gru.hidden_size
-        weight_in, weight, bias_in, bias = self.gru.parameters()
+        weight_in, weight_back, bias_in, bias = self.gru.parameters()
         by_token = functional.linear(self.embed.weight, weight_in, bias_in)  # [vocab, reset | update | new]
         gates = torch.cat([by_token[:, : 2 * width], torch.zeros_like(by_token[:, :width])], dim=1) + bias
-        news, weight = by_token[:, 2 * width :].contiguous(), weight.T.contiguous()
+        news, weight = by_token[:, 2 * width :].contiguous(), weight_back.T.contiguous()
         hidden = weight.new_zeros(len(tokens), width) if state is None else state[0]
         for column in tokens.T.contiguous():
             reset, update, new = gates.index_select(0, column).addmm_(hidden, weight).chunk(3, dim=1)

@@ -16,12 +16,13 @@ from compnets.algebra.words import Word, reduced
 from compnets.models import loop_files
 from compnets.spaces.obstacles import Obstacles
 from compnets.spaces.space import Space, sweep
-from compnets.spaces.specs import Spec, make_space
+from compnets.spaces.specs import Spec, make_space, with_radii
 
 MODES = 12  # cosines in a generator's shape, which are enough to reach the paper's noise
 _WAVES = (2, 4, 8)  # the frequencies at which a 2-cell sees its disc
 _RINGS, _SPOKES = 12, 64  # of the grid on which a disc's energy is summed
 _LARGEST_WEIGHT = 1e3
+_TOLERANCE = 1e-3
 LONGEST_PLAN = 200
 MOST_NUMBERS = 200_000_000  # in one curve or one homotopy
 
@@ -46,8 +47,12 @@ class Words(nn.Module):
         curve: Tensor = self(tokens[None])[0]
         return curve
 
-    def read(self, curve: Any, *, tolerance: float = 1e-3) -> str | None:
-        """A word for a closed curve's class, or None if the curve is off the space or too coarse to tell."""
+    def read(self, curve: Any, *, tolerance: float | None = None) -> str | None:
+        """A word for a closed curve's class, or None if the curve is off the space or too coarse to tell.
+
+        A point may be `tolerance` off the space: by default 0.001, scaled with the radius of any tube.
+        """
+        tolerance = _TOLERANCE * self._space.unit if tolerance is None else tolerance
         points = np.asarray(curve.detach().cpu().double() if isinstance(curve, Tensor) else curve, float)
         if points.ndim != 2 or points.shape[1] != self.dim:
             raise CompnetsError(f"a curve on this space is [points, {self.dim}], not {list(points.shape)}")
@@ -77,7 +82,7 @@ class LoopDecoder(Words):
 
     `spec` is a presentation such as `<a, b | ab = ba>`, a name such as `klein`, an Agda file, or a TOML
     file or its table. The 2-cells serve `deform` alone. Without them, this is the paper's transport
-    decoder.
+    decoder. `radii` are those of a torus's or a Klein bottle's ring and tube, by default 2 and 0.8.
 
     >>> klein = LoopDecoder("klein")
     >>> klein.equal(klein.read(klein.decode("baB")), "A")
@@ -86,9 +91,11 @@ class LoopDecoder(Words):
 
     modes: Tensor
 
-    def __init__(self, spec: Spec | Space, *, cells: bool = True) -> None:
+    def __init__(
+        self, spec: Spec | Space, *, cells: bool = True, radii: tuple[float, float] | None = None
+    ) -> None:
         super().__init__(spec)
-        space = self._space
+        space = self._space if radii is None else with_radii(self._space, radii)
         self.register_buffer("modes", cosine_modes(space.points), persistent=False)
         self.shapes = nn.Parameter(torch.zeros(len(self.generators), MODES, space.freedom))
         self.cells = nn.ModuleList(_cell(space.bend_dim) for _ in space.presentation.relators if cells)

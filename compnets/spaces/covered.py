@@ -3,6 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,7 +12,7 @@ from torch import Tensor
 from compnets.algebra.presentations import Presentation
 from compnets.algebra.words import Word
 from compnets.spaces import readers
-from compnets.spaces.readers import RING, TUBE
+from compnets.spaces.readers import Radii
 from compnets.spaces.space import Points, Space, along, polar, walk
 
 
@@ -65,7 +66,20 @@ class Covered(Space):
         return [self.embed(line).double().numpy() for line in (*grid[::3], *grid.transpose(0, 1)[::6])]
 
 
-class Torus(Covered):
+class Tubular(Covered):
+    """A space that can be a tube round a ring, and so has radii."""
+
+    radii = Radii()
+    reach = 0.9 * radii.tube  # nearly to the middle of the tube, where the way round it is lost
+
+    def resize(self, radii: Radii) -> None:
+        self.radii, self.unit = radii, radii.tube / Radii().tube
+
+    def spec(self) -> dict[str, Any]:
+        return super().spec() | ({} if self.radii == Radii() else {"radii": list(self.radii)})
+
+
+class Torus(Tubular):
     """The 2-torus lies in R^3. Any other has a unit circle for each generator, in a plane of its own."""
 
     def __init__(self, presentation: Presentation) -> None:
@@ -77,17 +91,17 @@ class Torus(Covered):
         if self.freedom != 2:
             return torch.stack([coordinates.cos(), coordinates.sin()], dim=-1).flatten(-2)
         hole, tube = coordinates.unbind(-1)
-        ring = RING + TUBE * tube.cos()
-        return torch.stack([ring * hole.cos(), ring * hole.sin(), TUBE * tube.sin()], dim=-1)
+        ring = self.radii.ring + self.radii.tube * tube.cos()
+        return torch.stack([ring * hole.cos(), ring * hole.sin(), self.radii.tube * tube.sin()], dim=-1)
 
     def read(self, curve: Points, tolerance: float) -> Word | None:
-        return readers.torus(curve, tolerance)
+        return readers.torus(curve, tolerance, self.radii)
 
     def picture(self, curve: Points) -> Points:
         return curve if self.dim <= 3 else curve @ np.random.default_rng(0).normal(size=(self.dim, 3))
 
 
-class KleinBottle(Covered):
+class KleinBottle(Tubular):
     """In R^4. One generator goes round the tube. The other goes round the ring, and reverses the tube."""
 
     title, dim = "Klein bottle", 4
@@ -101,12 +115,12 @@ class KleinBottle(Covered):
 
     def embed(self, coordinates: Tensor) -> Tensor:
         tube, turn = coordinates.unbind(-1)
-        ring, height = RING + TUBE * tube.cos(), TUBE * tube.sin()
+        ring, height = self.radii.ring + self.radii.tube * tube.cos(), self.radii.tube * tube.sin()
         twisted = [height * (turn / 2).cos(), height * (turn / 2).sin()]
         return torch.stack([ring * turn.cos(), ring * turn.sin(), *twisted], dim=-1)
 
     def read(self, curve: Points, tolerance: float) -> Word | None:
-        return readers.klein_bottle(curve, tolerance, *self._letters)
+        return readers.klein_bottle(curve, tolerance, self.radii, *self._letters)
 
 
 class ProjectivePlane(Covered):

@@ -5,7 +5,7 @@ Each reader answers None for a curve that is off its space, or whose steps are t
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,18 +15,24 @@ from compnets.algebra.words import Word, inverse, reduced
 Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]
 
-RING, TUBE = 2.0, 0.8  # the paper's radii
 _LONGEST_STEP = math.pi / 2  # well short of the half turn at which a step could have gone either way
 _LEAST_COSINE = 0.05  # between two lines in a row; near a right angle the lift's sign is a guess
 _DEEP = 0.45  # into a disc, from where a point is read by the disc's coordinates and not by the circles'
 _TINY = 1e-300  # keeps a step of no length from dividing by zero
 
 
-def torus(curve: Floats, tolerance: float) -> Word | None:
+class Radii(NamedTuple):
+    """Of a torus or a Klein bottle: from the centre to the middle of the tube, and of the tube."""
+
+    ring: float = 2.0  # the paper's
+    tube: float = 0.8
+
+
+def torus(curve: Floats, tolerance: float, radii: Radii) -> Word | None:
     if curve.shape[1] == 3:
         x, y, z = curve.T
-        planes = np.stack([x + 1j * y, np.hypot(x, y) - RING + 1j * z], axis=1)
-        off = np.abs(planes[:, 1]) - TUBE
+        planes = np.stack([x + 1j * y, np.hypot(x, y) - radii.ring + 1j * z], axis=1)
+        off = np.abs(planes[:, 1]) - radii.tube
     else:
         planes = curve[:, ::2] + 1j * curve[:, 1::2]
         off = np.abs(planes) - 1
@@ -36,13 +42,13 @@ def torus(curve: Floats, tolerance: float) -> Word | None:
     return _powers(enumerate(turns, 1))
 
 
-def klein_bottle(curve: Floats, tolerance: float, tube: int, ring: int) -> Word | None:
+def klein_bottle(curve: Floats, tolerance: float, radii: Radii, tube: int, ring: int) -> Word | None:
     x, y, z, w = _closed(curve).T
     turn = np.unwrap(np.arctan2(y, x))
     twisted = (z + 1j * w) * np.exp(-0.5j * turn)  # real on the bottle
-    section = np.hypot(x, y) - RING + 1j * twisted.real
+    section = np.hypot(x, y) - radii.ring + 1j * twisted.real
     angles = np.stack([np.unwrap(np.angle(section)), turn], axis=1)
-    off = np.hypot(np.abs(section) - TUBE, twisted.imag)
+    off = np.hypot(np.abs(section) - radii.tube, twisted.imag)
     if off.max() > tolerance or np.abs(np.diff(angles, axis=0)).max() >= _LONGEST_STEP:
         return None
     rings = round((turn[-1] - turn[0]) / math.tau)

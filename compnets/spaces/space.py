@@ -26,6 +26,8 @@ class Space(nn.Module, ABC):
     freedom: int  # of a wiggle
     points = 32  # for each letter
     bend_dim = 2  # of a disc's displacement
+    unit = 1.0  # of length, in which tolerances are measured
+    reach = 0.15  # in those units, how far off the space a curve may lie and still be given its class
 
     def __init__(self, presentation: Presentation) -> None:
         super().__init__()

@@ -17,14 +17,17 @@ from compnets.algebra.presentations import MOST_GENERATORS, Presentation, read_e
 from compnets.algebra.words import Word, WordReader, inverse
 from compnets.proofs.declarations import read_declaration
 from compnets.spaces.complex import Complex, Wedge
-from compnets.spaces.covered import KleinBottle, ProjectivePlane, Torus
+from compnets.spaces.covered import KleinBottle, ProjectivePlane, Torus, Tubular
 from compnets.spaces.obstacles import Obstacle, Obstacles
+from compnets.spaces.readers import Radii
 from compnets.spaces.space import Space
 
 Spec = str | os.PathLike[str] | Mapping[str, Any]
 
 LARGEST_SPEC = 2**20
 _LARGEST_TORUS = 16  # dimensions; it has a relation for each pair of them
+_RADII = 1e-6, 1e6  # the least and the greatest
+_THINNEST = 1e-3  # tube, as a share of its ring; below it float32 loses the tube
 _NAMES = ("circle", "torus", "torus-N", "wedge", "wedge-N", "klein", "rp2", "genus-N")
 _ALIASES = {
     "klein-bottle": "klein",
@@ -61,6 +64,9 @@ def make_space(spec: Spec) -> Space:
 
 
 def from_table(table: Mapping[str, Any], tracks: Tensor | None = None) -> Space:
+    if "radii" in table:
+        rest = {key: value for key, value in table.items() if key != "radii"}
+        return with_radii(from_table(rest, tracks), table["radii"])
     if table.get("space") == "obstacles":
         _require_keys(table, "a spec of obstacles", ("space", "base", "obstacle"))
         listed = table["obstacle"]
@@ -78,6 +84,22 @@ def from_table(table: Mapping[str, Any], tracks: Tensor | None = None) -> Space:
         raise unknown("space", table[key], (*_NAMES, "obstacles"))
     _require_keys(table, f"a spec with {key}", (key,))
     return geometry_of(presentation)
+
+
+def with_radii(space: Space, radii: Any) -> Space:
+    """`radii` are the ring's, to the middle of the tube, and the tube's."""
+    if not (isinstance(space, Tubular) and space.freedom == 2):
+        raise CompnetsError(
+            f"only the 2-torus and the Klein bottle have radii, and this is the {space.title}"
+        )
+    is_pair = isinstance(radii, list | tuple) and len(radii) == 2 and all(map(_is_number, radii))
+    if not (is_pair and max(_RADII[0], _THINNEST * radii[0]) <= radii[1] < radii[0] <= _RADII[1]):
+        raise CompnetsError(
+            "radii are two numbers from 1e-6 to 1e6: the ring's, and then the tube's, which is smaller but "
+            f"at least a thousandth of it. These are {radii!r}"
+        )
+    space.resize(Radii(*map(float, radii)))
+    return space
 
 
 def geometry_of(presentation: Presentation) -> Space:

@@ -14,6 +14,7 @@ from compnets import CompnetsError
 from compnets.algebra.presentations import Presentation
 from compnets.algebra.words import inverse, reduced
 from compnets.models import DECODERS, LoopDecoder
+from compnets.protocols import fit_curves
 from compnets.tasks import chamfer, curve_loss
 
 A5 = Presentation.parse("<a, b | a^2, b^3, (ab)^5>")
@@ -182,6 +183,58 @@ def test_training_on_a_file_then_saving_and_loading(cli):
     assert "--force" in cli("compile", spec, "--out", "p").err
     circle_file(-1)
     assert "in the class 'A'" in cli("compile", spec, "--curves", "curves.csv", "--out", "q").err
+
+
+def on_a_torus(word, ring, tube, noise=0.0):
+    hole, around = (math.tau * torch.arange(64) / 64 * word.count(letter) for letter in "ab")
+    across = ring + tube * around.cos()
+    points = torch.stack([across * hole.cos(), across * hole.sin(), tube * around.sin()], dim=1)
+    return points + noise * tube * torch.randn(64, 3, generator=torch.Generator().manual_seed(0))
+
+
+@pytest.mark.parametrize("radii", [(10, 3), (0.7, 0.3), (2.3, 1.1), (0.002, 0.001), (5000, 20)])
+@pytest.mark.parametrize(("word", "other"), ["ab", "ba"])
+def test_a_torus_of_other_radii_must_be_declared_and_then_keeps_its_classes(radii, word, other):
+    curve, decoder = on_a_torus(word, *radii), LoopDecoder("torus", cells=False, radii=radii)
+    for label in (word, other):
+        with pytest.raises(CompnetsError, match=r"off the 2-torus of radii 2 and 0\.8"):
+            fit_curves(LoopDecoder("torus"), [(label, curve)])
+    with pytest.raises(CompnetsError, match=f"in the class '{word}'"):
+        fit_curves(decoder, [(other, curve)])
+    assert decoder.read(curve) == word
+    torch.testing.assert_close(decoder.decode(word) / radii[0], curve[::2] / radii[0])
+
+
+def test_a_noisy_curve_is_taken_and_its_class_is_still_checked():
+    curve = on_a_torus("b", 2, 0.8, noise=0.12)
+    assert fit_curves(LoopDecoder("torus", cells=False), [("b", curve)], steps=2) < 0.1
+    with pytest.raises(CompnetsError, match="in the class 'b'"):
+        fit_curves(LoopDecoder("torus"), [("a", curve)])
+
+
+@pytest.mark.parametrize("space", ["torus", "klein"])
+def test_radii_come_from_a_flag_or_a_spec_and_are_saved(cli, space):
+    Path("spec.toml").write_text(f'space = "{space}"\nradii = [10, 3]\n')
+    assert cli("compile", space, "--radii", 10, 3, "--out", "flag").status == 0
+    assert cli("compile", "spec.toml", "--out", "file").status == 0
+    for decoder in map(LoopDecoder.load, ("flag", "file")):
+        assert decoder.decode("a")[0, 0] == 13 and decoder.equal(decoder.read(decoder.decode("abA")), "abA")
+        assert decoder.equal(
+            decoder.read(decoder.deform("baB", decoder.read(decoder.decode("baB")))[5]), "baB"
+        )
+
+
+@pytest.mark.parametrize(
+    ("space", "radii", "cause"),
+    [
+        ("torus", (1, 2), "smaller"),
+        ("torus", ("nan", 1), "two numbers"),
+        ("torus-3", (2, 1), "only the 2-torus"),
+    ],
+)
+def test_bad_radii_are_refused(cli, space, radii, cause):
+    run = cli("compile", space, "--radii", *radii, "--out", "out")
+    assert (run.status, cause in run.err) == (2, True)
 
 
 def plain_loss(model, words, curves):

@@ -1,12 +1,15 @@
 """The papers' claims, the results that are kept of them, and the docs that are written from those."""
 
 import json
+from collections import Counter
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 
+from compnets.protocols import judge_claims
 from falsifiers import FALSIFIERS, paper_of, summary
-from falsifiers._store import RESULTS, judged, provenance_of
+from falsifiers._store import RESULTS, findings_of, judged, provenance_of
 from tests.protocols.test_claims import RUNS, claim
 
 
@@ -25,10 +28,8 @@ def test_the_sessions_status(monkeypatch, kind, status):
 
 def test_each_claim_needs_runs_that_exist():
     for module in FALSIFIERS.values():
-        scales = ("smoke", "quick" if module.PROPERTIES == "cct" else "paper")
-        owners = [module, *([FALSIFIERS[module.BUILDS_ON]] if hasattr(module, "BUILDS_ON") else [])]
-        on_real_data = {"profiles", "headline"}
-        runs = on_real_data.union(*(owner.runs(scale) for owner in owners for scale in scales))
+        on_real_data = {"profiles", "cifar-10", "top-layers", "whole"}
+        runs = on_real_data.union(module.runs("quick" if module.PROPERTIES == "cct" else "paper"))
         assert {name for each in module.CLAIMS for name in each.needs} <= runs
 
 
@@ -36,6 +37,7 @@ def test_each_claim_needs_runs_that_exist():
 def test_each_claim_of_a_paper_cites_it_and_no_two_read_alike(name):
     claims = FALSIFIERS[name].CLAIMS
     assert all(each.source for each in claims if each.kind == "paper")
+    assert all(each.statement.endswith("?") == (each.kind == "question") for each in claims)
     assert len({each.statement for each in claims}) == len(claims)
 
 
@@ -86,8 +88,34 @@ def test_a_refutation_that_lacks_a_condition_would_be_caught(differences, fault)
     assert not breaks_the_rule(refuted) and breaks_the_rule(refuted | fault)
 
 
+def test_each_verdict_on_a_paper_has_all_its_conditions_and_none_that_differs(kept):
+    six = ["model", "data", "start", "budget", "metric", "baselines"]
+    rows = [row for each in kept.values() for row in each if row["kind"] == "paper"]
+    assert all([each["what"] for each in row["conditions"]] == six for row in rows)
+    judged = [row for row in rows if row["verdict"] in ("reproduced", "not reproduced")]
+    assert judged and not [row for row in judged if any(each["same"] is False for each in row["conditions"])]
+
+
+def test_a_shortened_run_of_a_paper_gets_no_verdict():
+    runs = findings_of("loop-decoders")
+    short = {name: replace(run, config=run.config | {"epochs": 8}) for name, run in runs.items()}
+    rows = judge_claims(FALSIFIERS["loop-decoders"].CLAIMS, short, scale="quick", out="out").rows
+    assert {row["verdict"] for row in rows if row["kind"] == "paper"} == {"not testable at this scale"}
+
+
+def test_every_difference_is_checked_for_room(differences):
+    assert all(row["has_room"] is not None for row in differences if row["verdict"] != "not run")
+
+
+def test_the_readme_has_at_most_three_rows_a_paper(kept):
+    papers = Counter(
+        paper_of(FALSIFIERS[name]) for name, rows in kept.items() for row in rows if row["headline"]
+    )
+    assert len(papers) == 4 and max(papers.values()) <= 3
+
+
 def test_the_readmes_claims_use_no_term_of_the_papers(kept):
     table = summary.headline_table(kept).lower()
     assert not [
-        term for term in ("type-a", "type a", "e1", "e2", "transport", "gt-full", "v3") if term in table
+        term for term in ("type-a", "type a", " e1", " e2", "transport", "gt-full", "v3") if term in table
     ]

@@ -162,18 +162,31 @@ def test_the_train_command_leaves_a_checkpoint_that_the_others_take(cli, text):
 
 
 def test_the_papers_scale_runs_around_a_stand_in_for_gpt2(gpt2, monkeypatch):
-    from falsifiers import _language, cct_ablation
+    from falsifiers import _cct_paper
 
     Path("wikitext").mkdir()
     for part in ("train", "valid"):
-        Path(f"wikitext/wiki.{part}.raw").write_text(TEXT, encoding="utf-8")
+        Path(f"wikitext/wiki.{part}.raw").write_text(TEXT[:400], encoding="utf-8")
     monkeypatch.setenv("COMPNETS_DATA", ".")
-    monkeypatch.setattr(_language, "GPT2", "gpt2")
-    monkeypatch.setitem(_language.SCALES, "paper", _language.Scale(None, RECIPE.updated({"steps": 7}), 1))
-    runs = cct_ablation.runs("paper")
-    _language.texts.cache_clear()
-    assert [row["arm"] for row in run_here(runs["headline"]).rows] == ["causal", "unmasked"]
-    assert runs["stand-ins"].arms["plain MLPs"](Cell("plain MLPs", 0, torch.device("cpu")))["score"] < 6
+    monkeypatch.setattr(_cct_paper, "GPT2", "gpt2")
+    monkeypatch.setattr(_cct_paper, "RECIPE", RECIPE.updated({"steps": 7}))
+    gaps = {row["arm"]: abs(row["prefix_gap"]) for row in run_here(_cct_paper.experiment()).rows}
+    assert len(gaps) == 4 and [arm for arm, gap in gaps.items() if gap > 1e-6] == ["unmasked"]
+
+
+def test_the_cached_top_of_gpt2_is_gpt2(gpt2, text):
+    from falsifiers import _cct_top
+
+    config = gpt2[0].config
+    config.n_layer, config.initializer_range = 4, 0.2
+    model = type(gpt2[0])(config).eval()
+    model.save_pretrained("gpt2")
+    files = (Path("text.txt").resolve(),)
+    recipe = _cct_top.Recipe("gpt2", files, files, context=16, most_steps=3, scored_windows=6, positions=2)
+    result = recipe._arm(_cct_top.Arm(scorer=True, causal=True), Cell("arm", 0, torch.device("cpu")))
+    windows = _cct_top._frozen(recipe, torch.device("cpu")).windows["scored"]
+    assert result["start"] == pytest.approx(float(teacher_forced(model, windows).mean()), abs=0.01)
+    assert result["teacher_forced"] < result["start"] and result["apart"] < 1e-5
 
 
 class Bigram(nn.Module):

@@ -3,19 +3,32 @@
 import torch
 from torch import Tensor, nn
 
+from compnets._support.errors import require_count
 from compnets.models.cct.trace import Trace, earlier, full_precision, normed, zeroed
+from compnets.models.masks import blanked, real_positions
 
 NEIGHBOURS = 6  # this and the next two are the paper's (§4.3)
 _LARGEST_COORDINATE = 20
 _GATE_BIAS = -5.0
+_ROUNDINGS = 16  # within which two distances count as equal
 _SHORTEST = 1e-4  # squared length, so that points which coincide have a curvature
 
 
-class Geometry(nn.Module):
-    """With `causal`, a token's neighbours are earlier tokens, and a triangle messages its newest vertex."""
+class GTFull(nn.Module):
+    """Maps [B, T, width] states to the same states, plus a gated message from each token's neighbours.
+
+    A token's neighbours are the six nearest in a learned space, and messages pass over the edges and the
+    triangles among them. With `causal`, neighbours are earlier tokens and a triangle messages its newest
+    vertex. Without it the layer reads later tokens. It starts as the identity, to join a trained model.
+
+    >>> layer, hidden = GTFull(16), torch.randn(2, 10, 16)
+    >>> torch.equal(layer(hidden, mask=torch.arange(10) < torch.tensor([[10], [7]])), hidden)
+    True
+    """
 
     def __init__(self, width: int, *, causal: bool = True) -> None:
         super().__init__()
+        require_count("width", width, 2, 2**20)
         self.causal, half = causal, width // 2
         self.coordinates = nn.Linear(width, half)
         self.edge_in, self.edge_out = nn.Linear(2 * half, half), nn.Linear(half, half)
@@ -23,25 +36,22 @@ class Geometry(nn.Module):
         self.gate, self.readout = nn.Linear(width, width), zeroed(half, width)
         nn.init.constant_(self.gate.bias, _GATE_BIAS)
 
-    def forward(self, hidden: Tensor, trace: Trace) -> Tensor:
-        given = normed(hidden)  # [B, T, width]
-        points = self.coordinates(given).clamp(-_LARGEST_COORDINATE, _LARGEST_COORDINATE)  # [B, T, half]
-        with torch.no_grad(), full_precision(points):
-            near, real = self.neighbours(points.to(given.dtype))
-        message = self.edges(points, near, real) + self.triangles(points, near, real)
-        if not {"sheaf", "adjunction", "curvature", "mean curvature"}.isdisjoint(trace.wanted):
-            self._measure(given, points, near, real, trace)
-        return torch.addcmul(hidden, self.gate(given).sigmoid(), self.readout(message))
+    def forward(self, hidden: Tensor, mask: Tensor | None = None) -> Tensor:
+        """`mask` [B, T] is False at padding, which is nobody's neighbour and is returned as it came."""
+        kept = real_positions(hidden, mask)
+        given = normed(blanked(hidden, kept))
+        gate, message = self._message(given, *self._graph(given, kept))
+        return hidden + blanked(gate * message, kept)
 
-    def neighbours(self, points: Tensor) -> tuple[Tensor, Tensor]:
+    def neighbours(self, points: Tensor, kept: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """[B, T, k] positions, nearest first, and which of them exist."""
         past = earlier(points)
+        allowed = past if self.causal else past | past.T
+        if kept is not None:
+            allowed = allowed & kept[:, None]
         # The mask comes before the top-k: after it, later tokens would still push earlier ones out.
-        distances = squared_distances(points).masked_fill_(
-            ~(past if self.causal else past | past.T), torch.inf
-        )
-        found = distances.topk(min(NEIGHBOURS, points.shape[1]), largest=False)
-        return found.indices, found.values < torch.inf
+        distances, near = self._nearest(squared_distances(points).masked_fill_(~allowed, torch.inf), points)
+        return near, distances < torch.inf
 
     def edges(self, points: Tensor, near: Tensor, real: Tensor) -> Tensor:
         own, other = _by_vertex(self.edge_in, points, 2)
@@ -56,6 +66,46 @@ class Geometry(nn.Module):
         own, nearer, farther = _by_vertex(self.triangle_in, points, 3)
         corners = gathered(nearer, near[:, :, first]) + gathered(farther, near[:, :, second])
         return _pooled(self.triangle_out, corners.add_(own[:, :, None]).relu_(), closed)
+
+    def _graph(self, given: Tensor, kept: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
+        """[B, T, half] points, with their neighbours and which of those exist."""
+        points = self.coordinates(given).clamp(-_LARGEST_COORDINATE, _LARGEST_COORDINATE)
+        with torch.no_grad(), full_precision(points):
+            exact = points.to(torch.promote_types(given.dtype, torch.float32))
+            return points, *self.neighbours(exact, kept)
+
+    def _message(self, given: Tensor, points: Tensor, near: Tensor, real: Tensor) -> tuple[Tensor, Tensor]:
+        """The gate, and what it lets through."""
+        message = self.edges(points, near, real) + self.triangles(points, near, real)
+        return self.gate(given).sigmoid(), self.readout(message)
+
+    def _nearest(self, distances: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
+        """Equal states tie, up to rounding. The earliest is taken, whatever the length and the padding."""
+        own, values, positions = points.square().sum(-1, keepdim=True), [], []
+        for _ in range(NEIGHBOURS):
+            least = distances.amin(-1, keepdim=True)  # [B, T, 1]
+            slack = _ROUNDINGS * torch.finfo(distances.dtype).eps * (least.abs() + own)
+            earliest = (distances <= least + slack).byte().argmax(-1, keepdim=True)
+            distances = distances.scatter(-1, earliest, torch.inf)
+            values.append(least)
+            positions.append(earliest)
+        return torch.cat(values, dim=-1), torch.cat(positions, dim=-1)
+
+
+class Geometry(GTFull):
+    """GT-Full as a component of CCT, which can also measure the graph for the consistency losses."""
+
+    def forward(self, hidden: Tensor, trace: Trace) -> Tensor:  # type: ignore[override]
+        given = normed(hidden)  # [B, T, width]
+        graph = self._graph(given, None)
+        if not {"sheaf", "adjunction", "curvature", "mean curvature"}.isdisjoint(trace.wanted):
+            self._measure(given, *graph, trace)
+        return torch.addcmul(hidden, *self._message(given, *graph))
+
+    def _nearest(self, distances: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
+        # GPT-2's states carry their positions and do not tie, so the faster top-k serves.
+        found = distances.topk(min(NEIGHBOURS, distances.shape[1]), largest=False)
+        return found.values, found.indices
 
     def _measure(self, given: Tensor, points: Tensor, near: Tensor, real: Tensor, trace: Trace) -> None:
         around, count = gathered(points, near), real.sum(2, keepdim=True).clamp(min=1)
@@ -76,7 +126,7 @@ def squared_distances(points: Tensor) -> Tensor:
 
 def gathered(values: Tensor, near: Tensor) -> Tensor:
     """[B, T, k, C] from [B, T, C] values and [B, T, k] positions."""
-    starts = torch.arange(len(near), device=near.device)[:, None, None] * values.shape[1]
+    starts = torch.arange(near.shape[0], device=near.device)[:, None, None] * values.shape[1]
     return values.flatten(0, 1).index_select(0, (near + starts).flatten()).view(*near.shape, values.shape[-1])
 
 

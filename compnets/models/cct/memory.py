@@ -31,7 +31,8 @@ class Memory(nn.Module):
             reads = self._address(query, read_gates.softmax(-1))  # [B, T, slots]
             writes = self._address(key, write_gates.sigmoid())  # [B, T, slots]
             # [B, slots, width + 1]: the sum of what was written, and its weight
-            held = trace.before.get(name, value.new_zeros(len(value), len(self.start), value.shape[-1] + 1))
+            empty = value.new_zeros(value.shape[0], self.start.shape[0], value.shape[-1] + 1)
+            held = trace.before.get(name, empty)
             seen = self.visible(hidden).to(value.dtype)
             reads = reads / (1 + held[:, None, :, -1] + seen @ writes)
             from_before = reads @ (self.start + held[..., :-1])  # [B, T, width / 4]

@@ -20,7 +20,7 @@ class SelfModel(nn.Module):
 
     def forward(self, hidden: Tensor, trace: Trace) -> Tensor:
         given = normed(hidden.detach())
-        start = trace.before.get("narrative", given.new_zeros(len(given), 1, self.narrative.hidden_size))
+        start = trace.before.get("narrative", given.new_zeros(given.shape[0], 1, self.narrative.hidden_size))
         story = self.narrative(given, start.transpose(0, 1).contiguous())[0].to(
             given.dtype
         )  # [B, T, narrative]

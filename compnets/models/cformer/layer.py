@@ -6,7 +6,7 @@ Values on the graph are [nodes or edges, B, tiles, features], so that every map 
 import torch
 from torch import Tensor, nn
 
-from compnets.models.cformer.tiles import NODES, ORBITS, RING, Split, basis_of, incidence, projectors
+from compnets.models.cformer.tiles import DOUBLE_RING, ORBITS, RING, Split, Tile, basis_of
 
 CHANNELS = ("gradient", "cycle", "boundary")
 
@@ -54,10 +54,10 @@ class FreeInjection(nn.Module):
 
     basis: Tensor  # [edges, cycles]
 
-    def __init__(self, cycles: Tensor) -> None:
+    def __init__(self, cycles: Tensor, nodes: int) -> None:
         super().__init__()
         self.register_buffer("basis", basis_of(cycles).float())
-        self.first = nn.Parameter(torch.randn(_COEFFICIENT_UNITS, NODES) / NODES**0.5)
+        self.first = nn.Parameter(torch.randn(_COEFFICIENT_UNITS, nodes) / nodes**0.5)
         self.second = nn.Parameter(_COEFFICIENT_SCALE * torch.randn(self.basis.shape[1], _COEFFICIENT_UNITS))
 
     def forward(self, nodes: Tensor) -> Tensor:
@@ -83,7 +83,7 @@ class Product(nn.Module):
 
 
 class Exchange(nn.Module):
-    """What each tile's outer ring hears from the tiles beside it, over two links or, to keep D6, over six."""
+    """What each tile's boundary hears from the tiles beside it, over two links or, to keep D6, over all."""
 
     def __init__(self, width: int, *, symmetric: bool) -> None:
         super().__init__()
@@ -91,12 +91,13 @@ class Exchange(nn.Module):
         self.gains = nn.Parameter(torch.full((2, width), 0.5))  # from the left, and from the right
 
     def forward(self, outer: Tensor, present: Tensor) -> Tensor:
-        outer = outer * present  # [6, B, tiles, width]
+        outer = outer * present  # [boundary, B, tiles, width]
         if self._symmetric:
             return self._from_left(outer) + self._from_right(outer)
         # A ring's first nodes hear the last ones of the tile before, and the other way round.
         first, last = self._from_left(outer[-_LINKS:]), self._from_right(outer[:_LINKS])
-        return torch.cat([first, torch.zeros_like(outer[_LINKS : RING - _LINKS]), last])
+        unlinked = torch.zeros_like(outer[_LINKS:])
+        return torch.cat([first, unlinked]) + torch.cat([unlinked, last])
 
     def _from_left(self, nodes: Tensor) -> Tensor:
         return self.gains[0] * nn.functional.pad(nodes[:, :, :-1], (0, 0, 1, 0))
@@ -105,54 +106,29 @@ class Exchange(nn.Module):
         return self.gains[1] * nn.functional.pad(nodes[:, :, 1:], (0, 0, 0, 1))
 
 
-class Layer(nn.Module):
-    """The force on each node. Weights are shared within each orbit of D6.
-
-    With `tile_units`, the nodes are read through a LayerNorm, and an MLP of that many hidden units mixes the
-    orbits' means beside the channels. Without them it is the paper's layer, which has the channels alone.
-    """
+class Channels(nn.Module):
+    """What every layer has: the way from a tile's nodes through the three channels, and back to them."""
 
     incidence: Tensor  # [edges, nodes]
 
-    def __init__(self, width: int, tile_units: int | None, version: str, split: Split) -> None:
+    def __init__(self, tile: Tile, width: int, features: int, version: str, split: Split) -> None:
         super().__init__()
-        matrices = projectors(split)
-        features = width // 4 if tile_units else width // 2  # of each channel
-        self.register_buffer("incidence", incidence())
+        matrices = tile.projectors(split)
+        self.register_buffer("incidence", tile.incidence())
         self.project = Projections(width, features, separate=version == "v3")
         self.inject: nn.Module | None = None
         if version == "v3" and split != "orthogonal":
-            self.inject = FreeInjection(matrices[CHANNELS.index("cycle")])
+            self.inject = FreeInjection(matrices[CHANNELS.index("cycle")], tile.nodes)
         elif version != "v1":
             self.inject = Product(self.incidence, oriented=version == "v3")
         self.gradient, self.cycle, self.boundary = map(Projector, matrices)
         self.ratios = nn.Parameter(torch.zeros(len(CHANNELS)))
-        self.merge: nn.Module
-        self.tile: nn.Module | None = None
-        if tile_units:
-            self.merge = nn.Linear(len(CHANNELS) * features, width)
-            self.tile = _mlp(len(ORBITS) * width, tile_units, len(ORBITS) * width)
-        else:
-            self.merge = _mlp(len(CHANNELS) * features, 2 * width, width)
-        self.exchange = Exchange(width, symmetric=split == "orthogonal") if version == "v3" else None
 
-    def forward(self, state: Tensor, present: Tensor) -> Tensor:
-        """`state` is [nodes, B, tiles, width], and `present` [B, tiles, 1] is False for a tile of padding."""
-        nodes = state if self.tile is None else nn.functional.layer_norm(state, state.shape[-1:])
+    def messages(self, nodes: Tensor) -> Tensor:
+        """From [nodes, B, tiles, width] to [nodes, B, tiles, 3 * features]."""
         scales = len(CHANNELS) * self.ratios.softmax(0)  # only their ratios are learned
-        messages = [
-            self._to_nodes(self.get_submodule(name)(flow), scale)
-            for name, flow, scale in zip(CHANNELS, self._flows(nodes), scales, strict=True)
-        ]
-        centre, inner, outer = self.merge(torch.cat(messages, dim=-1)).split(ORBITS)
-        if self.exchange is not None:
-            outer = outer + self.exchange(nodes[-RING:], present)
-        forces = [centre, inner, outer]  # each [orbit's nodes, B, tiles, width]
-        if self.tile is not None:
-            means = [(ring + force).mean(0) for ring, force in zip(nodes.split(ORBITS), forces, strict=True)]
-            mixed = self.tile(torch.cat(means, dim=-1)).chunk(len(ORBITS), dim=-1)  # each [B, tiles, width]
-            forces = [force + each for force, each in zip(forces, mixed, strict=True)]
-        return torch.cat(forces)
+        parts = zip(CHANNELS, self._flows(nodes), scales, strict=True)
+        return torch.cat([self._to_nodes(self.get_submodule(name)(x), scale) for name, x, scale in parts], -1)
 
     def _flows(self, nodes: Tensor) -> list[Tensor]:
         """What each channel is given: [edges, B, tiles, features]."""
@@ -176,5 +152,38 @@ class Layer(nn.Module):
         return _on_graph(self.incidence.T / 2, flow) + _on_graph(self.incidence.T.abs() / 2, envelope)
 
 
-def _mlp(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
+class Layer(Channels):
+    """The force on each node of the double ring. Weights are shared within each orbit of D6.
+
+    With `tile_units`, the nodes are read through a LayerNorm, and an MLP of that many hidden units mixes the
+    orbits' means beside the channels. Without them it is the paper's layer, which has the channels alone.
+    """
+
+    def __init__(self, width: int, tile_units: int | None, version: str, split: Split) -> None:
+        features = width // 4 if tile_units else width // 2  # of each channel
+        super().__init__(DOUBLE_RING, width, features, version, split)
+        self.merge: nn.Module
+        self.tile: nn.Module | None = None
+        if tile_units:
+            self.merge = nn.Linear(len(CHANNELS) * features, width)
+            self.tile = mlp(len(ORBITS) * width, tile_units, len(ORBITS) * width)
+        else:
+            self.merge = mlp(len(CHANNELS) * features, 2 * width, width)
+        self.exchange = Exchange(width, symmetric=split == "orthogonal") if version == "v3" else None
+
+    def forward(self, state: Tensor, present: Tensor) -> Tensor:
+        """`state` is [nodes, B, tiles, width], and `present` [B, tiles, 1] is False for a tile of padding."""
+        nodes = state if self.tile is None else nn.functional.layer_norm(state, state.shape[-1:])
+        centre, inner, outer = self.merge(self.messages(nodes)).split(ORBITS)
+        if self.exchange is not None:
+            outer = outer + self.exchange(nodes[-RING:], present)
+        forces = [centre, inner, outer]  # each [orbit's nodes, B, tiles, width]
+        if self.tile is not None:
+            means = [(ring + force).mean(0) for ring, force in zip(nodes.split(ORBITS), forces, strict=True)]
+            mixed = self.tile(torch.cat(means, dim=-1)).chunk(len(ORBITS), dim=-1)  # each [B, tiles, width]
+            forces = [force + each for force, each in zip(forces, mixed, strict=True)]
+        return torch.cat(forces)
+
+
+def mlp(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
     return nn.Sequential(nn.Linear(inputs, hidden), nn.GELU(), nn.Linear(hidden, outputs))

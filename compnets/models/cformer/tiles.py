@@ -1,6 +1,7 @@
-"""C-Former's tile: a centre, an inner ring of six nodes and an outer ring of six, with 24 edges."""
+"""Tiles. C-Former's own is a centre, an inner ring of six nodes and an outer ring of six, with 24 edges."""
 
-from typing import Literal
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,7 +13,7 @@ ORBITS = [1, RING, RING]  # of the tile's symmetry group, D6: the centre, the in
 NODES = sum(ORBITS)
 CENTRE, INNER, OUTER = slice(0, 1), slice(1, 1 + RING), slice(1 + RING, NODES)
 
-# paper: gradient, cycle, and the edges that touch the outer ring. orthogonal: ranks 7, 12 and 5.
+# paper: gradient, cycle, and the edges that touch the boundary. orthogonal: ranks 7, 12 and 5.
 # Two controls. random: the paper's ranks in a basis that knows nothing of the graph. none: no projection.
 Split = Literal["paper", "orthogonal", "random", "none"]
 
@@ -29,25 +30,36 @@ def _edges() -> list[tuple[int, int]]:
 EDGES = _edges()
 
 
-def incidence() -> Tensor:
-    """[edges, nodes]: +1 at each edge's head and -1 at its tail."""
-    ends = torch.nn.functional.one_hot(torch.tensor(EDGES), NODES).float()
-    return ends[:, 1] - ends[:, 0]
+class Tile(NamedTuple):
+    """A graph on the nodes 0 to `nodes` - 1."""
+
+    nodes: int
+    edges: Sequence[tuple[int, int]]
+    boundary: Sequence[int]
+
+    def incidence(self) -> Tensor:
+        """[edges, nodes]: +1 at each edge's head and -1 at its tail."""
+        ends = torch.nn.functional.one_hot(torch.tensor(self.edges), self.nodes).float()
+        return ends[:, 1] - ends[:, 0]
+
+    def projectors(self, split: Split) -> list[Tensor]:
+        """The [edges, edges] matrices of the three channels, in float64."""
+        count = len(self.edges)
+        if split == "none":
+            return [torch.eye(count, dtype=torch.float64) for _ in range(3)]
+        on_edges = {node for edge in self.edges for node in edge}
+        parts = algebra.Hodge(self.edges, boundary=on_edges.intersection(self.boundary)).projectors()
+        if split == "orthogonal":
+            return [parts["interior"], parts["cycle"], parts["boundary"]]
+        touches_boundary = self.incidence()[:, list(self.boundary)].any(1)
+        matrices = [parts["gradient"], parts["cycle"], touches_boundary.double().diag()]
+        if split == "paper":
+            return matrices
+        turn = torch.linalg.qr(torch.randn(count, count, dtype=torch.float64)).Q
+        return [turn @ matrix @ turn.T for matrix in matrices]
 
 
-def projectors(split: Split) -> list[Tensor]:
-    """The [edges, edges] matrices of the three channels, in float64."""
-    if split == "none":
-        return [torch.eye(len(EDGES), dtype=torch.float64) for _ in range(3)]
-    parts = algebra.Hodge(EDGES, boundary=range(NODES)[OUTER]).projectors()
-    if split == "orthogonal":
-        return [parts["interior"], parts["cycle"], parts["boundary"]]
-    touches_outer_ring = incidence()[:, OUTER].any(1)
-    matrices = [parts["gradient"], parts["cycle"], touches_outer_ring.double().diag()]
-    if split == "paper":
-        return matrices
-    turn = torch.linalg.qr(torch.randn(len(EDGES), len(EDGES), dtype=torch.float64)).Q
-    return [turn @ matrix @ turn.T for matrix in matrices]
+DOUBLE_RING = Tile(NODES, EDGES, range(NODES)[OUTER])
 
 
 def basis_of(projector: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """Training a loop decoder on curves of one's own."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,14 +14,16 @@ from compnets.protocols.training.loop import cosine, train
 from compnets.tasks.curves import chamfer, curve_loss, ordered_error
 
 _LONGEST_CURVE = 20_000
-_NOISE = 0.15  # how far off its space a measured curve may lie and still have its class read
+_NOISE = 0.15  # how far off its space most points of a measured curve may lie, in the space's unit
+_POINTS_TRIED = 32  # of a curve, for whether it lies on the space
 
 
 def fit_curves(decoder: Any, curves: Sequence[tuple[str, Any]], *, steps: int = 500, seed: int = 0) -> float:
     """Train on pairs of a word and its [points, dim] closed curve, and return the mean squared error.
 
     Points are matched in order if every curve has the decoder's number of them, and else to the nearest.
-    A curve of another class than its word's is refused. 2-cells are relaxed to low Dirichlet energy.
+    A curve that lies off the space is refused, and so is one that can be read as another class than its
+    word's. 2-cells are relaxed to low Dirichlet energy.
 
     >>> from compnets.models import LoopDecoder
     >>> decoder, curve = LoopDecoder("torus"), LoopDecoder("torus").decode("ab").detach()
@@ -67,12 +70,26 @@ def fit_curves(decoder: Any, curves: Sequence[tuple[str, Any]], *, steps: int = 
         return sum(float(error([row])) for row in range(len(pairs))) / len(pairs)
 
 
+def _require_on_the_space(decoder: Any, curve: Tensor) -> None:
+    """Off the space a curve has no class, so nothing else would notice that its word is wrong."""
+    space, tried = decoder._space, curve[:: math.ceil(len(curve) / _POINTS_TRIED)]
+    strays = sum(decoder.read(point[None], tolerance=_NOISE * space.unit) is None for point in tried)
+    if strays > len(tried) / 2:
+        cure = ""
+        if hasattr(space, "radii") and space.freedom == 2:
+            cure = " of radii {:g} and {:g}, centred at 0 round the z axis. Give its own radii".format(
+                *space.radii
+            )
+        raise CompnetsError(f"most of its points lie off the {space.title}{cure}")
+
+
 def _checked(decoder: Any, number: int, word: str, points: Any) -> tuple[tuple[int, ...], Tensor]:
     try:
         tokens, curve = decoder.tokens(word), torch.as_tensor(points).detach().to(next(decoder.parameters()))
-        found = decoder.read(points, tolerance=_NOISE)
+        found = decoder.read(points, tolerance=decoder._space.reach * decoder._space.unit)
         if not len(tokens) or len(curve) < 3 or not curve.isfinite().all():
             raise CompnetsError("it needs a word that is not empty, and at least 3 finite points")
+        _require_on_the_space(decoder, torch.as_tensor(points))
         if found is not None and decoder.equal(found, word) is False:
             raise CompnetsError(f"its points are in the class {found or '1'!r}, which no weights can reach")
     except CompnetsError as error:
