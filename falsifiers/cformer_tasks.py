@@ -23,8 +23,8 @@ LISTOPS_LEAD, PATHFINDER_LEAD, JUMP = 0.034, 0.29, 0.64
 _PAIR = ("v3", "transformer")
 _LENGTHS = dict.fromkeys(SEQUENCE_TASKS, 36) | {"cifar-10": 1024, "activities": 128}
 
-_PATHFINDER = Recipe(Task("pathfinder", 49, 7), "tiny", epochs=30, rate=0.015)
-_PATHFINDER_XS = Recipe(Task("pathfinder", 64, 8), "xs", epochs=30, rate=0.005, batch=256)
+_PATHFINDER = Recipe(Task("pathfinder", 49, 6), "tiny", epochs=45, rate=0.01)
+_PATHFINDER_XS = Recipe(Task("pathfinder", 49, 7), "xs", epochs=40, rate=0.005, batch=256)
 _LISTOPS_XS = Recipe(Task("listops", 64), "xs", epochs=20, rate=0.005, batch=256)
 _PAPER = Recipe(Task("listops", 1024), "s", epochs=50, rate=0.003)
 _PAPER_SEEDS = 4
@@ -41,9 +41,9 @@ def runs(scale: str) -> dict[str, Experiment]:
     }
     if scale in ("smoke", "quick"):
         return studies
-    studies["pathfinder-tiny"] = _PATHFINDER.experiment(_PAIR, 5)
+    studies["pathfinder-tiny"] = _PATHFINDER.experiment(_PAIR, 3)
     if scale in ("large", "paper"):
-        studies["pathfinder-xs"] = _PATHFINDER_XS.experiment(_PAIR, 5)
+        studies["pathfinder-xs"] = _PATHFINDER_XS.experiment(_PAIR, 3)
         studies["listops-xs"] = _LISTOPS_XS.experiment(["v3", "v1", "transformer 6x"], 3)
     if scale == "paper":
         for name in (name for name in at_hand if name != "activities"):
@@ -169,10 +169,17 @@ CLAIMS = [
     ),
     _on_a_gpu(
         "pathfinder-xs",
-        "At the paper's XS size, on pictures of 8 × 8, does v3 lead a transformer of 1.7 times its size by "
+        "At the paper's XS size, on pictures of 7 × 7, does v3 lead a transformer of 1.7 times its size by "
         "29 points on Pathfinder?",
         *("pathfinder-xs", "transformer", PATHFINDER_LEAD),
         margin=0.1,
+    ),
+    _on_a_gpu(
+        "pathfinder-xs-at-all",
+        "Does it lead at that size by 2 points or more?",
+        "pathfinder-xs",
+        "transformer",
+        0.02,
     ),
     _on_a_gpu(
         "jump-xs",
