@@ -42,15 +42,16 @@ def runs(scale: str) -> dict[str, Experiment]:
     planned = {
         "wedge": (_WEDGE, (*TRANSPORT, *TYPE_A["wedge"])),
         "torus": (_TORUS, (*TYPE_B, *TYPE_A["torus"])),
-        "klein": (_KLEIN, (*TYPE_B, *TYPE_A["klein"])),
+        "klein": (_KLEIN, TYPE_B),
+        "klein-rivals": (_KLEIN, TYPE_A["klein"]),
     }
     if scale == "quick":
         return {name: replace(each, epochs=4).experiment(arms) for name, (each, arms) in planned.items()}
     planned |= {
         "wedge-retrained": (replace(_WEDGE, epochs=1000, rate=5e-4), TYPE_A["wedge"]),
-        "wedge-variants": (_WEDGE, (FREE, BY_LETTER)),
+        "wedge-free-points": (_WEDGE, (FREE,)),
+        "wedge-by-letter": (_WEDGE, (BY_LETTER,)),
         "torus-based": (replace(_TORUS, reference=IN_ORDER, **based), (IN_ORDER, *TYPE_A["torus"])),
-        "klein-based": (replace(_KLEIN, **based), (*TYPE_B, *TYPE_A["klein"])),
     }
     return {name: each.experiment(arms) for name, (each, arms) in planned.items()}
 
@@ -217,13 +218,13 @@ _ON_THE_WEDGE = [
     _gap(
         "gap-wedge-free-points",
         "Does it appear if transport, like its rivals, starts at random points and may leave the circles?",
-        *(["wedge", "wedge-variants"], TYPE_A["wedge"], [FREE], 5.5),
+        *(["wedge", "wedge-free-points"], TYPE_A["wedge"], [FREE], 5.5),
         conditions=partial(conditions, model="An MLP gives each letter's 32 points freely, with no winding."),
     ),
     _gap(
         "gap-wedge-by-letter",
         "Does the transformer's gap of 10 remain if it, too, draws 32 points for each letter?",
-        *(["wedge", "wedge-variants"], [BY_LETTER], TRANSPORT, 10),
+        *(["wedge", "wedge-by-letter"], [BY_LETTER], TRANSPORT, 10),
         conditions=partial(conditions, baselines="Each letter's state in the transformer gives its segment."),
     ),
     _grows(
@@ -276,7 +277,7 @@ _ON_SURFACES = [
         "gap-klein",
         "On the Klein bottle at length 10, the best type-A decoder has 2.1 times the error of the best "
         "type-B one",
-        *(["klein"], TYPE_A["klein"], TYPE_B, 2.1),
+        *(["klein", "klein-rivals"], TYPE_A["klein"], TYPE_B, 2.1),
         source="Tables 5 and 8",
     ),
     _gap(
@@ -295,35 +296,18 @@ _ON_SURFACES = [
     *(
         _claim(
             f"right-loop-wins-{space}",
-            f"Under the paper's metric on the {title}, does every trained decoder have at least the error of "
+            f"Under the paper's metric on the {title}, do transport and homotopy have at least the error of "
             "the exactly right loop?",
-            *([space], partial(Scored().gap, (*TYPE_A[space], *TYPE_B), [RIGHT]), 1),
+            *([space], partial(Scored().gap, TYPE_B, [RIGHT]), 1),
         )
         for space, title in (("torus", "torus"), ("klein", "Klein bottle"))
     ),
-    *(
-        _gap(
-            f"gap-{space}-based",
-            f"If every true loop starts at the base point{also}, does the {title}'s gap of {figure} appear?",
-            *([f"{space}-based"], TYPE_A[space], below, figure),
-            conditions=partial(conditions, retrained=False, **departures),
-        )
-        for space, title, also, below, figure, departures in (
-            (
-                "torus",
-                "torus",
-                " and transport keeps the word's order",
-                [IN_ORDER],
-                2,
-                {"model": "Transport does not sort the word."},
-            ),
-            ("klein", "Klein bottle", "", TYPE_B, 2.1, {}),
-        )
-    ),
     _gap(
-        "2-cell-based",
-        "With those loops, does the 2-cell gain its factor of 1.85 on non-canonical Klein words?",
-        *(["klein-based"], TRANSPORT, ["homotopy"], 1.85, "non-canonical"),
+        "gap-torus-based",
+        "If every true loop starts at the base point, and transport keeps the word's order, does the "
+        "torus's gap of 2 appear?",
+        *(["torus-based"], TYPE_A["torus"], [IN_ORDER], 2),
+        conditions=partial(conditions, model="Transport does not sort the word."),
     ),
 ]
 
@@ -354,7 +338,7 @@ def _beside_the_paper(runs: dict[str, Findings]) -> list[dict[str, Any]]:
         trained = {row["decoder"] for row in run.tables["fits"]}
         for row in select(run.rows, length=10, words="all"):
             decoder = row["decoder"]
-            if decoder == PLANTED or (decoder not in trained and name.startswith("wedge-")):
+            if decoder == PLANTED or (decoder not in trained and name not in (*TYPE_A, "torus-based")):
                 continue
             fit = {
                 key: mean(fits(decoder, key, run))
@@ -369,10 +353,10 @@ def _beside_the_paper(runs: dict[str, Findings]) -> list[dict[str, Any]]:
                     "low": row["low"],
                     "high": row["high"],
                 }
-                | {"the paper's": _PAPER_ERRORS.get(name, {}).get(decoder)}
+                | {"the paper's": _PAPER_ERRORS.get(name.removesuffix("-rivals"), {}).get(decoder)}
                 | {"error to the mean of five true loops": row.get("chamfer_to_mean")}
                 | {"epochs": fit.get("epochs"), "training loss": fit.get("training_loss")}
-                | {"the paper's loss": _PAPER_LOSSES.get(name, {}).get(decoder)}
+                | {"the paper's loss": _PAPER_LOSSES.get(name.removesuffix("-rivals"), {}).get(decoder)}
             )
     return table
 
