@@ -6,12 +6,12 @@ from compnets._support.errors import CheckFailure, CompnetsError
 from compnets._support.lazy import on_first_use
 
 if TYPE_CHECKING:
-    from compnets.engine.dependencies import depends
     from compnets.engine.law import Law
     from compnets.engine.results.result import Counterexample, Report, Result
     from compnets.laws import (
         Accumulation,
         BatchIndependent,
+        BlockMasks,
         Causal,
         ChannelMonitor,
         ChannelsAlive,
@@ -25,32 +25,39 @@ if TYPE_CHECKING:
         Functorial,
         Gradients,
         Homomorphism,
+        Independent,
         Live,
         Local,
         PaddingInvariant,
+        Parallel,
         Passthrough,
         PermutationEquivariant,
         Port,
         PrefixStable,
+        Reads,
         Relations,
         RotationEquivariant,
         RoundTrip,
         SegmentIndependent,
         Streaming,
+        TargetHidden,
         TranslationInvariant,
     )
     from compnets.laws.check import check
+    from compnets.laws.reads.depends import depends
     from compnets.laws.stated import Example, law
     from compnets.subjects.inputs import features, tokens
     from compnets.subjects.subject import Subject
-    from compnets.targets.resolver import load, replay
+    from compnets.targets.replay import replay
+    from compnets.targets.resolver import load
     from compnets.testing.parametrize import parametrize_with_laws
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Accumulation",
     "BatchIndependent",
+    "BlockMasks",
     "Causal",
     "ChannelMonitor",
     "ChannelsAlive",
@@ -68,14 +75,17 @@ __all__ = [
     "Functorial",
     "Gradients",
     "Homomorphism",
+    "Independent",
     "Law",
     "Live",
     "Local",
     "PaddingInvariant",
+    "Parallel",
     "Passthrough",
     "PermutationEquivariant",
     "Port",
     "PrefixStable",
+    "Reads",
     "Relations",
     "Report",
     "Result",
@@ -84,6 +94,7 @@ __all__ = [
     "SegmentIndependent",
     "Streaming",
     "Subject",
+    "TargetHidden",
     "TranslationInvariant",
     "check",
     "depends",
@@ -99,10 +110,11 @@ _HOMES = {
     **dict.fromkeys(__all__, "laws"),
     **{package: package for package in ("algebra", "laws", "models", "protocols", "tasks")},
     **dict.fromkeys(("features", "tokens"), "subjects.inputs"),
-    **dict.fromkeys(("load", "replay"), "targets.resolver"),
+    "load": "targets.resolver",
+    "replay": "targets.replay",
     "Subject": "subjects.subject",
     "check": "laws.check",
-    "depends": "engine.dependencies",
+    "depends": "laws.reads.depends",
     **dict.fromkeys(("Counterexample", "Report", "Result"), "engine.results.result"),
     **dict.fromkeys(("Example", "law"), "laws.stated"),
     "Law": "engine.law",

@@ -12,7 +12,6 @@ import pytest
 from tests.manual import PAGES, ROOT, files, follow
 
 RECIPES = files("docs/recipes.md")
-APART = {"lora.py": pytest.mark.libraries, "translation.py": pytest.mark.exhaustive}
 
 
 def write_files(page):
@@ -25,15 +24,16 @@ def commands(page, containing):
     return [shlex.split(line)[1:] for line in next(b for b in blocks if containing in b).splitlines()]
 
 
-def test_the_readme(cli):
+@pytest.mark.parametrize(("page", "count"), [("README.md", 4), ("docs/parallel.md", 2)])
+def test_a_page_is_followed_to_its_end(cli, page, count):
     def run(command):
         done = cli(*command[1:])
         return done.status, done.out
 
-    assert follow("README.md", run) == 4
+    assert follow(page, run) == count
 
 
-@pytest.mark.parametrize("name", [pytest.param(name, marks=APART.get(name, ())) for name in RECIPES])
+@pytest.mark.parametrize("name", RECIPES)
 def test_a_recipe(name):
     write_files("recipes.md")
     assert "raise_for_failure()" in RECIPES[name] and runpy.run_path(name)
@@ -48,11 +48,11 @@ def test_the_law_examples(pytester):
 @pytest.mark.parametrize(
     ("page", "containing"),
     [
-        pytest.param("falsifiers.md", "falsify ablation", marks=pytest.mark.exhaustive),
-        pytest.param("falsifiers.md", "falsify extrapolation", marks=pytest.mark.exhaustive),
+        ("falsifiers.md", "falsify ablation"),
+        ("falsifiers.md", "falsify extrapolation"),
         ("own-training.md", "own_loop.py"),
         ("own-training.md", "compnets compare"),
-        pytest.param("own-training.md", "held-out-combinations", marks=pytest.mark.exhaustive),
+        ("own-training.md", "held-out-combinations"),
         ("state-tracking.md", "compnets words"),
         ("spaces.md", "compnets deform"),
         ("spaces.md", "scene.toml"),

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import sys
 from argparse import ArgumentParser, Namespace
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Sequence
 from contextlib import chdir, nullcontext
-from dataclasses import fields, replace
+from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from compnets._support.errors import CompnetsError
+from compnets._support.errors import CompnetsError, require_count
 from compnets._support.outcome import EXIT_STATUS
 from compnets.cli import flags
 
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from compnets.testing.gate import Gate
     from compnets.testing.settings import Settings
 
+MOST_JOBS = 256
+
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
@@ -27,7 +29,8 @@ def add_arguments(parser: ArgumentParser) -> None:
         "targets",
         nargs="*",
         metavar="TARGET",
-        help="file.py:name, package.module:name, hf:ID_OR_FOLDER, timm:NAME or a built-in such as cct-tiny "
+        help="'script:train.py --its --arguments', file.py:name, package.module:name, hf:ID_OR_FOLDER, "
+        "timm:NAME or a built-in such as cct-tiny "
         "(default: the targets under [tool.compnets] in pyproject.toml)",
     )
     add(
@@ -36,14 +39,17 @@ def add_arguments(parser: ArgumentParser) -> None:
         dest="laws",
         metavar="NAME",
         help="causal, prefix-stable, local=RADIUS, batch-independent, segment-independent, "
+        "target-hidden, block-masks, "
         "padding-invariant, permutation-equivariant, rotation-equivariant, translation-invariant=INPUT, "
         "equivariant, deterministic, streaming, functorial, passthrough, live, device-agnostic, "
         "equivalent=TRANSFORM (compile, export, trace, onnx, checkpoint, merge, attention, half, bfloat16, "
-        "int8 or file.py:name), round-trip, gradients, accumulation=file.py:step, "
+        "int8 or file.py:name), parallel=file.py:plan,ranks=2,split=batch[,step=file.py:step], "
+        "round-trip, gradients, accumulation=file.py:step, "
         "channels-alive, channels-orthogonal, channels-separate; with --group, homomorphism, relations or "
         "commutators; or your own as file.py:name. NAME=VALUE,OPTION=VALUE gives a law its arguments. "
         "May be repeated (default: the laws that the subject declares, or else those that apply to it)",
     )
+    add("--model", metavar="NAME", help="which model to check, of a script that trains several")
     add(
         "--channel",
         action="append",
@@ -58,6 +64,26 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="PATH[=identity]",
         help="check passthrough for this added branch, whose output is added to a stream or, "
         "with =identity, is the stream; may be repeated",
+    )
+    add(
+        "--axes",
+        action="append",
+        metavar="INPUT=AXES",
+        help="name an input's dimensions, as in 'x=batch time _'; may be repeated",
+    )
+    add(
+        "--role",
+        action="append",
+        metavar="INPUT=ROLE",
+        help="data, keep (a mask that is true at real positions), pad (true at padding), lengths, positions, "
+        "segments or fixed; may be repeated",
+    )
+    add("--range", action="append", metavar="INPUT=LOW,HIGH", help="the values that an input may take")
+    add(
+        "--slot",
+        action="append",
+        metavar="INPUT=TOKENS,ID",
+        help="the entries of INPUT fill, in order, the places where the input TOKENS is ID",
     )
     add("--pad", type=int, metavar="TOKEN", help="the token that pads")
     add("--weights", type=Path, metavar="FILE", help="a safetensors checkpoint to load first")
@@ -74,8 +100,31 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--max-len", type=int, metavar="N", help="longest input (default: 520, or the model's limit)")
     add("--seed", type=int, metavar="N", help="seed of the search (default: COMPNETS_SEED, or 0)")
     add("--effort", type=float, metavar="X", help="scales the number of cases (default: 1)")
-    add("--timeout", type=float, metavar="SECONDS", help="for one forward pass (default: 300)")
-    add("--require-proof", action="store_true", help="a law that was only searched is inconclusive")
+    add(
+        "--timeout",
+        type=float,
+        metavar="SECONDS",
+        help="for one forward pass, and for a script to reach its first (default: 300)",
+    )
+    add(
+        "--jobs",
+        type=int,
+        default=1,
+        metavar="N",
+        help="targets to check at once, a process each (default: 1)",
+    )
+    add(
+        "--require-proof",
+        action="store_true",
+        help="a pass that is not proved for every size is inconclusive",
+    )
+    add(
+        "--require-proof=bounded",
+        action="store_const",
+        const="bounded",
+        dest="require_proof",
+        help="accept a bounded proof too",
+    )
     add("--no-weights", action="store_true", help="prove an hf: architecture from its config.json alone")
     add("--gpu", action="store_true", help="run on CUDA, or fail")
     add("--json", type=Path, metavar="FILE", help="also write the results here")
@@ -90,6 +139,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
+    require_count("--jobs", args.jobs, 1, MOST_JOBS)
     project, targets = _targets(args)  # before torch is imported, so that a typing error shows at once
 
     from compnets.engine.results.result import Report
@@ -107,7 +157,7 @@ def run(args: Namespace) -> int:
     with chdir(project):
         gates = [Gate(settings) for settings in targets]
         with commands_paused() if args.github else nullcontext():
-            report = Report(_check(gates))
+            report = Report(_check(gates, args.jobs))
         outputs.write(report, project)
         return finish(report, test)
 
@@ -120,6 +170,14 @@ def _targets(args: Namespace) -> tuple[Path, list[Settings]]:
     typed = {each.name: getattr(args, each.name, None) for each in fields(Settings)}
     given = {key: value for key, value in typed.items() if value is not None and value is not False}
     given["expected_failures"] = dict(pair(text, "") for text in args.expect_failure or ())
+    if args.axes:
+        given["axes"] = dict(pair(text, "") for text in args.axes)
+    if args.role:
+        given["roles"] = dict(pair(text, "") for text in args.role)
+    if args.range:
+        given["ranges"] = {name: _ends(ends) for name, ends in (pair(text, "") for text in args.range)}
+    if args.slot:
+        given["slots"] = {name: _place(place) for name, place in (pair(text, "") for text in args.slot)}
     if args.targets:
         return Path.cwd(), [Settings(target, **given) for target in args.targets]
     file = find_project(Path.cwd())
@@ -137,33 +195,46 @@ def _targets(args: Namespace) -> tuple[Path, list[Settings]]:
     return file.parent, [settings.overridden(given) for settings in listed]
 
 
+def _ends(text: str) -> tuple[float, ...]:
+    try:
+        return tuple(map(float, text.split(",")))
+    except ValueError:
+        raise CompnetsError(f"--range takes INPUT=LOW,HIGH, and {text!r} is not two numbers") from None
+
+
+def _place(text: str) -> tuple[str, int]:
+    host, _, token = text.rpartition(",")
+    if not (host and token.removeprefix("-").isdecimal()):
+        raise CompnetsError(f"--slot takes INPUT=TOKENS,ID, such as features=input_ids,999, and not {text!r}")
+    return host, int(token)
+
+
 def _is_file(law: str) -> bool:
     return ".py:" in law and "=" not in law
 
 
-def _check(gates: Sequence[Gate]) -> tuple[Result, ...]:
-    """Each result is printed as it comes."""
-    results = [result for gate in gates for result in _check_target(gate)]
+def _check(gates: Sequence[Gate], jobs: int) -> tuple[Result, ...]:
+    """Each result is printed as it comes, and they are returned in the order of the targets."""
+    from compnets.cli.target_run import TargetRun
+
+    runs = [TargetRun(gate) for gate in gates]
+    waiting, running = deque(runs), deque[TargetRun]()
+    try:
+        while waiting or running:
+            if waiting and len(running) < jobs:
+                running.append(waiting.popleft())
+            elif running[0].step():
+                running.rotate()
+            else:
+                running.popleft()
+    finally:
+        for each in running:
+            each.close()
+    results = [result for each in runs for result in each.results]
     if len(results) > 1:
         counts = Counter(result.outcome for result in results)
         print(", ".join(f"{count} {outcome}" for outcome, count in counts.items()))
     return tuple(results)
-
-
-def _check_target(gate: Gate) -> list[Result]:
-    loaded = gate.load()
-    if skipped := [f"{name} ({why})" for name, why in loaded.skipped.items()]:
-        print(f"not run on {loaded.target}: {', '.join(skipped)}")
-    results: list[Result] = []
-    for result in loaded.check():
-        if result.outcome != "error":
-            print(result, flush=True)
-        elif results and results[-1].message == result.message:
-            print(replace(result, message="as above"), file=sys.stderr, flush=True)
-        else:
-            print(result, file=sys.stderr, flush=True)
-        results.append(result)
-    return results
 
 
 def finish(report: Report, test: Path | None) -> int:
@@ -174,7 +245,7 @@ def finish(report: Report, test: Path | None) -> int:
 
 
 def _write_test(report: Report, path: Path) -> None:
-    from compnets.engine.counterexamples import storage
+    from compnets.engine.counterexample import storage
     from compnets.testing.written_tests import write_test
 
     failures = [result.counterexample for result in report.results if result.counterexample]

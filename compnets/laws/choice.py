@@ -10,23 +10,29 @@ from compnets._support.errors import CompnetsError, unknown
 from compnets._support.references import resolve
 from compnets.algebra import Group
 from compnets.engine.law import Law
-from compnets.engine.running.options import Options
 from compnets.laws.catalogue import LAWS
-from compnets.laws.defaults import default_laws
-from compnets.laws.tracking import TrackingLaw
+from compnets.laws.shipping.equivalent import in_parallel
+from compnets.laws.structure.tracking import TrackingLaw
+from compnets.subjects.modules import parameters_of
 from compnets.subjects.subject import Subject
 
 Laws = Iterable[Law | str] | Law | str
 
+# What may stand before the arguments in NAME=VALUE,OPTION=VALUE.
+_WRITTEN: dict[str, Callable[..., Law]] = {**LAWS, "parallel": in_parallel}
 
-def laws_for(subject: Subject, laws: Laws | None, options: Options | None = None) -> list[Law]:
+
+def named_laws(subject: Subject, laws: Laws | None) -> list[Law] | None:
+    """Those that are named, or else those that the subject declares. None leaves it to the defaults."""
     if not isinstance(subject, Subject):
         raise CompnetsError(f"expected compnets.Subject(model, example=...), not {type(subject).__name__}")
+    chosen = laws_named(subject, [as_law(law) for law in _listed(subject.laws)] if laws is None else laws)
+    return None if laws is None and not chosen else chosen
+
+
+def laws_named(subject: Subject, laws: Laws) -> list[Law]:
     declared = [as_law(law) for law in _listed(subject.laws)]
-    if laws is None:
-        chosen = declared or [as_law(name) for name in default_laws(subject, options or Options()).names]
-    else:
-        chosen = [each for law in _listed(laws) for each in _as_declared(law, declared)]
+    chosen = [each for law in _listed(laws) for each in _as_declared(law, declared)]
     known = [*LAWS, *(law.name for law in (*declared, *chosen) if law.name not in LAWS)]
     if strangers := [name for name in subject.expected_failures if name not in known]:
         raise unknown("law among the expected failures:", strangers[0], known)
@@ -46,7 +52,7 @@ def as_law(law: object, group: Group | None = None) -> Law:
             raise CompnetsError(f'{found.name} needs a group: give --group, or use {found.__name__}("S3xS3")')
         return found(group)
     if isinstance(found, type) and issubclass(found, Law):
-        if any(p.default is p.empty for p in inspect.signature(found).parameters.values()):
+        if any(p.default is p.empty for p in _parameters(found).values()):
             raise CompnetsError(
                 f"{found.name} needs arguments: give one as {found.name}=VALUE, declare "
                 f"{found.__name__}(...) in the subject's laws, or name one as --law file.py:name"
@@ -57,21 +63,27 @@ def as_law(law: object, group: Group | None = None) -> Law:
     return found
 
 
+def _parameters(kind: Callable[..., Law]) -> dict[str, inspect.Parameter]:
+    if isinstance(kind, type):
+        return dict(list(parameters_of(kind.__init__).items())[1:])  # type: ignore[misc]
+    return parameters_of(kind)
+
+
 def _has_arguments(text: str) -> bool:
     name, *arguments = re.split("[=,]", text)
-    return name in LAWS and any(arguments)
+    return name in _WRITTEN and any(arguments)
 
 
 def _with_arguments(text: str) -> Law:
     """`local=3,axis=width` is `Local(3, axis="width")`."""
     head, *options = re.split(r",\s*(?=\w+=)", text)
     name, _, first = head.partition("=")
-    if name not in LAWS:
+    if name not in _WRITTEN:
         raise CompnetsError(f"{text!r} should be NAME, NAME=VALUE or NAME=VALUE,OPTION=VALUE")
-    kind: Callable[..., Law] = LAWS[name]
+    kind = _WRITTEN[name]
     keywords = {key: _value(value) for key, _, value in (option.partition("=") for option in options)}
-    if strangers := [key for key in keywords if key not in inspect.signature(kind).parameters]:
-        raise unknown(f"option of {name}:", strangers[0], inspect.signature(kind).parameters)
+    if strangers := [key for key in keywords if key not in _parameters(kind)]:
+        raise unknown(f"option of {name}:", strangers[0], _parameters(kind))
     try:
         return kind(_value(first), **keywords) if first else kind(**keywords)
     except TypeError as error:

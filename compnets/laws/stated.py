@@ -7,19 +7,30 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from compnets._support.errors import CompnetsError, require_count, unknown
-from compnets._support.references import caller_globals, reference_to
-from compnets.engine.judging.cases import Case, Model
-from compnets.engine.judging.clause import Clause
-from compnets.engine.law import Law, checked_modes
-from compnets.engine.profiling.profile import Profile
-from compnets.engine.running.calling import as_real
-from compnets.engine.running.sandbox import MODES, Inapplicable, Mode
-from compnets.engine.searching.shapes import SMALL_BATCH
+from compnets.engine.law import (
+    MODES,
+    Case,
+    Clause,
+    Equation,
+    Inapplicable,
+    Law,
+    Model,
+    Modes,
+    Profile,
+    Remarks,
+    Scope,
+    Tensors,
+    Tolerance,
+    checked_modes,
+)
+from compnets.engine.sandbox.calling import as_real
+from compnets.engine.search.shapes import SMALL_BATCH
 from compnets.subjects.axes import RETURN
 from compnets.subjects.inputs import LENGTH_LIMIT
-from compnets.subjects.leaves import Tensors, read_call, tensors_in
+from compnets.subjects.leaves import read_call, tensors_in
 
 
 class Example(Mapping[str, Tensor]):
@@ -109,28 +120,51 @@ class StatedModel:
             given |= read_call(call, names)[1] if tensors_in(call, "") else {}
         if strangers := [name for name in given if name not in known]:
             raise unknown("input", strangers[0], known)
+        self._require_only_tensors_changed(args[0] if is_whole else args, changes, names, known | given)
         return known | given
+
+    def _require_only_tensors_changed(
+        self, call: Any, changes: dict[str, Any], names: Sequence[str], values: Tensors
+    ) -> None:
+        """Any other change would be dropped, and the law would compare a call with itself."""
+        form = self._sandbox.caller.form
+        args, kwargs = form.arguments(values)
+        made = dict(zip(form.positional, args, strict=True)) | kwargs
+        wanted = dict(call) if isinstance(call, Mapping) else dict(zip(names, call, strict=False))
+        for name, value in (wanted | changes).items():
+            if _constants(value) != (_constants(made[name]) if name in made else []):
+                raise CompnetsError(
+                    f"a law can change only the example's tensors, and this sets {name} to {value!r:.60}. "
+                    "For another kind of call, use model.module"
+                )
+
+
+def _constants(argument: Any) -> list[Any]:
+    return [leaf for leaf in tree_leaves(argument) if not tensors_in(leaf, "")]
 
 
 class _StatedLaw(Law):
-    def __init__(self, function: Callable[[Any, Example], Any], clause: Clause) -> None:
-        self.name, self._function, self._clause = clause.name, function, clause
-        self._namespace = caller_globals()
-
-    def _reference(self) -> str | None:
-        return reference_to(self, self._namespace)
+    def __init__(
+        self, function: Callable[[Any, Example], Any], name: str, statement: str, scope: Scope, exact: bool
+    ) -> None:
+        super().__init__(modes=scope.modes)
+        self.name, self._function, self._statement = name, function, statement
+        self._scope, self._exact = replace(scope, modes=self._modes), exact
 
     def _clauses(self, profile: Profile) -> list[Clause]:
-        if self._clause.axis:
-            profile.require_axis(self._clause.axis)
+        if self._scope.axis:
+            profile.require_axis(self._scope.axis)
         sides = partial(self._sides, profile)
         # The function knows the layout of the output alone, so it can judge only inner values that share it.
         return [
-            replace(
-                self._clause,
-                sides=sides,
+            Equation(
+                self.name,
+                self._statement,
+                sides,
+                scope=self._scope,
                 inner=partial(sides, is_inner=True),
-                locatable=len(profile.outputs) == 1,
+                remarks=Remarks(locatable=len(profile.outputs) == 1),
+                tolerance=Tolerance(exact=self._exact),
             )
         ]
 
@@ -143,19 +177,25 @@ class _StatedLaw(Law):
         ):
             raise Inapplicable("the value is laid out otherwise")
         stated = StatedModel(profile, model, case, is_inner=is_inner)
-        sides = self._function(stated, Example(profile, case, self._clause.axis))
-        found = [tensors_in(side, RETURN) for side in sides] if isinstance(sides, tuple | list) else []
+        sides = self._function(stated, Example(profile, case, self._scope.axis))
+        found = [_numeric(side) for side in sides] if isinstance(sides, tuple | list) else []
         if len(found) != 2 or not all(found):
             raise CompnetsError("a law must return two tensors, the sides of its equation")
         left, right = ({name: as_real(value).detach() for name, value in side.items()} for side in found)
         return left, right
 
 
+def _numeric(side: Any) -> Tensors:
+    """What the law returns is meant to be compared, even a number that stands alone."""
+    as_tensor = partial(torch.tensor, dtype=torch.float64)
+    return tensors_in(tree_map_only((bool, int, float), as_tensor, side), RETURN)
+
+
 def law(
     equation: str,
     *,
     name: str | None = None,
-    modes: Sequence[Mode] = MODES,
+    modes: Modes = None,
     min_len: int = 1,
     min_batch: int = 1,
     exact: bool = False,
@@ -177,21 +217,13 @@ def law(
     """
     if not isinstance(equation, str):
         raise CompnetsError('state the equation as text: @compnets.law("f(x) = ...")')
-    ordered = checked_modes(modes)
+    ordered = MODES if modes is None else checked_modes(modes)
     require_count("min_len", min_len, 1, LENGTH_LIMIT)
     require_count("min_batch", min_batch, 1, SMALL_BATCH)
 
     def decorate(function: Callable[[Any, Example], Any]) -> Law:
         title = name or function.__name__.strip("<>").replace("_", "-")
-        clause = Clause(
-            title,
-            equation,
-            axis=axis,
-            modes=ordered,
-            least_batch=min_batch,
-            least_length=min_len,
-            exact=exact,
-        )
-        return _StatedLaw(function, clause)
+        scope = Scope(axis=axis, modes=ordered, least_batch=min_batch, least_length=min_len)
+        return _StatedLaw(function, title, equation, scope, exact)
 
     return decorate

@@ -12,7 +12,10 @@ from compnets._support.references import caller_globals, reference_to
 from compnets.subjects.axes import split_pattern
 from compnets.subjects.examples import is_collection
 from compnets.subjects.inputs import LENGTH_LIMIT, VOCAB_LIMIT, Inputs
-from compnets.subjects.leaves import split_call
+from compnets.subjects.leaves import read_call
+from compnets.subjects.roles import require_roles
+from compnets.subjects.slots import require_slots
+from compnets.subjects.values import require_ranges
 
 LONGEST = "*"  # among the limits: that of whichever axes are sequences
 
@@ -36,12 +39,18 @@ class Subject:
     Args:
         model: A module, a factory without arguments that makes one, or a plain function.
         inputs: `tokens(...)` or `features(...)`, in the place of `example` and `axes`.
-        example: A dictionary of keyword arguments, a tuple of positional ones, or one tensor. Other inputs
-            are drawn in its likeness. For inputs with rules of their own, give a list of examples or a
-            Hypothesis strategy: then none is made up.
-        axes: The axes of each argument, and of outputs under `return`, `return.KEY` or `return.0`. If any
-            output is named, only the named ones are compared. What is left out is inferred.
+        example: A dictionary of keyword arguments, a tuple of positional ones, one tensor, or a data
+            loader's batch. Other inputs are drawn in its likeness. For inputs with rules of their own, give a
+            list of examples or a Hypothesis strategy: then none is made up.
+        axes: The axes of each argument, and of outputs under `return`, `return.KEY` or `return.0`. What is
+            left out is inferred.
         limits: The largest size to try along an axis.
+        roles: What an input is: "data", "keep" (a mask that is true at real positions), "pad" (true at
+            padding), "lengths", "positions", "segments" or "fixed". Without a role or a conventional name,
+            an input is data.
+        ranges: The lowest and highest value that an input may take.
+        slots: For an input whose entries fill placeholders in order, the input that holds those and their
+            token, as in `{"image_features": ("input_ids", 999)}`.
         call: `call(module, ...)` replaces `module(...)`.
         output: `output(returned)` picks what to check.
         time_map: `time_map(j)` is the last input position that output position `j` may read.
@@ -61,6 +70,9 @@ class Subject:
     example: Any = field(default=None, repr=False)
     axes: Mapping[Any, str] | None = None
     limits: Mapping[str, int] = field(default_factory=dict)
+    roles: Mapping[str, str] = field(default_factory=dict)
+    ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    slots: Mapping[str, tuple[str, int]] = field(default_factory=dict)
     call: Callable[..., Any] | None = None
     output: Callable[[Any], Any] | None = None
     time_map: Callable[[int], int] | None = None
@@ -73,6 +85,11 @@ class Subject:
     name: str = ""
     _rebuild: Callable[[], nn.Module] | None = field(default=None, repr=False)  # for a loaded module
     _weights: str | None = field(default=None, repr=False)
+    _left_out: Sequence[str] = field(default=(), repr=False)  # by the target that made it
+    # Of a script: the --model that picked it, and the targets that its step scored each output against.
+    _is_from_a_script: bool = field(default=False, repr=False)
+    _model: str | None = field(default=None, repr=False)
+    _targets: Mapping[str, Tensor] = field(default_factory=dict, repr=False)
     _target: str | None = field(default=None, repr=False)
     _namespace: Mapping[str, Any] = field(default_factory=caller_globals, repr=False)
 
@@ -85,6 +102,9 @@ class Subject:
             self._require_shorthand()
         else:
             self._require_example()
+        require_roles(self.roles)
+        require_ranges(self.ranges)
+        require_slots(self.slots)
         for axis, limit in self.limits.items():
             require_count(f"the limit of {axis}", limit, 1, LENGTH_LIMIT)
         reasons = self.expected_failures.values() if isinstance(self.expected_failures, Mapping) else [None]
@@ -100,6 +120,8 @@ class Subject:
                 "say what the model takes, with example=..., or with inputs from compnets.tokens(...) or "
                 "compnets.features(...)"
             )
+        if self.slots:
+            raise CompnetsError("slots tie two inputs of an example; tokens and features make only one")
         if self.axes:
             raise CompnetsError("axes name the dimensions of an example; tokens and features have their own")
         if self.pad is not None:
@@ -113,7 +135,7 @@ class Subject:
         if isinstance(self.example, list) and not self.example:
             raise CompnetsError("the list of examples is empty")
         if not is_collection(self.example):
-            split_call(self.example)
+            read_call(self.example, ())
         if not isinstance(self.axes, Mapping | None):
             raise CompnetsError('axes is a dictionary from arguments to their axes: {"x": "batch time _"}')
         for key, pattern in (self.axes or {}).items():
@@ -122,12 +144,17 @@ class Subject:
             require_count("pad", self.pad, 0, VOCAB_LIMIT)
 
 
+def adapters_of(subject: Subject) -> list[Callable[..., Any]]:
+    """The user's functions that run beside the model."""
+    adapters = (subject.call, subject.output, subject.time_map, subject.stream, subject.masked)
+    return [each for each in adapters if each]
+
+
 def target_of(subject: Subject) -> str | None:
     """The TARGET from which another process can make this subject again, if there is one."""
     if found := subject._target or reference_to(subject, subject._namespace):
         return found
-    adapters = (subject.call, subject.output, subject.time_map, subject.stream, subject.masked)
-    if subject.inputs is None or any(adapters):
+    if subject.inputs is None or adapters_of(subject):
         return None
     home = sys.modules.get(getattr(subject.model, "__module__", ""))
     names = vars(home) if home else {}

@@ -22,8 +22,13 @@ class Settings:
     target: str
     laws: Sequence[str] = ()
     expected_failures: Mapping[str, str] = field(default_factory=dict)
+    axes: Mapping[str, str] = field(default_factory=dict)
+    roles: Mapping[str, str] = field(default_factory=dict)
+    ranges: Mapping[str, Any] = field(default_factory=dict)
+    slots: Mapping[str, Any] = field(default_factory=dict)
     channels: Sequence[str] = ()
     branches: Sequence[str] = ()
+    model: str | None = None
     tokens: int | None = None
     features: int | None = None
     pad: int | None = None
@@ -35,7 +40,7 @@ class Settings:
     effort: float = 1.0
     timeout: float | None = None
     gpu: bool = False
-    require_proof: bool = False
+    require_proof: bool | Literal["proved", "bounded"] = False
     no_weights: bool = False
 
     @property
@@ -91,8 +96,13 @@ _TABLE = ('a table of reasons, as in { causal = "it is an encoder" }', lambda va
 _KEYS = {
     "laws": _NAMES,
     "expected-failures": _TABLE,
+    "axes": ('a table, as in { x = "batch time _" }', lambda value: isinstance(value, dict)),
+    "roles": ('a table, as in { mask = "keep" }', lambda value: isinstance(value, dict)),
+    "ranges": ("a table, as in { x = [-10, 10] }", lambda value: isinstance(value, dict)),
+    "slots": ('a table, as in { features = ["input_ids", 999] }', lambda value: isinstance(value, dict)),
     "channels": _NAMES,
     "branches": _NAMES,
+    "model": _TEXT,
     "tokens": _COUNT,
     "features": _COUNT,
     "pad": _COUNT,
@@ -104,7 +114,7 @@ _KEYS = {
     "effort": _NUMBER,
     "timeout": _NUMBER,
     "gpu": _SWITCH,
-    "require-proof": _SWITCH,
+    "require-proof": ('true, false or "bounded"', lambda value: type(value) is bool or value == "bounded"),
     "no-weights": _SWITCH,
 }
 _TARGETS = ('a list, as in ["model.py:subject"]', lambda value: isinstance(value, list))
@@ -117,7 +127,7 @@ def find_project(folder: Path) -> Path | None:
 
 
 def has_table(file: Path) -> bool:
-    """Whether the file is there, is TOML, and has `[tool.compnets]`. It is asked in anyone's pytest run."""
+    """Whether the file is there, is TOML, and has `[tool.compnets]`."""
     try:
         return _table(file) is not None
     except CompnetsError:

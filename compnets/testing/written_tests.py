@@ -11,7 +11,7 @@ from compnets._support.errors import USER_FAULTS, CompnetsError
 from compnets._support.files import require_writable, write_atomically
 from compnets._support.randomness import seeded
 from compnets._support.tensors import serialise
-from compnets.engine.counterexamples.storage import Saved
+from compnets.engine.counterexample.storage import Saved
 from compnets.engine.results.result import Counterexample
 
 _SIDES = {
@@ -38,7 +38,7 @@ def test_$law():
     torch.manual_seed(0)
 $build
     saved = load_file(Path(__file__).parent / $data)
-    x, other, cut = saved.pop("x"), saved.pop("other"), $cut
+    x, other, cut = saved.pop("x/x"), saved.pop("other/x"), $cut
     model.load_state_dict({name.removeprefix("weights/"): saved[name] for name in saved}, strict=False)
     model.train($training)
 
@@ -57,7 +57,7 @@ import compnets
 
 
 def test_$law():
-    compnets.replay(Path(__file__).parent / $data).raise_for_failure()
+    compnets.replay(Path(__file__).parent / $data, ${subject}trusted=True).raise_for_failure()
 """
 
 
@@ -70,7 +70,10 @@ def write_test(path: Path, counterexample: Path, saved: Saved, found: Counterexa
         "title": " ".join(f"{saved.subject} broke {saved.law}: {found.equation}".split()),
         "law": "".join(letter if letter.isascii() and letter.isalnum() else "_" for letter in saved.law),
         "data": repr(data.name),
+        "subject": "",
     }
+    if saved.target.startswith("script:"):  # which is never run because a file names it
+        fields["subject"] = f"compnets.load({saved.target!r}, model={saved.model!r}), "
     if plain := _plain_fields(path, saved, found):
         write_atomically(data, serialise(saved.evidence.tensors, {}))
         write_atomically(path, Template(_PLAIN).substitute(fields | plain).encode())
@@ -100,7 +103,7 @@ def _plain_fields(path: Path, saved: Saved, found: Counterexample) -> dict[str, 
         return None
     if any(tensor.dtype == torch.complex128 for tensor in saved.evidence.tensors.values()):
         return None  # plain safetensors has no such type
-    if saved.weights or found.warm_up or not saved.inputs:
+    if saved.weights or found.warm_up or found.half or not saved.inputs or saved.law_options:
         return None
     place = Path(os.path.relpath(file, path.resolve().parent)).as_posix()
     return {

@@ -1,6 +1,12 @@
 """Timing."""
 
+import os
 import time
+
+
+def cpu_seconds():
+    """Of this process and of the workers that it has waited for."""
+    return sum(os.times()[:4])
 
 
 def timed(work, clock=time.perf_counter):

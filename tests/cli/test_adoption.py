@@ -61,7 +61,6 @@ def test_the_first_submodule_that_breaks_the_law_is_named(law, inner, before, wh
     assert not any(part._forward_hooks or part._forward_pre_hooks for part in model.modules())
 
 
-@pytest.mark.exhaustive
 def test_the_laws_that_apply_are_chosen():
     class Pooled(nn.Linear):
         def forward(self, x, mask=None):
@@ -133,7 +132,7 @@ def test_a_written_test_fails_until_the_model_is_repaired(cli, leak, plain):
     with pytest.raises(AssertionError):
         runpy.run_path("tests/test_leak.py")["test_causal"]()
     model.write_text(MODEL.format(leak=0) + "# repaired")
-    del sys.modules[model.stem]
+    sys.modules.pop(model.stem, None)
     runpy.run_path("tests/test_leak.py")["test_causal"]()
     assert "exists" in cli("check", f"{model}:make", *FLAGS, "--write-test", "tests/test_leak.py").text
 

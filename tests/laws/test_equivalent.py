@@ -1,6 +1,7 @@
 """The ready transforms, and what a transform may do wrong that is no fault of the model."""
 
 import copy
+from pathlib import Path
 
 import pytest
 import torch
@@ -37,10 +38,8 @@ def tiny_llama():
         ("equivalent=half,tolerance=0.02", ["passed", "not checked", "not checked"]),
         ("equivalent=int8,tolerance=0.5", ["passed", "not checked", "not checked"]),
         ("equivalent=bfloat16,tolerance=0.0001", ["falsified", "not checked", "not checked"]),
-        pytest.param(
-            "equivalent=onnx", ["passed", "not checked", "not checked"], marks=pytest.mark.libraries
-        ),
-        pytest.param("equivalent=compile", ["passed", "passed", "passed"], marks=pytest.mark.exhaustive),
+        ("equivalent=onnx", ["passed", "not checked", "not checked"]),
+        ("equivalent=compile", ["passed", "passed", "passed"]),
     ],
 )
 def test_what_each_transform_checks(law, parts):
@@ -48,7 +47,6 @@ def test_what_each_transform_checks(law, parts):
     assert list(found.parts.values()) == parts, str(found)
 
 
-@pytest.mark.exhaustive
 @pytest.mark.parametrize("transform", ["compile", lambda model: torch.compile(model, backend="eager")])
 def test_what_differs_only_when_compiled_is_caught_in_train_mode(transform):
     class Differs(nn.Dropout):
@@ -60,9 +58,14 @@ def test_what_differs_only_when_compiled_is_caught_in_train_mode(transform):
 
 
 def test_a_transform_is_applied_a_few_times_and_tried_on_many_inputs():
-    applied = []
-    found = result(Equivalent(lambda model: applied.append(model) or model), effort=1)
-    assert len(applied) <= 10 < 3 * len(applied) < found.searched["cases"]
+    def counted(model):
+        with Path("applied").open("a") as file:  # it runs in another process
+            file.write("x")
+        return model
+
+    found = result(Equivalent(counted), effort=1)
+    applied = len(Path("applied").read_text())
+    assert applied <= 10 < 3 * applied < found.searched["cases"]
 
 
 def test_the_transform_cannot_harm_the_model():
@@ -138,7 +141,6 @@ def test_a_model_of_transformers_passes(cli, tmp_path, law):
     assert run.status == 0, run.text
 
 
-@pytest.mark.libraries
 @pytest.mark.parametrize("spoiled", [False, True])
 def test_the_merge_of_peft(spoiled):
     import peft

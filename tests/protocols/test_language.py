@@ -5,13 +5,13 @@ import math
 import pickle
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 import torch
 from torch import nn
 
 from compnets import CompnetsError
-from compnets._support import text_files
 from compnets._support.randomness import seeded
 from compnets.models import CCT, SmallGPT
 from compnets.protocols import Cell, Leakage, PhasedTraining
@@ -61,7 +61,7 @@ def figure(cli, model, *flags):
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
 def test_text_as_windows_saves_it_read_in_small_pieces(text, encoding, monkeypatch):
-    monkeypatch.setattr(text_files, "_PIECE", 7)
+    monkeypatch.setattr(_text, "_PIECE", 7)
     Path("other.txt").write_bytes(TEXT.replace("\n", "\r\n").encode(encoding))
     assert Corpus("other.txt").digest() == text.digest()
 
@@ -74,7 +74,7 @@ def test_a_large_corpus_goes_to_workers_as_a_file(text, monkeypatch):
 
 
 def test_cct_at_passthrough_has_its_backbones_perplexity(cli, text, gpt2, monkeypatch):
-    monkeypatch.setattr(text_files, "_PIECE", 50)
+    monkeypatch.setattr(_text, "_PIECE", 50)
     model, coder = gpt2
     x = torch.tensor(coder.encode(TEXT).ids[:320]).view(20, 16)
     loss = nn.functional.cross_entropy(model(x).logits[:, :-1].mT, x[:, 1:])
@@ -142,12 +142,15 @@ def test_the_phases_activate_in_order_and_end_at_the_best_weights(text):
     assert PhasedTraining()._phases() == list(PHASES)
 
 
+@pytest.mark.filterwarnings("error:a checkpoint cannot hold")
 @pytest.mark.parametrize("die_at", [4, 20])
 def test_a_killed_schedule_resumes_to_the_same_weights(text, tmp_path, die_at):
     with pytest.raises(KeyboardInterrupt):
         fitted(text, tmp_path, die_at)
-    (resumed, history, calls), (whole, expected, _) = fitted(text, tmp_path), fitted(text)
-    assert len(calls) == 29 - die_at and history == expected
+    with mock.patch.object(Corpus, "sample", autospec=True, side_effect=Corpus.sample) as sample:
+        resumed, history, calls = fitted(text, tmp_path)
+    whole, expected, all_calls = fitted(text)
+    assert sample.call_count == 29 - die_at and (history, calls) == (expected, all_calls)
     torch.testing.assert_close(resumed.state_dict(), whole.state_dict(), rtol=0, atol=0)
 
 
@@ -290,7 +293,6 @@ def test_generated_text_is_that_of_transformers(gpt2):
         generated(do_sample=True)
 
 
-@pytest.mark.lm_eval
 def test_lm_eval_scores_a_checkpoint_on_a_local_task(cli, text, monkeypatch):
     monkeypatch.setenv("HF_DATASETS_CACHE", str(Path("cache").resolve()))
     fitted(text)[0].save("saved")

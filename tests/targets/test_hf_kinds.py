@@ -54,9 +54,7 @@ def test_t5s_decoder_is_causal_and_ignores_source_padding():
     compnets.check(subject, ["causal", "padding-invariant"], effort=0.02).raise_for_failure()
 
 
-@pytest.mark.parametrize(
-    "kind", [pytest.param(kind, marks=[] if "ResNet" in kind else pytest.mark.exhaustive) for kind in KINDS]
-)
+@pytest.mark.parametrize("kind", KINDS)
 def test_it_passes_the_laws_of_its_kind(cli, kind):
     tiny(kind).save_pretrained("model")
     short = ["--max-len", 12] if "causal" in KINDS[kind][1] else []
@@ -110,3 +108,16 @@ def test_a_resnet_whose_norm_keeps_no_statistics():
     subject = compnets.Subject(model, example={"pixel_values": torch.randn(2, 3, 16, 16)})
     found = caught(subject, "batch-independent")
     assert (found.batch, found.submodule_class) == (2, "BatchNorm2d")
+
+
+def test_no_kernel_comes_from_the_hub(monkeypatch):
+    """transformers turns them on by itself wherever the package `kernels` is installed."""
+    from transformers.integrations import hub_kernels
+
+    tiny("ViTForImageClassification").save_pretrained("model")
+    subject = compnets.load("hf:model")
+    assert not subject.model.use_kernels
+    asked = []
+    monkeypatch.setattr(type(subject.model), "__init__", lambda *_: asked.append(hub_kernels.get_kernel))
+    subject._rebuild()
+    assert asked and asked[0] is not hub_kernels.get_kernel

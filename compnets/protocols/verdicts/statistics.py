@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from decimal import Decimal
+from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
@@ -15,8 +17,11 @@ ALPHA = 0.05
 _POWER = 0.8  # the chance of a verdict with the number of seeds that is advised
 FEWEST_SEEDS = 3  # with two, an interval is 13 standard errors wide on each side
 _MOST_SEEDS = 1000  # past this, advice on seeds is of no use
+_MOST_EXAMPLES = 10_000  # in a test set whose accuracies are still recognised as fractions
+_LATER_LOOKS = 0.2  # the share of ALPHA that all unplanned looks after the first may add to it
 
-_looks: ContextVar[int] = ContextVar("looks", default=1)
+# The shares of the error rate that this look at the data has, and that the next would have.
+_shares: ContextVar[tuple[float, float]] = ContextVar("shares", default=(1.0, 1.0))
 
 
 class Interval(NamedTuple):
@@ -44,18 +49,21 @@ def clopper_pearson(successes: int, trials: int, alpha: float = ALPHA) -> Interv
     """
     if not 0 <= successes <= trials or not trials:
         raise CompnetsError(f"{successes} of {trials} is not a proportion")
-    failures, alpha = trials - successes, alpha / _looks.get()
+    failures, alpha = trials - successes, alpha * _shares.get()[0]
     low = special.betaincinv(successes, failures + 1, alpha / 2) if successes else 0.0
     high = special.betaincinv(successes + 1, failures, 1 - alpha / 2) if failures else 1.0
     return Interval(successes / trials, float(low), float(high))
 
 
-def mean_interval(values: Sequence[float], comparisons: int = 1, alpha: float = ALPHA) -> Interval:
+def mean_interval(
+    values: Sequence[float], comparisons: int = 1, alpha: float = ALPHA, *, least_spread: float = 0.0
+) -> Interval:
     """Student's interval, widened by Bonferroni's rule so that `comparisons` of them hold together."""
     mean = float(np.mean(values))
     if len(values) < 2:
         return Interval(mean, -math.inf, math.inf)
-    half = _quantile(len(values), comparisons, alpha) * float(np.std(values, ddof=1)) / math.sqrt(len(values))
+    spread = max(float(np.std(values, ddof=1)), least_spread)
+    half = _quantile(len(values), comparisons, alpha) * spread / math.sqrt(len(values))
     return Interval(mean, mean - half, mean + half)
 
 
@@ -75,19 +83,46 @@ def paired_interval(
 
 
 def welch_interval(
-    samples: Sequence[Sequence[float]], weights: Sequence[float], comparisons: int = 1
+    samples: Sequence[Sequence[float]],
+    weights: Sequence[float],
+    comparisons: int = 1,
+    *,
+    least_spread: float = 0.0,
 ) -> Interval:
     """The interval for a weighted sum of the means of independent samples, by Welch and Satterthwaite."""
     mean = float(np.dot(weights, [np.mean(sample) for sample in samples]))
     counts = np.array([len(sample) for sample in samples])
     if counts.min() < 2:
         return Interval(mean, -math.inf, math.inf)
-    variances = np.square(weights) * np.array([np.var(sample, ddof=1) for sample in samples]) / counts
+    spreads = np.maximum([np.std(sample, ddof=1) for sample in samples], least_spread)
+    variances = np.square(weights * spreads) / counts
     if not variances.any():
         return Interval(mean, mean, mean)
     freedom = 1 / np.sum((variances / variances.sum()) ** 2 / (counts - 1))
     half = _quantile(freedom + 1, comparisons, ALPHA) * math.sqrt(variances.sum())
     return Interval(mean, mean - half, mean + half)
+
+
+def rounding_of(scores: Sequence[float]) -> float:
+    """The standard deviation that rounding alone gives each score.
+
+    Scores lie on a grid: two decimals, or the right answers out of 127. A few differences on a grid are
+    often equal by chance, and would then give an interval of no width.
+
+    >>> round(rounding_of([0.71, 0.74, 0.8]) * 12**0.5, 6)
+    0.01
+    """
+    with np.errstate(over="ignore"):
+        # A tracker writes a float32's 0.71 as 0.7099999785.
+        written = [Decimal(str(np.float32(x)) if float(np.float32(x)) == x else f"{x:.15g}") for x in scores]
+    step = 10.0 ** min(0, *(int(each.normalize().as_tuple().exponent) for each in written))
+    examples = 1
+    for score in scores:
+        fraction = Fraction(score).limit_denominator(_MOST_EXAMPLES)
+        examples = math.lcm(examples, fraction.denominator)
+        if examples > _MOST_EXAMPLES or not math.isclose(fraction, score, rel_tol=1e-7):
+            return step / math.sqrt(12)
+    return max(step, 1 / examples) / math.sqrt(12)
 
 
 def ratio_interval(part: Sequence[float], whole: Sequence[float], comparisons: int = 1) -> Interval | None:
@@ -118,8 +153,11 @@ def seeds_to_settle(interval: Interval, bound: float, seeds: int, comparisons: i
     if seeds < 2 or math.isinf(interval.high):
         return max(FEWEST_SEEDS, seeds + 1)
     spread = (interval.high - interval.estimate) / _quantile(seeds, comparisons, ALPHA) * math.sqrt(seeds)
+    now, later = _shares.get()
     for count in range(seeds + 1, _MOST_SEEDS):
-        errors = _quantile(count, comparisons, ALPHA) + float(special.stdtrit(count - 1, _POWER))
+        errors = _quantile(count, comparisons, ALPHA * later / now) + float(
+            special.stdtrit(count - 1, _POWER)
+        )
         if errors * spread / math.sqrt(count) <= abs(interval.estimate - bound):
             return count
     return max(_MOST_SEEDS, seeds + 1)
@@ -140,15 +178,27 @@ def look_counts(seeds: int, most: int) -> list[int]:
     return counts
 
 
+def share_of_look(number: int) -> float:
+    """The share of the error rate for a look that was not planned, when seeds are added after a result.
+
+    The first look cannot know that there will be others, and has it all. The shares of the later ones add up
+    to `_LATER_LOOKS`, however many there are, since 1/2 + 1/6 + 1/12 + ... is 1.
+
+    >>> [round(ALPHA * share_of_look(number), 5) for number in (1, 2, 3, 4)]
+    [0.05, 0.005, 0.00167, 0.00083]
+    """
+    return 1.0 if number == 1 else _LATER_LOOKS / (number * (number - 1))
+
+
 @contextmanager
-def allowing_for_looks(looks: int) -> Iterator[None]:
-    """Give each look an equal share of the error rate, so that every interval holds at all looks together."""
-    token = _looks.set(looks)
+def allowing_for_looks(share: float, next_share: float) -> Iterator[None]:
+    """Intervals take `share` of the error rate, and advice on seeds is for a look with `next_share`."""
+    token = _shares.set((share, next_share))
     try:
         yield
     finally:
-        _looks.reset(token)
+        _shares.reset(token)
 
 
 def _quantile(count: float, comparisons: int, alpha: float) -> float:
-    return float(special.stdtrit(count - 1, 1 - alpha / (2 * comparisons * _looks.get())))
+    return float(special.stdtrit(count - 1, 1 - alpha * _shares.get()[0] / (2 * comparisons)))

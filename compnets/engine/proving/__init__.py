@@ -1,1 +1,0 @@
-"""Holding what the prover finds against what a clause allows."""
