@@ -64,7 +64,13 @@ def test_its_loop_over_windows_is_proved_at_listed_lengths():
 @pytest.mark.cformer
 @pytest.mark.parametrize("version", ["v1", "v1.5", "v3"])
 def test_cformer_is_proved_batch_independent(version):
-    assert evidence(cformer(version), "batch-independent") == "proved"
+    without_a_mask = cformer(version, call=lambda model, tokens: model(tokens))
+    assert evidence(without_a_mask, "batch-independent") == "proved"
+
+
+@pytest.mark.cformer
+def test_with_its_mask_cformer_is_proved_at_listed_sizes():
+    assert evidence(cformer("v3", roles={"mask": "keep"}), "batch-independent") == "bounded"
 
 
 @pytest.mark.cformer

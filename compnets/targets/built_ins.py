@@ -61,13 +61,14 @@ def _cformers() -> Iterator[tuple[str, Subject]]:
     """Small, with ListOps's 16 tokens and 10 classes. Each claims what the paper claims of C-Former."""
     channels = ("channels-alive", "channels-separate", "channels-orthogonal")
     claimed = (*channels, "batch-independent", "padding-invariant", _ORIENTATION)
+    subject = partial(Subject, channels=CFormer.channels, roles={"mask": "keep"})
     for version in ("v1", "v1.5", "v3"):
         make = partial(CFormer, 16, 10, version=version, size="tiny")
-        yield f"cformer-{version}", Subject(make, tokens(16), laws=claimed, channels=CFormer.channels)
+        yield f"cformer-{version}", subject(make, tokens(16), laws=claimed)
     make = partial(CFormer, 16, 10, size="tiny", split="orthogonal", positions=False)
     symmetry = Equivariant(_moved_in_tiles, elements=[[1, 2, 3, 4, 5, 0], [0, 5, 4, 3, 2, 1]])
     laws = (*claimed, symmetry)
-    yield "cformer-orthogonal", Subject(make, tokens(16, multiple_of=6), laws=laws, channels=CFormer.channels)
+    yield "cformer-orthogonal", subject(make, tokens(16, multiple_of=6), laws=laws)
 
 
 def _moved_in_tiles(x: Tensor, order: list[int]) -> Tensor:

@@ -123,7 +123,6 @@ def test_a_t5_on_scan_needs_no_wrapper():
     assert findings.rows[0]["scored_rows"] == 8
 
 
-@pytest.mark.exhaustive
 def test_an_lstm_on_scan():
     study = scan_study(
         scan.commands(), model=scan.Seq2Seq, metric=scan.exact_match, steps=2500, lr=0.02, seeds=3

@@ -70,7 +70,6 @@ def study(model, **options):
     return HeldOutPair({"model": model}, **{"horizons": [64], "seeds": 1, "budget": "paper"} | options)
 
 
-@pytest.mark.exhaustive
 def test_the_command_meets_the_design(cli):
     run = cli(
         "falsify",
@@ -160,7 +159,7 @@ def test_a_shortcut_that_is_not_the_model_is_refused(model, cause):
         run_here(study(model, horizons=[400]))
 
 
-@pytest.mark.parametrize("supervision", ["local", pytest.param("final", marks=pytest.mark.exhaustive)])
+@pytest.mark.parametrize("supervision", ["local", "final"])
 def test_the_other_regimes_are_learned_and_named(supervision):
     findings = run_here(study(ProjectedTracker, budget=None, supervision=supervision))
     assert findings and {row["supervision"] for row in findings.rows} == {supervision}

@@ -324,7 +324,6 @@ def test_lm_eval_scores_a_checkpoint_on_a_local_task(cli, text, monkeypatch):
     assert run.status == 0 and "exact_match" in run.text, run.text
 
 
-@pytest.mark.exhaustive
 def test_the_real_gpt2(cli, data):
     flags = ("--text", data / "wikitext/wiki.valid.raw", "--context", 256, "--windows", 20)
     assert figure(cli, "cct:openai-community/gpt2", *flags)["perplexity"] == pytest.approx(40.3351, abs=1e-3)

@@ -72,7 +72,6 @@ def test_a_run_killed_again_and_again_gives_the_same_rows(uninterrupted, tmp_pat
     assert not list(Path("out").rglob("checkpoint*"))
 
 
-@pytest.mark.exhaustive
 def test_a_terminal_shows_progress():
     reader, terminal = pty.openpty()
     shown = bytearray()
@@ -176,7 +175,6 @@ def small_disk(tmp_path):
     subprocess.run(["umount", "--lazy", tmp_path / "disk"], check=True)
 
 
-@pytest.mark.exhaustive
 def test_a_full_disk_loses_no_finished_cell(small_disk):
     study = studies.experiment(wide=20_000)
     findings = falsify(study, small_disk, jobs=1)

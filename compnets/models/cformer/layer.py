@@ -17,8 +17,8 @@ _ENERGY_FLOOR = 1e-4  # so that normalising does not blow a dead channel's round
 
 
 def _on_graph(matrix: Tensor, values: Tensor) -> Tensor:
-    """[rows, columns] times [columns, ...]."""
-    return (matrix @ values.flatten(1)).view(len(matrix), *values.shape[1:])
+    """[rows, columns] times [columns, B, tiles, features]. A reshape would hide the rows from a proof."""
+    return torch.einsum("rc,cbtf->rbtf", matrix, values)
 
 
 class Projector(nn.Module):
