@@ -31,7 +31,7 @@ ARMS = {
     CONTROL: Arm(causal=True, trains_layers=False),
 }
 
-GAIN = math.log(24.19 / 21.27)  # Table 6
+GAIN = math.log(23.72 / 21.27)  # GT-Full's own share, in Table 6
 EVAL_ONLY_DROP = math.log(26.26 / 23.22)  # Table 9
 _SMALL_GAIN = 0.01
 
@@ -111,7 +111,7 @@ def _of_the_paper(reading: str) -> list[Claim]:
     return [
         Claim(
             f"perplexity-21.27-{reading}",
-            f"Round GPT-2, 215,000 steps on WikiText-103 reach perplexity 21.27 (GT-Full {reading})",
+            f"Around GPT-2, 215,000 steps on WikiText-103 reach perplexity 21.27 (GT-Full {reading})",
             headline="With a graph layer and other parts added, GPT-2 reaches perplexity 21.27 on "
             "WikiText-103" * (reading == "causal"),
             measure=partial(_perplexity, reading),
@@ -161,10 +161,10 @@ CLAIMS = [
     _question(
         "top-gain-causal",
         "In one short pass that trains GPT-2's top two layers, do the scorer and causal GT-Full gain the "
-        "paper's 0.129 nats a token?",
+        "0.109 nats a token that Table 6 credits to GT-Full?",
         *(partial(_gain, CAUSAL), GAIN),
         headline="In a short fine-tuning of GPT-2's top two layers, does the graph layer gain the paper's "
-        "0.129 nats a token, if it sees no later text?",
+        "0.109 nats a token, if it sees no later text?",
     ),
     _question(
         "top-gain-unmasked",
@@ -197,7 +197,7 @@ CLAIMS = [
     *(
         Claim(
             f"causal-agrees-{run}",
-            f"Round {backbone}, a causal arm's two losses of a token differ by at most 1e-3 on average",
+            f"Around {backbone}, a causal arm's two losses of a token differ by at most 1e-3 on average",
             kind="guarantee",
             needs=[run],
             measure=lambda run: max(max(_losses(arm, run, "apart")) for arm in ARMS if arm != UNMASKED),
