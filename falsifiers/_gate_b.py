@@ -6,7 +6,7 @@ from typing import Any
 
 from compnets.models import TRACKERS
 from compnets.protocols import Condition, Findings, HeldOutPair
-from falsifiers._conditions import chosen, followed, unless
+from falsifiers._conditions import changed, chosen, followed, unless
 from falsifiers._trackers import FadingSsm, StandIn
 
 FIRST_SEED, SEEDS = 20260525, 5
@@ -46,7 +46,8 @@ MODEL = chosen(
     "the readout. The carrier and its size are withheld.",
     "A stand-in of our own, with 5,248 parameters. Each token's learned rotation of 36 learned prototypes "
     "gives a 36 × 36 update, the state is the product of the updates, and the readout projects it. Hard "
-    "projection also makes the updates one-hot. Nothing is fitted after training.",
+    "projection also makes the updates one-hot, since the paper's temperature changes the state too. Nothing "
+    "is fitted after training.",
 )
 START = chosen(
     "start", "Not stated.", "Random rotations and prototypes. The baselines have PyTorch's defaults."
@@ -79,7 +80,8 @@ def budget(run: Findings) -> Condition:
         "budget",
         "5 epochs in batches of 40, which is 25 steps, at a small projection temperature. Seeds 20260525 to "
         "20260529. The optimiser is not stated.",
-        "The same. The tracker has Adam at 0.05. Each rate decays over the second half of the steps.",
+        "The same. The tracker has Adam at 0.05, and a temperature of 1/8 in cosine distance. Each rate "
+        "decays over the second half of the steps.",
     )
     steps, seeds = max(each["steps"] for each in run.config["budgets"].values()), run.config["seeds"]
     return unless((steps, seeds) != (25, SEEDS), condition, f"{steps:,} steps, and {seeds} seeds.")
@@ -95,3 +97,15 @@ def metric(run: Findings, horizons: list[int]) -> Condition:
 
 def conditions(run: Findings, horizons: list[int] = HORIZONS) -> list[Condition]:
     return [MODEL, data(run), START, budget(run), metric(run, horizons), RIVALS]
+
+
+def softened(run: Findings, horizons: list[int] = HORIZONS) -> list[Condition]:
+    """The conditions of a row that names a temperature. The paper trains at a small one on its scale."""
+    ours = (
+        "Our scale is in multiples of the training temperature. So on that scale the tracker trains at T = 1, "
+        "which is the paper's soft regime, and not at a small T."
+    )
+    return [
+        changed(each.what, each.paper, ours) if each.what == "budget" and each.same is not False else each
+        for each in conditions(run, horizons)
+    ]

@@ -12,8 +12,8 @@ _TYPE_B = (
     "its winding constrained. It gives 32 points, and a word's points are resampled to 64."
 )
 _OUR_TYPE_B = (
-    "The same. Time enters as 532 waves, which gives Table 1's 170K parameters. The angle steps are "
-    "shifted to add up to one turn."
+    "The same, with two hidden layers. Time enters as 532 waves, which gives Table 1's 170K parameters. The "
+    "angle steps are shifted to add up to one turn."
 )
 _MODELS = {
     "wedge": (_TYPE_B, _OUR_TYPE_B),
@@ -51,7 +51,8 @@ _WORDS = "1,000 loops of each of the {} words of length 1 or 2, with random phas
 _DATA = {
     "wedge": (
         f"Two unit circles. {_WORDS.format(6)}. A loop returns to the wedge point after each letter (§5.2).",
-        "The same. Since each letter starts at the wedge point, its phase is not drawn.",
+        "The same words and noise. A loop cannot both start each letter at the wedge point and start it at "
+        "random, so we follow §5.2, which describes this space, and draw no phase.",
     ),
     "torus": (
         f"A torus of radii 2 and 0.8. {_WORDS.format(6)}.",
@@ -77,11 +78,21 @@ _METRIC = chosen(
     "with 32 points a letter. A claimed ratio has a margin of a quarter, for the paper's own spread over "
     "seeds.",
 )
+ORDER_METRIC = chosen(
+    "metric",
+    "The share of pairs of reordered words whose cross-Chamfer distance is above the noise floor. The pairs "
+    "and the threshold are not stated.",
+    "Every reordering of ab, aab, abb and aabb, against that word. The distance is taken segment by segment, "
+    "and the threshold is 0.04.",
+)
 
 
-def conditions(*runs: Findings, retrained: bool = False, **departures: str) -> list[Condition]:
-    """`departures` say, by a condition's name, how a question differs. With `retrained`,
-    the last run is Appendix C's.
+def conditions(
+    *runs: Findings, retrained: bool = False, metric: Condition = _METRIC, **departures: str
+) -> list[Condition]:
+    """`departures` say, by a condition's name, how a question differs.
+
+    With `retrained`, the last run is Appendix C's.
     """
     config = runs[-1].config
     space = config["space"]
@@ -93,7 +104,7 @@ def conditions(*runs: Findings, retrained: bool = False, **departures: str) -> l
         data,
         _START,
         _budget(runs, retrained),
-        _METRIC,
+        metric,
         chosen("baselines", *_RIVALS[space]),
     ]
     return [unless(each.what in departures, each, departures.get(each.what, "")) for each in found]

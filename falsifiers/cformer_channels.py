@@ -89,8 +89,7 @@ CLAIMS = [
         "On a task of ours that only circulation round a ring solves, does cycle injection gain v3 40 "
         "points?",
         *("circulation", NO_CYCLE, 0.4),
-        headline="On a task of ours that asks which way a ring winds, does the repaired channel gain 40 "
-        "points?",
+        headline="On a task of ours that asks which way a ring winds, does that circulation gain 40 points?",
     ),
     leads("v1-misses-circulation", "Does v3 lead v1 by 40 points there?", "circulation", "v1", 0.4),
     Claim(

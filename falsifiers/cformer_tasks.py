@@ -97,8 +97,8 @@ CLAIMS = [
         *("listops", "v1", JUMP),
         margin=0.1,
         source="Abstract; contribution 2",
-        headline="Repairing a dead channel, with two other changes, gains 64 points on long nested "
-        "arithmetic",
+        headline="Letting a network's signals circulate round the cycles of a small graph, with two other "
+        "changes, gains 64 points on nested arithmetic",
     ),
     _paper(
         "listops",
@@ -159,8 +159,8 @@ CLAIMS = [
         *("pathfinder-tiny", "transformer", PATHFINDER_LEAD),
         margin=0.1,
         command="python -m falsifiers cformer-tasks --scale desk",
-        headline="At a hundredth of the size, on tiny pictures, does it beat a transformer by the paper's 29 "
-        "points at telling whether two dots are joined?",
+        headline="At a hundredth of the size, on tiny pictures, does that network beat a transformer by the "
+        "paper's 29 points at telling whether two dots are joined?",
     ),
     leads(
         "pathfinder-tiny-at-all",

@@ -121,7 +121,8 @@ def _on_equal_terms(run: Findings, *controls: Findings) -> list[Condition]:
 
 
 def _paper(name: str, statement: str, run: str, measure: Any, figure: float, **more: Any) -> Claim:
-    usual: dict[str, Any] = {"conditions": _gate_b.conditions, "room": _chance_to_exact, "command": _COMMAND}
+    usual: dict[str, Any] = {"conditions": _gate_b.conditions, "room": _chance_to_exact}
+    usual["command"] = f"{_COMMAND} --only {run}"
     return Claim(name, statement, needs=[run], measure=measure, figure=figure, **usual | more)
 
 
@@ -139,9 +140,8 @@ def _on_split(split: str) -> list[Claim]:
             "split)",
             *(split, _share_right, 1),
             source=source,
-            headline="Told how each move acts, a model trained on 8 moves multiplies a million with no "
-            "error. "
-            "Our design stands in for the withheld one" * main,
+            headline="Told what each shuffle does, a model trained on 8 shuffles in a row follows a million "
+            "with no error (our design, since the paper's is withheld)" * main,
             controls=_EXPOSED,
         ),
         _paper(
@@ -151,8 +151,8 @@ def _on_split(split: str) -> list[Claim]:
             source=source + main * ", with the in-factor splits' bound for near chance",
             margin=0.05,
             direction="at most",
-            headline="Three usual sequence models, trained for its 25 steps and not told that, stay near "
-            "chance" * main,
+            headline="A GRU, a state-space model and a bag of tokens, which get the same 25 training steps "
+            "but are not told that, stay near chance" * main,
         ),
         _paper(
             f"pair-held-out-{split}",
@@ -182,21 +182,21 @@ CLAIMS = [
     *(claim for split in SPLITS for claim in _on_split(split)),
     _paper(
         "soft-collapses",
-        "Under soft projection at T = 1, on our carrier's scale, the same tracker's final label is no better "
-        "than chance (the paper has 0)",
+        "Under soft projection at T = 1 on our scale, is the same tracker's final label no better than "
+        "chance, where the paper has 0?",
         *("soft", _best_cell, round(1 / 36, 3)),
-        source="Gate B, soft regime",
+        kind="question",
         margin=0.05,
         direction="at most",
-        conditions=partial(_gate_b.conditions, horizons=LONGEST_TWO),
+        conditions=partial(_gate_b.softened, horizons=LONGEST_TWO),
     ),
     Claim(
         "leads-on-equal-terms",
-        "On the same words, labels and 300 steps, does the tracker lead the best baseline by 50 points at "
-        "4,096 tokens?",
+        "On the same words, labels and 300 steps, does our tracker `projected` lead the best baseline by 50 "
+        "points at 4,096 tokens?",
         kind="question",
-        headline="On the same examples, labels and 300 steps, does such a model lead the best of the three "
-        "by 50 points?",
+        headline="If none is told, and all get the same examples, labels and 300 steps, does our model lead "
+        "the best of the three by 50 points, on 4,096 shuffles?",
         needs=["equal-300", "controls"],
         measure=_lead_over_baselines,
         figure=0.5,

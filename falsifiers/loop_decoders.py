@@ -12,7 +12,7 @@ from typing import Any
 
 from compnets.protocols import Claim, Experiment, Findings, Interval, Room
 from falsifiers._loop_arms import PLANTED, RIGHT, UNRESAMPLED, UNTRAINED, Protocol
-from falsifiers._loop_conditions import conditions
+from falsifiers._loop_conditions import ORDER_METRIC, conditions
 from falsifiers._loop_measures import Scored, fits
 from falsifiers._rows import as_rate, over_seeds, ratio, select
 
@@ -41,7 +41,8 @@ def runs(scale: str) -> dict[str, Experiment]:
     based: dict[str, Any] = {"phases": False, "epochs": _BASED_EPOCHS, "batch": 64}
     planned = {
         "wedge": (_WEDGE, (*TRANSPORT, *TYPE_A["wedge"])),
-        "torus": (_TORUS, (*TYPE_B, *TYPE_A["torus"])),
+        "torus": (_TORUS, (*TYPE_B, "cover")),
+        "torus-rivals": (_TORUS, ("transformer", "transport attention")),
         "klein": (_KLEIN, TYPE_B),
         "klein-rivals": (_KLEIN, TYPE_A["klein"]),
     }
@@ -96,10 +97,10 @@ def _growth(decoder: str, run: Findings) -> Interval:
     return ratio(Scored().by_seed(decoder, run), Scored(length=2).by_seed(decoder, run))
 
 
-def _grows(name: str, statement: str, space: str, decoder: str, figure: float, **more: Any) -> Claim:
+def _grows(name: str, statement: str, run: str, decoder: str, figure: float, **more: Any) -> Claim:
     """Of one decoder's error, from length 2 to length 10."""
     checks = {"margin": round(figure / 4, 3), "oracle": Scored().oracle}
-    return _claim(name, statement, [space], partial(_growth, decoder), figure, **checks | more)
+    return _claim(name, statement, [run], partial(_growth, decoder), figure, **checks | more)
 
 
 def _mean_of(scored: Scored, decoder: str, run: Findings) -> Interval:
@@ -112,22 +113,22 @@ _RETRAINED: dict[str, Any] = {"source": "Appendix C", "conditions": partial(cond
 _ON_THE_WEDGE = [
     _gap(
         "gap-wedge",
-        "On the wedge at length 10, the better of the transformer and the GRU has 5.5 times transport's "
-        "error",
+        "On the wedge at length 10, the better of the transformer and the GRU has at least 5.5 times "
+        "transport's error",
         *(["wedge"], TYPE_A["wedge"], TRANSPORT, 5.5),
         source="Tables 3 and 5",
-        headline="On a figure of eight, a model that joins learned parts draws long loops with 5.5 times "
-        "less error than its best rival",
+        headline="Drawing longer loops on a figure of eight than it was trained on, a GRU or a transformer "
+        "has at least 5.5 times the error of a model that joins one learned piece for each turn",
     ),
     _gap(
         "gap-wedge-transformer",
-        "The transformer has 10 times transport's error there",
+        "The transformer has at least 10 times transport's error there",
         *(["wedge"], ["transformer"], TRANSPORT, 10),
         source="Table 3",
     ),
     _gap(
         "gru-beats-transformer",
-        "The transformer has 1.8 times the GRU's error there",
+        "The transformer has at least 1.8 times the GRU's error there",
         *(["wedge"], ["transformer"], ["GRU"], 1.8),
         source="§5.2; Appendix H",
     ),
@@ -153,7 +154,7 @@ _ON_THE_WEDGE = [
     *(
         _claim(
             f"circles-{decoder.lower()}",
-            f"At length 10, {figure:.0%} of {owner} segments are on the right circle",
+            f"At length 10, {share} of {owner} segments are on the right circle",
             ["wedge"],
             lambda run, decoder=decoder: as_rate(_mean_of(_CIRCLES, decoder, run)),
             figure,
@@ -163,22 +164,23 @@ _ON_THE_WEDGE = [
             room=_CIRCLES.room,
             source="Table 7",
         )
-        for decoder, owner, figure in (
-            ("transport", "transport's", 1),
-            ("transformer", "the transformer's", 0.14),
-            ("GRU", "the GRU's", 0.11),
+        for decoder, owner, share, figure in (
+            ("transport", "transport's", "all", 1),
+            ("transformer", "the transformer's", "only 14%", 0.14),
+            ("GRU", "the GRU's", "only 11%", 0.11),
         )
     ),
     *(
         _claim(
             f"order-{decoder}",
-            f"{who} tells {figure:.0%} of reordered wedge words apart, by our threshold of 0.04 a segment",
+            f"{who} tells {direction} {figure:.0%} of reordered wedge words apart",
             ["wedge"],
             lambda run, decoder=decoder: as_rate(over_seeds(fits(decoder, "order_sensitivity", run))),
             figure,
             margin=margin,
             direction=direction,
             room=lambda run: Room(trivial=0, ceiling=1),
+            conditions=partial(conditions, metric=ORDER_METRIC),
             source="Appendix E",
         )
         for decoder, who, figure, margin, direction in (
@@ -212,6 +214,8 @@ _ON_THE_WEDGE = [
         "gap-wedge-untrained",
         "Does the wedge's gap appear even if transport is not trained at all?",
         *(["wedge"], TYPE_A["wedge"], ["transport" + UNTRAINED], 5.5),
+        headline="That model is built to stay on the right circle. Does it have such a lead even before it "
+        "is trained?",
         convergence=partial(Scored().curves, TYPE_A["wedge"], ()),
         conditions=partial(conditions, budget="Transport is scored at its initial weights."),
     ),
@@ -241,14 +245,14 @@ _ON_SURFACES = [
     _gap(
         "gap-torus",
         "On the torus at length 10, the best type-A decoder has twice the error of the best type-B one",
-        *(["torus"], TYPE_A["torus"], TYPE_B, 2),
+        *(["torus", "torus-rivals"], TYPE_A["torus"], TYPE_B, 2),
         source="Tables 2 and 5",
-        headline="On a torus, its best rival has twice its error",
+        headline="On a torus, the best rival has twice the error of such a model",
     ),
     _grows(
         "transport-attention-degrades",
         "On the torus, transport attention's error grows by 14% from length 2 to 10",
-        *("torus", "transport attention", 1.14),
+        *("torus-rivals", "transport attention", 1.14),
         margin=0.07,
         source="Table 2",
     ),

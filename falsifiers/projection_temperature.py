@@ -1,7 +1,7 @@
 """Gate C: the diagnostics of Gate B's own trackers as their projection softens.
 
-A temperature has the units of a carrier's distances, and the paper's carrier is withheld. So the claims are
-about the two ends of the sweep and about what degrades together, and none names the point of collapse.
+A temperature has the units of a carrier's distances, and the paper's carrier is withheld. Our scale is not
+the paper's, so these are our own questions, about the two ends of the sweep and what degrades together.
 """
 
 from functools import partial
@@ -35,7 +35,7 @@ def _conditions(run: Findings) -> list[Condition]:
     )
     lengths = run.config["diagnostics"]
     return [
-        *_gate_b.conditions(run)[:4],
+        *_gate_b.softened(run)[:4],
         unless(lengths != LENGTHS, metric, f"The diagnostics at {lengths} tokens."),
         followed("baselines", "None: the tracker is compared with itself."),
     ]
@@ -58,8 +58,8 @@ def _degrade_together(run: Findings) -> bool:
 
 
 def _claim(name: str, statement: str, measure: Any, figure: float, **more: Any) -> Claim:
-    usual: dict[str, Any] = {"source": "Gate C", "needs": ["sweep"], "conditions": _conditions}
-    return Claim(name, f"With our carrier, {statement}", measure=measure, figure=figure, **usual | more)
+    usual: dict[str, Any] = {"kind": "question", "needs": ["sweep"], "conditions": _conditions}
+    return Claim(name, f"As in Gate C, {statement}?", measure=measure, figure=figure, **usual | more)
 
 
 def _sweep(runs: dict[str, Findings]) -> list[dict[str, Any]]:
@@ -70,30 +70,30 @@ def _sweep(runs: dict[str, Findings]) -> list[dict[str, Any]]:
     return list(table.values())
 
 
-TABLES = {"The sweep, at the longer length": _sweep}
+TABLES = {"The sweep at the longer length. In the paper, accuracy has collapsed by T = 0.5": _sweep}
 
 CLAIMS = [
     *(
         _claim(
             name,
-            f"at T = {temperature:g} {statement}",
+            f"{statement} at T = {temperature:g}",
             partial(_at, temperature, measure, is_floor),
             figure,
             margin=0.05,
             direction="at least" if is_floor else "at most",
         )
         for name, statement, temperature, measure, figure, is_floor in (
-            ("cold-is-exact", "the final label is right", COLD, "accuracy", 1, True),
-            ("cold-composes", "the homomorphism error is near zero", COLD, "homomorphism error", 0, False),
-            ("cold-stays", "the state does not drift", COLD, "state drift", 0, False),
-            ("cold-separates", "commutators are far from the identity", COLD, "commutator gap", 1, True),
-            ("hot-is-chance", "accuracy is near chance", HOT, "accuracy", 0.06, False),
-            ("hot-merges", "the commutator gap has all but closed", HOT, "commutator gap", 0, False),
+            ("cold-is-exact", "is the final label right", COLD, "accuracy", 1, True),
+            ("cold-composes", "is the homomorphism error near zero", COLD, "homomorphism error", 0, False),
+            ("cold-stays", "is the drift near zero", COLD, "state drift", 0, False),
+            ("cold-separates", "are commutators far from the identity", COLD, "commutator gap", 1, True),
+            ("hot-is-chance", "is accuracy near chance", HOT, "accuracy", 0.06, False),
+            ("hot-merges", "has the commutator gap all but closed", HOT, "commutator gap", 0, False),
         )
     ),
     _claim(
         "degrade-together",
-        "the homomorphism error and the drift have both passed a half where accuracy first falls below a "
+        "have the homomorphism error and the drift both passed a half where accuracy first falls below a "
         "half",
         _degrade_together,
         1,

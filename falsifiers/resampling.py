@@ -58,7 +58,8 @@ def _conditions(metric: str, run: Findings) -> list[Condition]:
         "metric",
         "Chamfer distance a segment at 32 points, and a naive one after resampling to 64, at lengths 2 to "
         "10.",
-        "The naive one is the distance between the whole loops, over the length, as in Proposition I.1.",
+        "The naive one is the distance between the whole loops, over the length, as in Proposition I.1. That "
+        "division alone makes it fall fivefold.",
     )
     return [
         followed("model", "None: the curves are synthetic."),

@@ -91,6 +91,7 @@ def test_a_refutation_that_lacks_a_condition_would_be_caught(differences, fault)
 def test_each_verdict_on_a_paper_has_all_its_conditions_and_none_that_differs(kept):
     six = ["model", "data", "start", "budget", "metric", "baselines"]
     rows = [row for each in kept.values() for row in each if row["kind"] == "paper"]
+    rows = [row for row in rows if row["verdict"] != "not run"]  # what we ran is read from the findings
     assert all([each["what"] for each in row["conditions"]] == six for row in rows)
     judged = [row for row in rows if row["verdict"] in ("reproduced", "not reproduced")]
     assert judged and not [row for row in judged if any(each["same"] is False for each in row["conditions"])]
@@ -100,7 +101,8 @@ def test_a_shortened_run_of_a_paper_gets_no_verdict():
     runs = findings_of("loop-decoders")
     short = {name: replace(run, config=run.config | {"epochs": 8}) for name, run in runs.items()}
     rows = judge_claims(FALSIFIERS["loop-decoders"].CLAIMS, short, scale="quick", out="out").rows
-    assert {row["verdict"] for row in rows if row["kind"] == "paper"} == {"not testable at this scale"}
+    verdicts = {row["verdict"] for row in rows if row["kind"] == "paper"}
+    assert verdicts - {"not run"} == {"not testable at this scale"}
 
 
 def test_every_difference_is_checked_for_room(differences):
