@@ -26,7 +26,7 @@ from falsifiers._rows import Results, audit_table, averaged, seed_rows
 TOP_LAYERS = 2
 
 _BATCH, _CLIP, _DECAY = 4, 0.5, 0.01  # the paper's Table 3
-_PARTS_RATE, _LAYERS_RATE = 1e-3, 5e-5  # 100 times the paper's, for a run that is 900 times shorter
+_PARTS_RATE, _LAYERS_RATE = 1e-3, 5e-5  # 100 times the paper's, for a run that is 1,800 times shorter
 _ROWS_AT_ONCE = 128  # of logits, so that they stay in the processor's cache
 _WINDOWS_A_POSITION = 16  # that are scored from their prefixes
 
@@ -98,9 +98,9 @@ class Recipe:
     training: tuple[Path, ...]
     held_out: tuple[Path, ...]
     context: int = 256
-    most_steps: int = 240
-    scored_windows: int = 128
-    positions: int = 32  # at which windows are also scored from their prefixes
+    most_steps: int = 120
+    scored_windows: int = 64
+    positions: int = 16  # at which windows are also scored from their prefixes
 
     def experiment(self, arms: Mapping[str, Arm], seeds: int) -> Experiment:
         names = {part: [file.name for file in getattr(self, part)] for part in ("training", "held_out")}

@@ -102,7 +102,7 @@ def conditions(run: Findings, horizons: list[int] = HORIZONS) -> list[Condition]
 def softened(run: Findings, horizons: list[int] = HORIZONS) -> list[Condition]:
     """The conditions of a row that names a temperature. The paper trains at a small one on its scale."""
     ours = (
-        "Our scale is in multiples of the training temperature. So on that scale the tracker trains at T = 1, "
+        "Our scale is in multiples of the training temperature. On it the tracker trains at T = 1, "
         "which is the paper's soft regime, and not at a small T."
     )
     return [

@@ -34,18 +34,16 @@ ARMS = {
 GAIN = math.log(23.72 / 21.27)  # GT-Full's own share, in Table 6
 EVAL_ONLY_DROP = math.log(26.26 / 23.22)  # Table 9
 _SMALL_GAIN = 0.01
+_SEEDS_ON_GPT2 = 2  # each takes a quarter of an hour on a CPU core
 
 
 def runs(scale: str) -> dict[str, Experiment]:
     steps, seeds = (4, 1) if scale == "smoke" else (200, 3)
     stand_in = Recipe(None, (), (), context=16, most_steps=steps, scored_windows=32, positions=8)
     studies = {"stand-in": stand_in.experiment(ARMS, seeds)}
-    # The paper scores on the validation split alone, so the test split is free to double our small text.
-    head, test, valid = (
-        real_file(f"wikitext/wiki.{part}.raw") for part in ("train.head1MB", "test", "valid")
-    )
-    if scale not in ("smoke", "quick") and head and test and valid:
-        studies["top-layers"] = Recipe(GPT2, (head, test), (valid,)).experiment(ARMS, seeds)
+    head, valid = (real_file(f"wikitext/wiki.{part}.raw") for part in ("train.head1MB", "valid"))
+    if scale not in ("smoke", "quick") and head and valid:
+        studies["top-layers"] = Recipe(GPT2, (head,), (valid,)).experiment(ARMS, _SEEDS_ON_GPT2)
     if scale == "paper":
         studies["whole"] = _cct_paper.experiment()
     return studies
@@ -56,12 +54,11 @@ def _conditions(run: Findings) -> list[Condition]:
     ours = {
         "model": "GPT-2 Small, frozen but for its top two layers. Each of those is followed by the causal "
         "scorer and GT-Full, and there is no other part. There is no dropout.",
-        "data": f"{steps * 1024:,.0f} tokens: the first megabyte of WikiText's training split, and then the "
-        "start of its test split.",
+        "data": f"{steps * 1024:,.0f} tokens from the start of WikiText's training split.",
         "budget": f"One pass of {steps:.0f} steps of 4 × 256 tokens, in one phase, at 100 times the paper's "
         f"rates, and {run.config['seeds']} seeds. The arms are not trained to convergence.",
         "metric": "Nats a token, on windows spread over the validation split. The loss from prefixes adds "
-        "the mean gap at 512 of their tokens a seed.",
+        "the mean gap at 256 of their tokens a seed.",
         "baselines": "The same two layers, fine-tuned alone. The trivial baseline is GPT-2 as it was, and "
         "the positive control is what causal GT-Full gains over that when nothing else is trained.",
     }
