@@ -109,9 +109,12 @@ class Recipe:
             "the top of a frozen GPT", cells, _summary, seeds=seeds, config=asdict(self) | names
         )
 
+    def _halves(self, device: torch.device) -> bool:
+        """Many CPUs emulate bfloat16, which is then far slower than float32."""
+        return self.model is not None and device.type == "cuda"
+
     def _fast(self, device: torch.device) -> AbstractContextManager[None]:
-        """bfloat16 makes GPT-2 four times faster on a recent CPU too."""
-        return torch.autocast(device.type, torch.bfloat16, enabled=self.model is not None)
+        return torch.autocast(device.type, torch.bfloat16, enabled=self._halves(device))
 
     def _arm(self, arm: Arm, cell: Cell) -> dict[str, Any]:
         frozen = _frozen(self, cell.device)
@@ -120,7 +123,7 @@ class Recipe:
         places = 1 + torch.randperm(self.context - 1)[: self.positions]
         picks = [torch.randperm(len(frozen.windows["scored"]))[:_WINDOWS_A_POSITION] for _ in places]
         top = Top(frozen.blocks, frozen.head.shape[1], arm).to(cell.device)
-        head = frozen.head.bfloat16() if self.model else frozen.head
+        head = frozen.head.bfloat16() if self._halves(cell.device) else frozen.head
 
         def loss(part: str, top: Top, rows: Tensor, **options: bool) -> Tensor:
             with self._fast(cell.device):

@@ -34,7 +34,7 @@ ARMS = {
 GAIN = math.log(23.72 / 21.27)  # GT-Full's own share, in Table 6
 EVAL_ONLY_DROP = math.log(26.26 / 23.22)  # Table 9
 _SMALL_GAIN = 0.01
-_SEEDS_ON_GPT2 = 2  # each takes a quarter of an hour on a CPU core
+_SEEDS_ON_GPT2 = 2  # each takes over half an hour on a CPU core
 
 
 def runs(scale: str) -> dict[str, Experiment]:
