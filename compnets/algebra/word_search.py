@@ -23,7 +23,7 @@ _LONGEST_LOWERED = 256  # nobody reads a longer word, so its tokens are left as 
 
 
 @dataclass(frozen=True)
-class Search:
+class WordSearch:
     """`method` is "certificate", "exhaustive" or "random". Only the first two give a shortest word."""
 
     method: str
@@ -68,7 +68,7 @@ def wrong_product(group: Group, predict: Predict) -> Test:
     return lambda words: predict(words) != group._product(words)
 
 
-def search_automaton(group: Group, transitions: Ints, test: Test, lookback: int = 0) -> Search:
+def search_automaton(group: Group, transitions: Ints, test: Test, lookback: int = 0) -> WordSearch:
     """Breadth-first over pairs of true element and model state, with one shortest word for each pair.
 
     A test whose answer depends only on the pair reached, and on the last `lookback` + 1 tokens, is
@@ -82,7 +82,7 @@ def search_automaton(group: Group, transitions: Ints, test: Test, lookback: int 
         for _ in range(lookback):
             tried = _extended(tried, vocab)
         if (broken := np.flatnonzero(test(tried))).size:
-            return Search("certificate", tuple(tried[broken[0]].tolist()), len(seen))
+            return WordSearch("certificate", tuple(tried[broken[0]].tolist()), len(seen))
         elements, states = group._edges[elements].ravel(), transitions[states].ravel()
         fresh = []
         for index, pair in enumerate(zip(elements.tolist(), states.tolist(), strict=True)):
@@ -92,10 +92,12 @@ def search_automaton(group: Group, transitions: Ints, test: Test, lookback: int 
         if len(seen) > _MOST_PAIRS:
             raise CompnetsError(f"the automaton reaches more than {_MOST_PAIRS:,} pairs of element and state")
         words, elements, states = longer[fresh], elements[fresh], states[fresh]
-    return Search("certificate", None, len(seen))
+    return WordSearch("certificate", None, len(seen))
 
 
-def search_black_box(vocab: int, test: Test, lengths: range, rng: np.random.Generator, words: int) -> Search:
+def search_black_box(
+    vocab: int, test: Test, lengths: range, rng: np.random.Generator, words: int
+) -> WordSearch:
     """Every word of each length while there are at most `words` of them, then long random words, shrunk."""
     tried, complete, seen = 0, 0, []
     for length in lengths:
@@ -105,15 +107,15 @@ def search_black_box(vocab: int, test: Test, lengths: range, rng: np.random.Gene
         tried += len(batch)
         seen.append(length)
         if (broken := np.flatnonzero(test(batch))).size:
-            return Search("exhaustive", tuple(batch[broken[0]].tolist()), tried, complete, seen)
+            return WordSearch("exhaustive", tuple(batch[broken[0]].tolist()), tried, complete, seen)
         complete = length
     for length in _long_lengths(lengths, complete):
         batch = _varied_words(vocab, max(_FEWEST_WORDS, min(_MOST_WORDS, words // length)), length, rng)
         tried += len(batch)
         seen.append(length)
         if (broken := np.flatnonzero(test(batch))).size:
-            return Search("random", shrink_word(batch[broken[0]], test, lengths), tried, complete, seen)
-    return Search("random", None, tried, complete, seen)
+            return WordSearch("random", shrink_word(batch[broken[0]], test, lengths), tried, complete, seen)
+    return WordSearch("random", None, tried, complete, seen)
 
 
 def shrink_word(word: Ints, test: Test, lengths: range, tokens: int = 2_000_000) -> tuple[int, ...]:

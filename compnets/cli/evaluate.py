@@ -34,7 +34,7 @@ def run(args: Namespace) -> int:
     from compnets._support.devices import require_cuda, without_tf32
     from compnets._support.randomness import seeded
     from compnets._support.tables import render_table
-    from compnets.protocols.papers.language.lm_eval import Scorer
+    from compnets.protocols.papers.language.lm_eval import LmEvalAdapter
     from compnets.targets.language_models import load
 
     require_count("--context", args.context, 1, 65_536)
@@ -54,7 +54,7 @@ def run(args: Namespace) -> int:
     names = args.task or list(_PAPER_TASKS)
     if strangers := [name for name in names if name not in manager.all_tasks]:
         raise CompnetsError(str(unknown("task", strangers[0], manager.all_tasks)).partition(" Known:")[0])
-    adapter = type("Adapter", (Scorer, api.LM), {})(loaded.model, loaded.tokenizer, args.context)
+    adapter = type("Adapter", (LmEvalAdapter, api.LM), {})(loaded.model, loaded.tokenizer, args.context)
     api.LM.__init__(adapter)
     with without_tf32():
         results = lm_eval.simple_evaluate(

@@ -20,7 +20,7 @@ _MOST_WORDS = 120
 
 
 @dataclass(frozen=True)
-class Pattern:
+class HeldOut:
     """Training words contain none of `words`, and each test word contains at least one."""
 
     words: tuple[Word, ...]
@@ -39,8 +39,8 @@ class Pattern:
         return found
 
 
-def parse_patterns(group: Group, specs: Sequence[str | Sequence[int]]) -> list[Pattern]:
-    patterns = [Pattern(tuple(words)) for spec in specs for words in _parse(group, spec)]
+def parse_patterns(group: Group, specs: Sequence[str | Sequence[int]]) -> list[HeldOut]:
+    patterns = [HeldOut(tuple(words)) for spec in specs for words in _parse(group, spec)]
     for pattern in patterns:
         if len(pattern.words) > _MOST_WORDS or max(map(len, pattern.words)) > _LONGEST:
             raise CompnetsError(

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from compnets._support.errors import CompnetsError
 from compnets.algebra.factors import Ints
 from compnets.algebra.groups import Group
-from compnets.tasks.patterns import Pattern, parse_patterns
+from compnets.tasks.patterns import HeldOut, parse_patterns
 
 _MOST_PATTERNS = 8
 _CHUNK = 2**20  # tokens in memory at once
@@ -27,7 +27,7 @@ _DEFAULTS = (("0,2", "2,0"), ("0,0",), ("1,1",), ("0,1,0",))
 
 
 class Split:
-    def __init__(self, group: Group, patterns: Sequence[Pattern]) -> None:
+    def __init__(self, group: Group, patterns: Sequence[HeldOut]) -> None:
         if not 1 <= len(patterns) <= _MOST_PATTERNS:
             raise CompnetsError(f"hold out from 1 to {_MOST_PATTERNS} patterns, not {len(patterns)}")
         self.group, self.patterns, self.vocab = group, list(patterns), len(group.letters)

@@ -15,7 +15,7 @@ from compnets.testing.ledger import settle, strictest
 
 
 @dataclass(frozen=True)
-class Case:
+class LawCase:
     """One law on one subject."""
 
     subject: Subject
@@ -64,7 +64,7 @@ def parametrize_with_laws(
         ]
     laws = list(laws) if isinstance(laws, Iterable) and not isinstance(laws, str) else laws
     cases = [
-        Case(each, law, seed, effort, require_proof) for each in subjects for law in _laws_of(each, laws)
+        LawCase(each, law, seed, effort, require_proof) for each in subjects for law in _laws_of(each, laws)
     ]
     if not cases:  # pytest would skip the test, and the run would pass
         raise CompnetsError("parametrize_with_laws needs at least one subject and one law")

@@ -15,7 +15,7 @@ from compnets import CompnetsError
 from compnets._support.randomness import seeded
 from compnets.models import CCT, SmallGPT
 from compnets.protocols import Cell, Leakage, PhasedTraining
-from compnets.protocols.papers.language.lm_eval import Scorer
+from compnets.protocols.papers.language.lm_eval import LmEvalAdapter
 from compnets.protocols.papers.language.phases import PHASES
 from compnets.protocols.papers.language.scoring import teacher_forced
 from compnets.targets.language_models import factory
@@ -257,7 +257,7 @@ def test_continuations_are_scored_from_their_prefixes(causal):
     for parameter in model.parameters():
         nn.init.normal_(parameter, std=0.3)
     expected = sum(model(tokens[:, :end])[0, -1].log_softmax(0)[tokens[0, end]].item() for end in range(5, 9))
-    ((score, _),) = Scorer(model, None, 32).loglikelihood([SimpleNamespace(args=("a cat ", "sat"))])
+    ((score, _),) = LmEvalAdapter(model, None, 32).loglikelihood([SimpleNamespace(args=("a cat ", "sat"))])
     assert score == pytest.approx(expected, abs=1e-4)
 
 
@@ -271,7 +271,9 @@ def test_a_tokenizers_first_token_is_given_to_the_model(gpt2, context):
     expected = (
         model(tokens[None]).logits[0, :-1].log_softmax(1).gather(1, tokens[1:, None])[first - 1 :].sum()
     )
-    ((score, _),) = Scorer(model, coder.to_str(), 32).loglikelihood([SimpleNamespace(args=(context, " sat"))])
+    ((score, _),) = LmEvalAdapter(model, coder.to_str(), 32).loglikelihood(
+        [SimpleNamespace(args=(context, " sat"))]
+    )
     assert tokens[0] == 7 and score == pytest.approx(expected.item(), abs=1e-4)
 
 
@@ -285,7 +287,7 @@ def test_generated_text_is_that_of_transformers(gpt2):
 
     def generated(**options):
         request = SimpleNamespace(args=("The cat", {"max_gen_toks": 12, **options}))
-        return Scorer(model, coder.to_str(), 32).generate_until([request])[0]
+        return LmEvalAdapter(model, coder.to_str(), 32).generate_until([request])[0]
 
     stop = next(letter for letter in text[3:] if letter.isascii())
     assert (generated(), generated(until=[stop])) == (text, text.partition(stop)[0])

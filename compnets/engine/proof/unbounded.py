@@ -208,7 +208,11 @@ def _refutations(profile: Profile, clause: Pattern, survey: Survey) -> tuple[lis
 
 
 def _examples(
-    profile: Profile, survey: Survey, claim: claims.Claim, found: list[Doubt], regions: tuple[Region, Region]
+    profile: Profile,
+    survey: Survey,
+    claim: claims.TwoRunClaim,
+    found: list[Doubt],
+    regions: tuple[Region, Region],
 ) -> Iterator[Refutation]:
     inputs, runs = survey.inputs, (claim.first, claim.second)
     unknown = list(dict.fromkeys(run(size) for size in longest_first(inputs.sizes) for run in runs))
@@ -230,7 +234,7 @@ def _examples(
             )
 
 
-def claim_of(profile: Profile, clause: Pattern, inputs: Unknowns) -> claims.Claim:
+def claim_of(profile: Profile, clause: Pattern, inputs: Unknowns) -> claims.TwoRunClaim:
     match access := clause.access:
         case ByRow():
             return claims.RowClaim(inputs, access.axis)

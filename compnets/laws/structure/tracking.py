@@ -20,8 +20,8 @@ from compnets.algebra.factors import Ints
 from compnets.algebra.groups import as_group
 from compnets.algebra.word_search import (
     Predict,
-    Search,
     Test,
+    WordSearch,
     run_automaton,
     search_automaton,
     search_black_box,
@@ -118,7 +118,7 @@ class TrackingLaw(Law):
             return Verdict("inconclusive", doubt, searched=searched)
         return Verdict("passed", found.describe(), searched=searched)
 
-    def _search_words(self, profile: Profile, tracker: "_Tracker", shapes: Shapes) -> Search:
+    def _search_words(self, profile: Profile, tracker: "_Tracker", shapes: Shapes) -> WordSearch:
         group, lengths = self._group, profile.sizes[TIME]
         table = declared_transitions(profile.sandbox.module, group)
         if table is not None:

@@ -11,10 +11,10 @@ import numpy as np
 from compnets._support.errors import CompnetsError
 from compnets.protocols.ablation.design import arm_name, contrasts_of
 from compnets.protocols.ablation.effects import against_margin
-from compnets.protocols.comparison.runs import Group, Runs
+from compnets.protocols.comparison.runs import BlockArm, Runs
 from compnets.protocols.verdicts.statistics import Interval, mean_interval, rounding_of, welch_interval
 
-Weights = Mapping[Group, float]
+Weights = Mapping[BlockArm, float]
 
 _MOST_COMPONENTS = 8
 

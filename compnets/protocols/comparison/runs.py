@@ -30,7 +30,7 @@ _PRINTED = re.compile(r"(?:tensor|np\.float[0-9]+)\(([^,)]+).*\)")  # as Python 
 _ACCURACY_GAP, _OTHER_GAP = 5, 30
 
 
-class Group(NamedTuple):
+class BlockArm(NamedTuple):
     block: str
     arm: str
 
@@ -50,28 +50,28 @@ class _Reading(NamedTuple):
 
 @dataclass
 class Runs:
-    scores: dict[Group, dict[Any, float]] = field(default_factory=dict)  # then by seed
-    lost: set[Group] = field(default_factory=set)  # those with a run that has no score to count
+    scores: dict[BlockArm, dict[Any, float]] = field(default_factory=dict)  # then by seed
+    lost: set[BlockArm] = field(default_factory=set)  # those with a run that has no score to count
     problems: list[dict[str, Any]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     in_percent: bool = False
 
-    def name(self, group: Group, seed: Any, problem: str, detail: str) -> None:
+    def name(self, group: BlockArm, seed: Any, problem: str, detail: str) -> None:
         self.problems.append({**labels(group, seed), "problem": problem, "detail": detail})
 
-    def lose(self, group: Group, seed: Any, problem: str, detail: str) -> None:
+    def lose(self, group: BlockArm, seed: Any, problem: str, detail: str) -> None:
         self.name(group, seed, problem, detail)
         self.lost.add(group)
 
 
-def labels(group: Group, seed: Any) -> dict[str, Any]:
+def labels(group: BlockArm, seed: Any) -> dict[str, Any]:
     block = {"block": group.block} if group.block else {}
     return {**block, "arm": group.arm, "seed": None if isinstance(seed, Unpaired) else seed}
 
 
 def runs_of(layout: Layout, choices: Choices) -> Runs:
     runs = Runs()
-    ended: dict[tuple[Group, Any], list[_Reading]] = {}
+    ended: dict[tuple[BlockArm, Any], list[_Reading]] = {}
     for (group, seed), readings in _by_run(layout, runs).items():
         if group.arm:
             runs.scores.setdefault(group, {})
@@ -92,7 +92,7 @@ def runs_of(layout: Layout, choices: Choices) -> Runs:
     return runs
 
 
-def _by_run(layout: Layout, runs: Runs) -> dict[tuple[Group, Any], list[_Reading]]:
+def _by_run(layout: Layout, runs: Runs) -> dict[tuple[BlockArm, Any], list[_Reading]]:
     sheet, entries = layout.sheet, layout.entries
     has_seeds = any(entry.seed for entry in entries)
     has_numbered_seeds = any(NUMBER.fullmatch(entry.seed) for entry in entries)
@@ -101,14 +101,14 @@ def _by_run(layout: Layout, runs: Runs) -> dict[tuple[Group, Any], list[_Reading
     steps = [_steps(sheet, entries, place) for place in layout.steps]
     found = defaultdict(list)
     for index, (entry, score) in enumerate(zip(entries, _scores(sheet, entries, runs), strict=True)):
-        group = Group(cells_of(entry.row, layout.block), entry.arm)
+        group = BlockArm(cells_of(entry.row, layout.block), entry.arm)
         run = cells_of(entry.row, layout.run)
         needed = {"arm": entry.arm, "block": group.block or not layout.block}
         needed |= {"seed": entry.seed} if has_seeds else {"name": run or not layout.run}
         if lacking := [what for what, cell in needed.items() if not cell]:
             if score is not None and not _crash(layout, entry):
                 raise sheet.refusal(f"this run has no {lacking[0]}. Fill it in, or delete the row", entry.row)
-            group = Group(group.block, "" if "block" in lacking else entry.arm)
+            group = BlockArm(group.block, "" if "block" in lacking else entry.arm)
         if has_numbered_seeds and entry.seed and not NUMBER.fullmatch(entry.seed):
             raise sheet.refusal(f"{entry.seed!r} is no seed. Delete the row if it is no run", entry.row)
         number = whole_number(entry.seed)
@@ -153,7 +153,7 @@ def _crash(layout: Layout, entry: Entry) -> str:
 
 
 def _scored(
-    layout: Layout, group: Group, seed: Any, readings: Sequence[_Reading], choices: Choices, runs: Runs
+    layout: Layout, group: BlockArm, seed: Any, readings: Sequence[_Reading], choices: Choices, runs: Runs
 ) -> list[_Reading]:
     """The run's rows that have a score, in order. There are none if it failed."""
     crashed = [each.entry for each in readings if _crash(layout, each.entry)]
@@ -181,7 +181,7 @@ def _scored(
     return [] if ends_badly else scored
 
 
-def _refuse_repeats(layout: Layout, group: Group, seed: Any, readings: Sequence[_Reading]) -> None:
+def _refuse_repeats(layout: Layout, group: BlockArm, seed: Any, readings: Sequence[_Reading]) -> None:
     sheet, rows = layout.sheet, [each.entry.row for each in readings]
     differing = [
         place
@@ -203,7 +203,7 @@ def _refuse_repeats(layout: Layout, group: Group, seed: Any, readings: Sequence[
 
 def _is_unfinished(
     layout: Layout,
-    group: Group,
+    group: BlockArm,
     seed: Any,
     readings: Sequence[_Reading],
     furthest: Sequence[float],
@@ -226,7 +226,9 @@ def _is_unfinished(
     return True
 
 
-def _one_score(group: Group, seed: Any, readings: Sequence[_Reading], choices: Choices, runs: Runs) -> float:
+def _one_score(
+    group: BlockArm, seed: Any, readings: Sequence[_Reading], choices: Choices, runs: Runs
+) -> float:
     """The rows of one run are not independent, so they count once."""
     scores = [each.score for each in readings if each.score is not None]
     if len(scores) > 1:
@@ -239,7 +241,7 @@ def _one_score(group: Group, seed: Any, readings: Sequence[_Reading], choices: C
 
 def _require_one_spelling(sheet: Sheet, runs: Runs) -> None:
     """`Ours` and `ours.` are most likely one arm, unless they have the same seed."""
-    seen: dict[tuple[str, str], Group] = {}
+    seen: dict[tuple[str, str], BlockArm] = {}
     for group, scores in runs.scores.items():
         spelling = unicodedata.normalize("NFKC", group.arm).casefold().rstrip(".")
         twin = seen.setdefault((group.block, spelling), group)

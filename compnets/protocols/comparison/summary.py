@@ -7,7 +7,7 @@ from compnets._support.outcome import Outcome, worst
 from compnets.protocols.ablation.effects import OUTCOMES, against_margin
 from compnets.protocols.comparison.contrasts import Effect, component_contrasts, effect_of, pooled
 from compnets.protocols.comparison.layouts import Layout
-from compnets.protocols.comparison.runs import Group, Runs, Unpaired, labels
+from compnets.protocols.comparison.runs import BlockArm, Runs, Unpaired, labels
 from compnets.protocols.verdicts.findings import Findings, Plot
 from compnets.protocols.verdicts.statistics import FEWEST_SEEDS, mean_interval, more_seeds, seeds_to_settle
 
@@ -72,7 +72,7 @@ def _judged(contrasts: Sequence[Contrast], runs: Runs, margin: float, sign: int)
     found = []
     for label, weights in contrasts:
         effects = [
-            effect_of(runs, {Group(block, arm): w for arm, w in weights.items()}, sign, comparisons)
+            effect_of(runs, {BlockArm(block, arm): w for arm, w in weights.items()}, sign, comparisons)
             for block in blocks
         ]
         for effect in effects:

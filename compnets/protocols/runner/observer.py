@@ -20,7 +20,7 @@ _SAMPLED_NUMBERS = 16
 
 
 @dataclass
-class Seen:
+class TrainingCounts:
     """The counts so far. A checkpoint keeps them, so that a resumed cell reports all of its training."""
 
     updates: list[int]  # of each parameter, by an optimiser
@@ -44,7 +44,7 @@ class Observer:
 
     def __init__(self, model: nn.Module, flag: Callable[[Any, Any], bool | None] | None = None) -> None:
         self._model, self._flag = model, flag
-        self.seen = Seen([0] * len(list(model.parameters())))
+        self.seen = TrainingCounts([0] * len(list(model.parameters())))
         self._sample: list[Tensor] = []
         self._changed: Tensor | None = None  # it stays on the device until it is asked for
         self._depth = 0  # an optimiser may wrap another
@@ -72,7 +72,7 @@ class Observer:
     def restore(self, state: dict[str, Any] | None) -> None:
         """Go on from a checkpoint. One that holds no counts leaves the earlier steps unseen."""
         if state is not None:
-            self.seen, self._changed, self._sample = Seen(**state), None, self._take_sample()
+            self.seen, self._changed, self._sample = TrainingCounts(**state), None, self._take_sample()
 
     def report(self, *, restarted: bool) -> dict[str, Any]:
         """What a cell's result keeps. `restarted` says that an earlier attempt at the cell was cut short."""

@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_leaves
 
 from compnets.engine.proof.trusted.holdings import Precedents
 from compnets.engine.proof.trusted.symbolic import terms
-from compnets.engine.proof.trusted.symbolic.graph import Case, Choice, Mix, Source, known
+from compnets.engine.proof.trusted.symbolic.graph import Alternative, Choice, Mix, Source, known
 from compnets.engine.proof.trusted.symbolic.regions import Forward, explore
 
 
@@ -96,7 +96,7 @@ class Call:
 
         def cases(at):
             flag = terms.holds(name, *at)
-            return [Case(flag, None, number), Case(terms.negate(flag), source, at)]
+            return [Alternative(flag, None, number), Alternative(terms.negate(flag), source, at)]
 
         return Choice(shape, x.dtype, cases)
 

@@ -13,7 +13,7 @@ from compnets.tasks.text import encoder
 _NEW_TOKENS = 256  # lm-eval's default
 
 
-class Scorer:
+class LmEvalAdapter:
     """The three methods that lm-eval asks of a model."""
 
     def __init__(self, model: nn.Module, tokenizer: str | None, context: int) -> None:

@@ -2,8 +2,8 @@
 
 docs/proofs.md gives the method and what it assumes. The trusted core is `shadow` (what is known of an
 element), `memory` (shadows by storage), `interpreter` (one operator at a time), `rules` and `routing`.
-`holdings` says which tensors are constants. `escapes`, `refusals` and `state` end a proof that operators
-alone cannot justify, and `tracing` puts it all together.
+`escapes` and `refusals` end a proof that operators alone cannot justify, and `tracing` puts it all together.
+The modules one folder up serve both provers.
 """
 
 from compnets.engine.proof.trusted.concrete.leads import Leads

@@ -46,7 +46,7 @@ class Run:
         return tuple([self(value) for value in values])
 
 
-class Claim:
+class TwoRunClaim:
     """By default the runs have the same sizes, and every input is the same in both."""
 
     resized: str | None = None  # the axis whose size differs between the runs
@@ -120,7 +120,7 @@ def _like(atom: Term, name: str, args: Sequence[Expr]) -> Expr:
     return (terms.holds if atom.op == "holds" else terms.apply)(name, *args)
 
 
-class PositionClaim(Claim):
+class PositionClaim(TwoRunClaim):
     """The inputs agree wherever the output at `TARGET` may read, and that output is then equal."""
 
     def __init__(
@@ -230,7 +230,7 @@ class SegmentClaim(PositionClaim):
         )
 
 
-class RowClaim(Claim):
+class RowClaim(TwoRunClaim):
     """Row `TARGET` of the first batch is some row of a second batch, of any size and any other content."""
 
     def __init__(self, inputs: Unknowns, axis: str) -> None:
@@ -256,7 +256,7 @@ class RowClaim(Claim):
         return self.agree(name, place) if self.axis in place else None
 
 
-class PaddingClaim(Claim):
+class PaddingClaim(TwoRunClaim):
     """Both runs have the same real positions, with other padding, and another amount of it."""
 
     def __init__(self, inputs: Unknowns, axis: str, side: str, pad: int | None) -> None:
@@ -333,7 +333,7 @@ class PaddingClaim(Claim):
         return None
 
 
-class NameClaim(Claim):
+class NameClaim(TwoRunClaim):
     """Some inputs and parameters differ throughout, and the outputs are equal all the same."""
 
     def __init__(self, inputs: Unknowns, names: Sequence[str], weights: Sequence[str]) -> None:

@@ -19,8 +19,8 @@ from typing import Any
 
 from compnets.engine.proof.trusted.stops import Place, Unsupported
 from compnets.engine.proof.trusted.symbolic import solver, terms
-from compnets.engine.proof.trusted.symbolic.claims import Claim, Run, place_of
-from compnets.engine.proof.trusted.symbolic.graph import Case, Choice, Index, Mix, Node, Source
+from compnets.engine.proof.trusted.symbolic.claims import Run, TwoRunClaim, place_of
+from compnets.engine.proof.trusted.symbolic.graph import Alternative, Choice, Index, Mix, Node, Source
 from compnets.engine.proof.trusted.symbolic.inputs import DATA
 from compnets.engine.proof.trusted.symbolic.regions import Region
 from compnets.engine.proof.trusted.symbolic.terms import Expr, Term
@@ -42,7 +42,7 @@ class Doubt:
 
 
 def doubts(
-    claim: Claim, one: Region, other: Region, outputs: Mapping[str, Axes], *, tight: bool = False
+    claim: TwoRunClaim, one: Region, other: Region, outputs: Mapping[str, Axes], *, tight: bool = False
 ) -> list[Doubt]:
     """None at all if the claim holds whenever the first run goes one way, and the second the other."""
     facts = [*claim.facts(), *claim.first.each(one.path.guards), *claim.second.each(other.path.guards)]
@@ -58,7 +58,7 @@ def doubts(
 
 
 class _Comparison:
-    def __init__(self, claim: Claim, facts: list[Expr], steps: int, tight: bool) -> None:
+    def __init__(self, claim: TwoRunClaim, facts: list[Expr], steps: int, tight: bool) -> None:
         self._claim, self._facts, self._steps, self._tight = claim, terms.both(*facts), steps, tight
         self._summaries: dict[tuple[Node, Node], tuple[Index, Expr]] = {}
         self._walked: dict[tuple[Node, Index, Node, Index], Expr] = {}
@@ -121,28 +121,28 @@ class _Comparison:
                     found.append(terms.both(when, self._ends_differ(one, other)))
         return terms.either(*found)
 
-    def _opened(self, run: Run, node: Node, at: Index) -> list[Case]:
+    def _opened(self, run: Run, node: Node, at: Index) -> list[Alternative]:
         """Through every choice, down to numbers, sources and mixes."""
         if not isinstance(node, Choice):
-            return [Case(True, node, at)]
+            return [Alternative(True, node, at)]
         self._steps -= 1
         if self._steps < 0:
             raise Unsupported("its formulas grow too large")
         cases = [
-            Case(run(when), inner, run.each(own) if inner else run(own))
+            Alternative(run(when), inner, run.each(own) if inner else run(own))
             for when, inner, own in node.cases(at)
         ]
         parts = [each for case in cases for each in (case.when, *(case.at if case.node else [case.at]))]
         if node.plain is not None and not all(map(terms.is_exact, parts)):
             return self._opened(run, node.plain, at)
         return [
-            Case(terms.both(case.when, inner.when), inner.node, inner.at)
+            Alternative(terms.both(case.when, inner.when), inner.node, inner.at)
             for case in cases
             if case.when is not False
             for inner in (self._opened(run, case.node, case.at) if case.node else [case])
         ]
 
-    def _ends_differ(self, one: Case, other: Case) -> Expr:
+    def _ends_differ(self, one: Alternative, other: Alternative) -> Expr:
         a, b = one.node, other.node
         if a is None and b is None:
             numbers = [int(x) if type(x) is float and x.is_integer() else x for x in (one.at, other.at)]

@@ -34,7 +34,7 @@ class Unknown:
 ORDINARY, WILD = Unknown(False), Unknown(True)
 
 
-class Case(NamedTuple):
+class Alternative(NamedTuple):
     """Under `when`, the element is `node`'s at `at`. Without a node, `at` is the number itself."""
 
     when: Expr
@@ -99,23 +99,23 @@ class Choice(Node):
         self,
         shape: Sequence[Expr],
         dtype: torch.dtype,
-        cases: Callable[[Index], list[Case]],
+        cases: Callable[[Index], list[Alternative]],
         plain: Node | None = None,
         is_known: bool = True,
     ) -> None:
         """`plain` is the same tensor without the cases, for when the solver could not read them."""
         super().__init__(shape, dtype)
         self._cases, self.plain, self.is_known = cases, plain, is_known
-        self._cases_at: dict[Index, list[Case]] = {}
+        self._cases_at: dict[Index, list[Alternative]] = {}
         self._values_at: dict[Index, Values] = {}
 
-    def cases(self, at: Index) -> list[Case]:
+    def cases(self, at: Index) -> list[Alternative]:
         if at not in self._cases_at:
             self._cases_at[at] = [case for case in self._cases(at) if case.when is not False]
         return self._cases_at[at]
 
     def may_be(self, at: Index, number: Expr) -> Expr:
-        def allows(case: Case) -> Expr:
+        def allows(case: Alternative) -> Expr:
             if case.node:
                 return case.node.may_be(case.at, number)
             return type(case.at) is float or terms.equal(terms.as_number(case.at), number)
@@ -169,7 +169,7 @@ class Mix(Node):
         self.is_known = wild and (dtype.is_floating_point or dtype.is_complex)
 
 
-class Move(Choice):
+class Rearranged(Choice):
     """Each element is one of the source's. With `back`, it is a view, and a write reaches the source."""
 
     def __init__(
@@ -181,7 +181,7 @@ class Move(Choice):
         shares: str = "never",
     ) -> None:
         """`shares` says whether it has the source's memory: "always", "never", or "maybe", by its strides."""
-        cases = lambda at: [Case(True, source, tuple(to(at)))]  # noqa: E731
+        cases = lambda at: [Alternative(True, source, tuple(to(at)))]  # noqa: E731
         super().__init__(shape, source.dtype, cases, is_known=source.is_known)
         self.source, self.to, self.back, self.shares = source, to, back, shares
         self.note = source.note if isinstance(source.note, Below) else None
@@ -197,7 +197,7 @@ class Below:
 def known(
     shape: Sequence[Expr], dtype: torch.dtype, value: Callable[[Index], Any], plain: Node | None = None
 ) -> Choice:
-    return Choice(shape, dtype, lambda at: [Case(True, None, value(at))], plain)
+    return Choice(shape, dtype, lambda at: [Alternative(True, None, value(at))], plain)
 
 
 def spelt(settings: Any) -> str:

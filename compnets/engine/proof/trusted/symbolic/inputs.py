@@ -6,7 +6,15 @@ import torch
 
 from compnets.engine.proof.trusted.stops import Unsupported
 from compnets.engine.proof.trusted.symbolic import terms
-from compnets.engine.proof.trusted.symbolic.graph import HALF_MASK, Case, Choice, Index, Node, Source, known
+from compnets.engine.proof.trusted.symbolic.graph import (
+    HALF_MASK,
+    Alternative,
+    Choice,
+    Index,
+    Node,
+    Source,
+    known,
+)
 from compnets.engine.proof.trusted.symbolic.rules import sources
 from compnets.engine.proof.trusted.symbolic.terms import Expr
 from compnets.subjects.axes import BATCH, UNNAMED
@@ -96,7 +104,10 @@ class Unknowns:
             return Choice(
                 shape,
                 dtype,
-                lambda at: [Case(is_real(at), None, real), Case(terms.negate(is_real(at)), None, pad)],
+                lambda at: [
+                    Alternative(is_real(at), None, real),
+                    Alternative(terms.negate(is_real(at)), None, pad),
+                ],
             )
         if isinstance(domain, Segments):
             self._state_segments(leaf, domain)

@@ -9,7 +9,7 @@ from torch import nn
 from compnets.engine.proof.trusted.holdings import Precedents
 from compnets.engine.proof.trusted.stops import Unsupported
 from compnets.engine.proof.trusted.symbolic import terms
-from compnets.engine.proof.trusted.symbolic.graph import Move, Node, known
+from compnets.engine.proof.trusted.symbolic.graph import Node, Rearranged, known
 from compnets.engine.proof.trusted.symbolic.inputs import Unknowns
 from compnets.engine.proof.trusted.symbolic.regions import Forward, explore
 from compnets.engine.proof.trusted.symbolic.rules.moves import put
@@ -51,4 +51,4 @@ def _row(inputs: Unknowns, name: str) -> Node:
     if BATCH not in inputs.signature.axes[name]:
         return node
     dim = inputs.signature.axes[name].dims(BATCH)[0]
-    return Move(node, put(node.shape, dim), lambda at: (*at[:dim], _ROW, *at[dim:]))
+    return Rearranged(node, put(node.shape, dim), lambda at: (*at[:dim], _ROW, *at[dim:]))

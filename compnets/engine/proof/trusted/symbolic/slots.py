@@ -7,7 +7,7 @@ from torch import Tensor
 
 from compnets.engine.proof.trusted.stops import Unsupported
 from compnets.engine.proof.trusted.symbolic import solver, terms
-from compnets.engine.proof.trusted.symbolic.graph import Case, Choice, Index, Move, Node
+from compnets.engine.proof.trusted.symbolic.graph import Alternative, Choice, Index, Node, Rearranged
 from compnets.engine.proof.trusted.symbolic.path import Path
 from compnets.engine.proof.trusted.symbolic.rules import moves
 
@@ -20,7 +20,7 @@ class Slot:
 
     node: Node
     parent: "Slot | None" = None
-    link: Move | None = None  # from the parent to it; without one, they only may share memory
+    link: Rearranged | None = None  # from the parent to it; without one, they only may share memory
     seen: Node | None = None  # the parent's node when this one's was made
     is_stale: bool = False
     requires_grad: bool = False
@@ -30,7 +30,7 @@ class Slot:
         if self.parent is not None and (source := self.parent.read()) is not self.seen:
             self.is_stale |= self.link is None
             if self.link:
-                self.node, self.seen = Move(source, self.link.shape, self.link.to), source
+                self.node, self.seen = Rearranged(source, self.link.shape, self.link.to), source
         if self.is_stale:
             raise Unsupported("a tensor is read after a write to one that may share its memory")
         return self.node
@@ -69,9 +69,9 @@ class Slot:
             raise Unsupported("it writes to a view whose elements share memory")
         old = parent.read()
 
-        def cases(at: Index) -> list[Case]:
+        def cases(at: Index) -> list[Alternative]:
             is_inside, own = back(at)
-            return [Case(is_inside, new, own), Case(terms.negate(is_inside), old, at)]
+            return [Alternative(is_inside, new, own), Alternative(terms.negate(is_inside), old, at)]
 
         parent.write(Choice(old.shape, old.dtype, cases, is_known=old.is_known or new.is_known))
         self.seen = parent.node

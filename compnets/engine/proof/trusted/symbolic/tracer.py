@@ -35,7 +35,7 @@ from compnets.engine.proof.trusted.symbolic.calls import (
     name_of,
     require_torchs_own,
 )
-from compnets.engine.proof.trusted.symbolic.graph import Move, Node, Shape, Source
+from compnets.engine.proof.trusted.symbolic.graph import Node, Rearranged, Shape, Source
 from compnets.engine.proof.trusted.symbolic.path import Branch, Fractional, Path, Whole, shown
 from compnets.engine.proof.trusted.symbolic.pieces import Pieces, splits_to_be_joined
 from compnets.engine.proof.trusted.symbolic.rules import RULES, indexing, moves, pointwise, sources, unknown
@@ -301,7 +301,11 @@ class Tracer(TorchFunctionMode):
             if (
                 not all(map(moves.same, result.shape, slots[0].node.shape))
                 or result.ndim != slots[0].node.ndim
-                or (isinstance(result, Move) and result.shares == "always" and name not in ("copy", "fill"))
+                or (
+                    isinstance(result, Rearranged)
+                    and result.shares == "always"
+                    and name not in ("copy", "fill")
+                )
             ):
                 raise Unsupported("it changes a tensor's shape in place")
             self._write(slots[0], pointwise.cast(result, slots[0].node.dtype))
@@ -366,7 +370,7 @@ class Tracer(TorchFunctionMode):
         for tensor in tensors:
             if node is nodes[id(tensor)]:
                 return self._slot(tensor)
-        if not isinstance(node, Move) or node.shares == "never":
+        if not isinstance(node, Rearranged) or node.shares == "never":
             return Slot(node)
         parent = self._linked(node.source, tensors, nodes)
         return Slot(node, parent, node if node.shares == "always" else None, node.source)

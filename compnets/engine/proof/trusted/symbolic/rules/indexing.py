@@ -18,13 +18,13 @@ import torch
 from compnets.engine.proof.trusted.stops import FINITE, PAST_THE_TABLE, ROUTED, Unsupported
 from compnets.engine.proof.trusted.symbolic import graph, terms
 from compnets.engine.proof.trusted.symbolic.graph import (
+    Alternative,
     Below,
-    Case,
     Choice,
     Index,
     Mix,
-    Move,
     Node,
+    Rearranged,
     Summand,
     known,
 )
@@ -79,12 +79,12 @@ def gathered(
         wild=graph.may_be_extreme(x),
     )
 
-    def cases(at: Index) -> list[Case]:
+    def cases(at: Index) -> list[Alternative]:
         places = [index.formula(at) for index in indices.values()]
         if any(place is None for place in places):
-            return [Case(True, anywhere, at)]
+            return [Alternative(True, anywhere, at)]
         places = [_from_the_start(place, x.shape[dim]) for dim, place in zip(dims, places, strict=True)]
-        return [Case(True, x, mixing.placed(rest(at), dims, tuple(places)))]
+        return [Alternative(True, x, mixing.placed(rest(at), dims, tuple(places)))]
 
     result = (
         Choice(shape, x.dtype, cases, anywhere, x.is_known)
@@ -134,7 +134,7 @@ def embedding(weight: Node, indices: Node, *settings: Any, **options: Any) -> No
         last = indices.formula(tuple(size - 1 for size in indices.shape))
         if terms.is_about_sizes(last) and decide(terms.less(0, terms.product(indices.shape))):
             moves.require(terms.less(last, weight.shape[0]), PAST_THE_TABLE)  # the usual limit of the length
-    ids = Move(indices, shape, lambda at: at[:-1])
+    ids = Rearranged(indices, shape, lambda at: at[:-1])
     lookup = gathered(weight, shape, {0: ids}, lambda at: (0, at[-1]))
     is_weight = isinstance(weight, graph.Source) and weight.kind == "weight"
     return lookup.plain if is_weight and isinstance(lookup, Choice) and lookup.plain else lookup
@@ -160,7 +160,7 @@ def _by_tensors(x: Node, indices: dict[int, Node]) -> Node:
     shape[start:start] = common
     stop = start + len(common)
     spread: dict[int, Node] = {
-        dim: Move(broadcast_to(each, common), shape, lambda at: at[start:stop])
+        dim: Rearranged(broadcast_to(each, common), shape, lambda at: at[start:stop])
         for dim, each in indices.items()
     }
     return gathered(
@@ -269,10 +269,10 @@ def _by_list(kind: str, x: Node, dim: int, index: Node, source: Node) -> Node:
     dim = wrapped(dim, x.ndim)
     if isinstance(index.note, Permutation) and moves.same(index.shape[0], x.shape[dim]):
         inverse = index.note.inverse
-        moved = Move(source, x.shape, lambda at: put(at, dim, terms.apply(inverse, at[dim])))
+        moved = Rearranged(source, x.shape, lambda at: put(at, dim, terms.apply(inverse, at[dim])))
         return moved if kind == "copy" else products.plus(x, moved)
     place = lambda at: (at[dim],)  # noqa: E731
-    targets = Move(index if index.ndim else moves.unsqueeze(index, 0), source.shape, place)
+    targets = Rearranged(index if index.ndim else moves.unsqueeze(index, 0), source.shape, place)
     is_negative = pointwise.elementwise("lt", torch.lt, [targets, 0], {})
     targets_from_zero = pointwise.where(
         is_negative, pointwise.elementwise("add", torch.add, [targets, x.shape[dim]], {}), targets
@@ -288,7 +288,7 @@ def sort(x: Node, dim: int = -1, descending: bool = False, *, stable: bool = Fal
         return _SORTED([sources.arange(x.shape[0]), _permutation(x, x.note.inverse, x.note.name)])
     number = CURRENT.get().number("sort")
     name = f"{terms.ORDER}{number}"
-    keys = Move(x, x.shape, lambda at: (terms.apply(name, at[0]),))
+    keys = Rearranged(x, x.shape, lambda at: (terms.apply(name, at[0]),))
     keys.note = Routed("keys", keys, x.note.bound)
     return _SORTED([keys, _permutation(x, name, f"{terms.PLACE}{number}")])
 
@@ -335,7 +335,10 @@ def topk(x: Node, k: Expr, dim: int = -1, largest: bool = True, sorted: bool = T
         terms.either(is_filler(at), terms.negate(x.where(put(at, dim, place), is_last))),
     )
     values.is_known = False
-    cases = lambda at: [Case(is_filler(at), None, last), Case(terms.negate(is_filler(at)), values, at)]  # noqa: E731
+    cases = lambda at: [
+        Alternative(is_filler(at), None, last),
+        Alternative(terms.negate(is_filler(at)), values, at),
+    ]
     return _TOP([Choice(values.shape, x.dtype, cases), places])
 
 

@@ -8,7 +8,16 @@ import torch
 
 from compnets.engine.proof.trusted.stops import FINITE, Unsupported
 from compnets.engine.proof.trusted.symbolic import graph, terms
-from compnets.engine.proof.trusted.symbolic.graph import Case, Choice, Index, Mix, Node, Read, Summand, known
+from compnets.engine.proof.trusted.symbolic.graph import (
+    Alternative,
+    Choice,
+    Index,
+    Mix,
+    Node,
+    Read,
+    Summand,
+    known,
+)
 from compnets.engine.proof.trusted.symbolic.path import CURRENT, assume
 from compnets.engine.proof.trusted.symbolic.rules import moves, pointwise
 from compnets.engine.proof.trusted.symbolic.rules.moves import put, wrapped
@@ -245,7 +254,10 @@ def safe_softmax(x: Node, dim: int, dtype: torch.dtype | None = None) -> Node:
     weights = Mix("softmax", x.shape, x.dtype, reads)
     if is_out(x.anywhere()) is False:
         return weights
-    cases = lambda at: [Case(is_out(at), None, 0.0), Case(terms.negate(is_out(at)), weights, at)]  # noqa: E731
+    cases = lambda at: [
+        Alternative(is_out(at), None, 0.0),
+        Alternative(terms.negate(is_out(at)), weights, at),
+    ]
     return Choice(x.shape, x.dtype, cases, weights)
 
 
@@ -262,7 +274,7 @@ def _largest(function: str, x: Node, dim: Any = None, keepdim: bool = False) -> 
         result = Choice(
             wild.shape,
             wild.dtype,
-            lambda at: [Case(keeps(at), tame, at), Case(terms.negate(keeps(at)), wild, at)],
+            lambda at: [Alternative(keeps(at), tame, at), Alternative(terms.negate(keeps(at)), wild, at)],
             wild,
         )
     if function == "amax" and x.is_known and not x.dtype.is_floating_point:

@@ -13,7 +13,7 @@ from typing import Any
 
 from compnets.engine.proof.trusted.stops import Unsupported
 from compnets.engine.proof.trusted.symbolic import terms
-from compnets.engine.proof.trusted.symbolic.graph import Case, Choice, Index, Move, Node, Shape
+from compnets.engine.proof.trusted.symbolic.graph import Alternative, Choice, Index, Node, Rearranged, Shape
 from compnets.engine.proof.trusted.symbolic.path import decide, plain
 from compnets.engine.proof.trusted.symbolic.terms import Expr, Term
 
@@ -65,7 +65,7 @@ def broadcast_to(x: Node, size: Sequence[Expr]) -> Node:
     is_kept = [own != 1 and same(own, new) for own, new in zip(x.shape, size[offset:], strict=True)]
     for own, kept in zip(x.shape, is_kept, strict=True):
         require(kept or terms.equal(own, 1), "the shapes do not broadcast")
-    return Move(
+    return Rearranged(
         x, size, lambda at: tuple([i * k for i, k in zip(at[offset:], is_kept, strict=True)]), shares="always"
     )
 
@@ -82,7 +82,7 @@ def alias(result: Node, x: Node, shares: str = "always") -> Node:
     """A view is a tensor of its own, even when it changes nothing."""
     if result is not x:
         return result
-    view = Move(x, x.shape, lambda at: at, lambda at: (True, at), shares)
+    view = Rearranged(x, x.shape, lambda at: at, lambda at: (True, at), shares)
     view.note = x.note
     return view
 
@@ -104,7 +104,7 @@ def reshaped(x: Node, shape: Sequence[Expr], shares: str = "maybe") -> Node:
         return tuple(result)
 
     to = lambda at: converted(at, tuple(shape), x.shape, 1)  # noqa: E731
-    return Move(x, shape, to, lambda at: (True, converted(at, x.shape, tuple(shape), 0)), shares)
+    return Rearranged(x, shape, to, lambda at: (True, converted(at, x.shape, tuple(shape), 0)), shares)
 
 
 def _groups(old: Shape, new: Shape) -> list[tuple[tuple[int, int], tuple[int, int]]]:
@@ -159,7 +159,9 @@ def unflatten(x: Node, dim: int, sizes: Sequence[Expr]) -> Node:
 def unsqueeze(x: Node, dim: int) -> Node:
     dim = wrapped(dim, x.ndim + 1)
     shape = (*x.shape[:dim], 1, *x.shape[dim:])
-    return Move(x, shape, lambda at: put(at, dim), lambda at: (True, (*at[:dim], 0, *at[dim:])), "always")
+    return Rearranged(
+        x, shape, lambda at: put(at, dim), lambda at: (True, (*at[:dim], 0, *at[dim:])), "always"
+    )
 
 
 def squeeze(x: Node, *dims: Any, dim: Any = None) -> Node:
@@ -174,7 +176,9 @@ def permute(x: Node, *order: Any, dims: Any = None) -> Node:
     new = [wrapped(each, x.ndim) for each in (listed(order) if dims is None else dims)]
     old = [new.index(dim) for dim in range(x.ndim)]
     back = lambda at: (True, tuple([at[dim] for dim in new]))  # noqa: E731
-    return Move(x, [x.shape[dim] for dim in new], lambda at: tuple([at[dim] for dim in old]), back, "always")
+    return Rearranged(
+        x, [x.shape[dim] for dim in new], lambda at: tuple([at[dim] for dim in old]), back, "always"
+    )
 
 
 def transpose(x: Node, dim0: int, dim1: int) -> Node:
@@ -194,7 +198,7 @@ def select(x: Node, dim: int, index: Expr) -> Node:
     place = index + x.shape[dim] if decide(terms.less(index, 0)) else index
     require(terms.within(place, x.shape[dim]), "an index is out of range")
     back = lambda at: (terms.equal(at[dim], place), put(at, dim))  # noqa: E731
-    return Move(x, put(x.shape, dim), lambda at: (*at[:dim], place, *at[dim:]), back, "always")
+    return Rearranged(x, put(x.shape, dim), lambda at: (*at[:dim], place, *at[dim:]), back, "always")
 
 
 def stretch(x: Node, dim: int, start: Expr, length: Expr, step: int = 1) -> Node:
@@ -206,7 +210,9 @@ def stretch(x: Node, dim: int, start: Expr, length: Expr, step: int = 1) -> Node
             at, dim, own
         )
 
-    return Move(x, put(x.shape, dim, length), lambda at: put(at, dim, start + step * at[dim]), back, "always")
+    return Rearranged(
+        x, put(x.shape, dim, length), lambda at: put(at, dim, start + step * at[dim]), back, "always"
+    )
 
 
 def sliced(x: Node, dim: int, part: slice) -> Node:
@@ -265,7 +271,7 @@ def diagonal(x: Node, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Node:
     ends = [square.shape[-2] - rows, square.shape[-1] - columns]
     length = ends[0] if decide(terms.at_most(*ends)) else ends[1]
     shape = (*square.shape[:-2], length if decide(terms.at_most(0, length)) else 0)
-    return Move(square, shape, lambda at: (*at[:-1], at[-1] + rows, at[-1] + columns), shares="always")
+    return Rearranged(square, shape, lambda at: (*at[:-1], at[-1] + rows, at[-1] + columns), shares="always")
 
 
 def _at_least(ndim: int, x: Node) -> Node:
@@ -276,7 +282,8 @@ def meshgrid(*tensors: Any, indexing: str = "ij") -> tuple[Node, ...]:
     lines = [_at_least(1, each) for each in listed(tensors)]
     shape = [each.shape[0] for each in lines]
     grids = [
-        Move(each, shape, itemgetter(slice(dim, dim + 1)), shares="always") for dim, each in enumerate(lines)
+        Rearranged(each, shape, itemgetter(slice(dim, dim + 1)), shares="always")
+        for dim, each in enumerate(lines)
     ]
     return tuple(transpose(each, 0, 1) if indexing == "xy" and len(shape) > 1 else each for each in grids)
 
@@ -293,10 +300,10 @@ def joined(parts: Sequence[Node], dim: int) -> Node:
         require(terms.both(*[terms.equal(*pair) for pair in pairs]), "the shapes cannot be joined")
     starts = list(accumulate([0, *[part.shape[dim] for part in parts]]))
 
-    def cases(at: Index) -> list[Case]:
+    def cases(at: Index) -> list[Alternative]:
         is_before = [False, *[terms.less(at[dim], start) for start in starts[1:-1]], True]
         return [
-            Case(
+            Alternative(
                 terms.both(terms.negate(is_before[n]), is_before[n + 1]),
                 part,
                 put(at, dim, at[dim] - starts[n]),
@@ -316,7 +323,7 @@ def repeat(x: Node, *counts: Any, repeats: Any = None) -> Node:
     def to(at: Index) -> Index:
         return tuple([i if n == 1 else i % size for i, n, size in zip(at, times, own, strict=True)][offset:])
 
-    return Move(x, [count * size for count, size in zip(times, own, strict=True)], to)
+    return Rearranged(x, [count * size for count, size in zip(times, own, strict=True)], to)
 
 
 def tile(x: Node, *counts: Any, dims: Any = None) -> Node:
@@ -329,19 +336,19 @@ def repeat_interleave(x: Node, repeats: Expr, dim: int | None = None, *, output_
         raise Unsupported("a shape depends on values")
     source, along = (flatten(x), 0) if dim is None else (x, wrapped(dim, x.ndim))
     shape = put(source.shape, along, source.shape[along] * repeats)
-    return Move(source, shape, lambda at: put(at, along, at[along] // repeats))
+    return Rearranged(source, shape, lambda at: put(at, along, at[along] // repeats))
 
 
 def flip(x: Node, *listed_dims: Any, dims: Any = None) -> Node:
     turned = {wrapped(each, x.ndim) for each in listed(listed_dims if dims is None else [dims])}
-    return Move(
+    return Rearranged(
         x, x.shape, lambda at: tuple([x.shape[d] - 1 - i if d in turned else i for d, i in enumerate(at)])
     )
 
 
 def roll(x: Node, shifts: Any, dims: Any = None) -> Node:
     if dims is None:
-        return Move(reshaped(roll(flatten(x), shifts, 0), x.shape), x.shape, lambda at: at)
+        return Rearranged(reshaped(roll(flatten(x), shifts, 0), x.shape), x.shape, lambda at: at)
     for shift, dim in zip(listed([shifts]), [wrapped(each, x.ndim) for each in listed([dims])], strict=True):
         size = x.shape[dim]
         # Two pieces spare the solver a remainder by an unknown size.
@@ -357,7 +364,7 @@ def unfold(x: Node, dimension: int, size: Expr, step: Expr) -> Node:
     dim = wrapped(dimension, x.ndim)
     require(terms.at_most(size, x.shape[dim]), "the window is longer than the tensor")
     shape = (*put(x.shape, dim, (x.shape[dim] - size) // step + 1), size)
-    return Move(x, shape, lambda at: put(at[:-1], dim, at[dim] * step + at[-1]), shares="always")
+    return Rearranged(x, shape, lambda at: put(at[:-1], dim, at[dim] * step + at[-1]), shares="always")
 
 
 RULES: dict[str, Any] = {

@@ -18,7 +18,7 @@ from compnets.engine.proof.trusted.stops import BOUNDED, EXACT, FINITE, HALF, NO
 from compnets.engine.proof.trusted.symbolic import graph, terms
 from compnets.engine.proof.trusted.symbolic.graph import (
     WILD,
-    Case,
+    Alternative,
     Choice,
     Index,
     Mix,
@@ -156,17 +156,17 @@ class _Call:
             _results[key] = result.flatten()[0].item(), result.dtype
         return _results[key]  # type: ignore[no-any-return]
 
-    def cases(self, at: Index) -> list[Case]:
+    def cases(self, at: Index) -> list[Alternative]:
         options = [self._split(operand.values(at)) for operand in self.operands]
         if math.prod(map(len, options)) > MOST_CASES:
-            return [Case(True, self.plain, at)]
-        found: dict[Any, tuple[list[Expr], Case]] = {}
+            return [Alternative(True, self.plain, at)]
+        found: dict[Any, tuple[list[Expr], Alternative]] = {}
         for combination in itertools.product(*options):
             if (when := terms.both(*[each[0] for each in combination])) is not False:
                 case = self._case(at, [each[1] for each in combination], [each[0] for each in combination])
                 found.setdefault((case.node, type(case.at), case.at), ([], case))[0].append(when)
         if len(found) < 2:
-            return [case for _, case in found.values()] or [Case(True, self.plain, at)]
+            return [case for _, case in found.values()] or [Alternative(True, self.plain, at)]
         return [case._replace(when=terms.either(*whens)) for whens, case in found.values()]
 
     def _split(self, values: Values) -> Values:
@@ -185,22 +185,24 @@ class _Call:
                 ]
         return split
 
-    def _case(self, at: Index, values: list[Any], whens: list[Expr]) -> Case:
+    def _case(self, at: Index, values: list[Any], whens: list[Expr]) -> Alternative:
         if not any(type(each) in (Unknown, Term) for each in values):
             try:
                 number = self._run(values)[0]
             except RuntimeError:  # a division by zero, in a case that may never come
-                return Case(True, self.plain, at)
+                return Alternative(True, self.plain, at)
             # float16's mask only outweighs a score. Taken away again, it gives the score back.
             is_undone = self._name in ("add", "sub", "rsub") and not graph.is_extreme(number)
             if is_undone and graph.HALF_MASK in values and HALF in self._path.assumes:
-                return Case(True, Source("memory", None, self.shape, self.dtype), at)
-            return Case(True, self._wild, at) if math.isnan(number) else Case(True, None, number)
+                return Alternative(True, Source("memory", None, self.shape, self.dtype), at)
+            return (
+                Alternative(True, self._wild, at) if math.isnan(number) else Alternative(True, None, number)
+            )
         given = list(self._given)
         for place, value in zip(self._places, values, strict=True):
             given[place] = value
         if Unknown not in map(type, values) and (formula := self._on_formulas(given)) is not None:
-            return Case(True, None, formula)
+            return Alternative(True, None, formula)
         if len(values) == len(given) == 2 and Unknown in map(type, values):
             side = int(type(values[0]) is Unknown)  # of the one that may be known
             if found := self._absorbed(at, side, values[side], values[1 - side], whens[side]):
@@ -208,7 +210,7 @@ class _Call:
         is_wild = any(map(graph.is_extreme, values)) or (
             self.plain is self._wild and any(map(graph.is_extreme, given))
         )
-        return Case(True, self._wild if is_wild else self.ordinary, at)
+        return Alternative(True, self._wild if is_wild else self.ordinary, at)
 
     def _on_formulas(self, given: list[Any]) -> Expr:
         rule = _ON_FORMULAS.get((self._name, *self._keywords) if self._keywords else self._name)
@@ -227,13 +229,17 @@ class _Call:
         numbers = [each if each is None else terms.as_number(fitted(each, common)) for each in numbers]
         return fitted(rule(*numbers), self.dtype)
 
-    def _absorbed(self, at: Index, side: int, value: Any, other: Unknown, when: Expr) -> Case | None:
+    def _absorbed(self, at: Index, side: int, value: Any, other: Unknown, when: Expr) -> Alternative | None:
         """One operand is known and the other is not. The result may be a constant, or that other one."""
         name, rest = self._name, self.operands[1 - side]
-        keeps = Case(True, rest, at) if rest.dtype == self.dtype else None
+        keeps = Alternative(True, rest, at) if rest.dtype == self.dtype else None
         if self.dtype == torch.bool and name in ("and", "or", "mul") and terms.is_truth(value):
             return (
-                None if type(value) is Term else keeps if value == (name != "or") else Case(True, None, value)
+                None
+                if type(value) is Term
+                else keeps
+                if value == (name != "or")
+                else Alternative(True, None, value)
             )
         # What is the same throughout is a gate, which may open later. Only a mask varies.
         if when is True or type(value) in (Unknown, Term):
@@ -242,11 +248,11 @@ class _Call:
             return keeps
         if value == 0 and other is not WILD and (name == "mul" or (name == "div" and not side)):
             self._path.assumes.update([FINITE] * self.dtype.is_floating_point + [NONZERO] * (name == "div"))
-            return Case(True, None, 0.0 if self.dtype.is_floating_point else 0)
+            return Alternative(True, None, 0.0 if self.dtype.is_floating_point else 0)
         term = -value if name == "sub" and side else value
         if name in ("add", "sub") and graph.is_mask(term) and (other is not WILD or math.isinf(term)):
             self._path.assumes.add(assumption_behind(term))
-            return Case(True, None, self._run([value if place == side else 0 for place in (0, 1)])[0])
+            return Alternative(True, None, self._run([value if place == side else 0 for place in (0, 1)])[0])
         return None
 
 
@@ -322,16 +328,16 @@ def where(condition: Node, input: Any, other: Any) -> Node:
     reads = lambda at: [(flags, at), (one, at), (two, at)]  # noqa: E731
     plain = Mix("where", shape, dtype, reads, wild=graph.may_be_extreme(one, two))
 
-    def cases(at: Index) -> list[Case]:
+    def cases(at: Index) -> list[Alternative]:
         found = []
         for when, value in flags.values(at):
             if type(value) is Unknown:
-                found.append(Case(when, plain, at))
+                found.append(Alternative(when, plain, at))
             else:
                 holds = terms.as_truth(value)
                 found += [
-                    Case(terms.both(when, holds), one, at),
-                    Case(terms.both(when, terms.negate(holds)), two, at),
+                    Alternative(terms.both(when, holds), one, at),
+                    Alternative(terms.both(when, terms.negate(holds)), two, at),
                 ]
         return found
 

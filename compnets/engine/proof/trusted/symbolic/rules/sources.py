@@ -9,7 +9,16 @@ from torch import Tensor
 
 from compnets.engine.proof.trusted.stops import RANDOM, Unsupported
 from compnets.engine.proof.trusted.symbolic import graph, terms
-from compnets.engine.proof.trusted.symbolic.graph import Case, Choice, Index, Mix, Move, Node, Source, known
+from compnets.engine.proof.trusted.symbolic.graph import (
+    Alternative,
+    Choice,
+    Index,
+    Mix,
+    Node,
+    Rearranged,
+    Source,
+    known,
+)
 from compnets.engine.proof.trusted.symbolic.path import CURRENT, assume, decide
 from compnets.engine.proof.trusted.symbolic.rules import moves, pointwise
 from compnets.engine.proof.trusted.symbolic.rules.pointwise import as_node, cast, elementwise, stand_in
@@ -41,7 +50,7 @@ def constant(tensor: Tensor) -> Node:
     return moves.broadcast_to(table, shape)
 
 
-def along_a_line(line: Tensor) -> Callable[[Expr], list[Case]] | None:
+def along_a_line(line: Tensor) -> Callable[[Expr], list[Alternative]] | None:
     """The cases for an entry of a short list of runs, or of a range. Places outside it take its ends."""
     values, counts = line.unique_consecutive(return_counts=True)
     if bool(values.isnan().any()):
@@ -51,16 +60,16 @@ def along_a_line(line: Tensor) -> Callable[[Expr], list[Case]] | None:
     )
     if len(values) > 2 and is_whole and len(steps := line.double().diff().unique()) == 1:
         first, step = int(line[0]), int(steps)
-        return lambda place: [Case(True, None, first + step * place)]
+        return lambda place: [Alternative(True, None, first + step * place)]
     numbers, ends = values.tolist(), counts.cumsum(0).tolist()
     is_like_a_mask = len(numbers) == 1 or any(each == 0 or graph.is_mask(each) for each in numbers)
     if len(numbers) > MOST_RUNS or (line.is_floating_point() and not is_like_a_mask):
         return None
 
-    def cases(place: Expr) -> list[Case]:
+    def cases(place: Expr) -> list[Alternative]:
         is_before = [False, *[terms.less(place, end) for end in ends[:-1]], True]
         return [
-            Case(terms.both(terms.negate(is_before[n]), is_before[n + 1]), None, v)
+            Alternative(terms.both(terms.negate(is_before[n]), is_before[n + 1]), None, v)
             for n, v in enumerate(numbers)
         ]
 
@@ -71,7 +80,7 @@ def full(size: Any, fill_value: Any, *, dtype: torch.dtype | None = None, **plac
     if isinstance(fill_value, Node):
         raise Unsupported("a tensor gives the value to fill with")
     value = as_node(fill_value, dtype or torch.full((), stand_in(fill_value)).dtype)
-    return Move(value, _shape([size]), lambda at: ())
+    return Rearranged(value, _shape([size]), lambda at: ())
 
 
 def _shape(sizes: Any) -> list[Expr]:
@@ -168,18 +177,18 @@ def _padded(x: Node, dim: int, before: Expr, after: Expr, mode: str, filler: Nod
     if mode != "constant" and not decide(terms.both(terms.at_most(0, before), terms.at_most(0, after))):
         raise Unsupported("padding that is not constant also crops")
 
-    def cases(at: Index) -> list[Case]:
+    def cases(at: Index) -> list[Alternative]:
         own = at[dim] - before
         outside = {
             "replicate": (0, size - 1),
             "reflect": (-own, 2 * size - 2 - own),
             "circular": (own + size, own - size),
         }
-        sides = [Case(True, x, moves.put(at, dim, each)) for each in outside.get(mode, ())] or [
-            Case(True, filler, ())
+        sides = [Alternative(True, x, moves.put(at, dim, each)) for each in outside.get(mode, ())] or [
+            Alternative(True, filler, ())
         ] * 2
         is_early, is_late = terms.less(own, 0), terms.at_most(size, own)
-        inside = Case(terms.within(own, size), x, moves.put(at, dim, own))
+        inside = Alternative(terms.within(own, size), x, moves.put(at, dim, own))
         return [sides[0]._replace(when=is_early), inside, sides[1]._replace(when=is_late)]
 
     return Choice(
