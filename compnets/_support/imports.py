@@ -35,6 +35,7 @@ class Project:
     homes: list[str]
     path: list[str]
     key: list[str] = field(default_factory=list)  # `path`, before the project's own files added to it
+    is_the_callers: bool = False  # the user's program imported it, and compnets did not
 
 
 @dataclass
@@ -185,7 +186,7 @@ def _is_stale(family: Family) -> bool:
         path = Path(file)
         folder = str(path.parents[member.count(".") + (path.stem == "__init__")])
         if is_users_file(file):
-            _state.projects.append(Project([folder], [folder]))
+            _state.projects.append(Project([folder], [folder], is_the_callers=True))
     return True
 
 
@@ -268,3 +269,13 @@ def checkouts_kept_apart() -> Iterator[None]:
         yield
     finally:
         builtins.__import__, bootstrap._gcd_import, _state.hooked = statement, function, False
+        _give_the_callers_modules_back()
+
+
+def _give_the_callers_modules_back() -> None:
+    """Without the hook, one module has each name. The user's program goes on, so it must be its own."""
+    own = [folder for project in _state.projects if project.is_the_callers for folder in project.path]
+    if own:
+        _activate(Project(own, own))
+        for name in list(_state.shelf):
+            _settle(name)

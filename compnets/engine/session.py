@@ -34,9 +34,10 @@ _SHORT_OF_A_PROOF = {
 
 
 class Session(ExitStack):
-    def __init__(self, subject: Subject, options: Options) -> None:
+    def __init__(self, subject: Subject, options: Options, *, replays: bool = False) -> None:
         super().__init__()
         self.subject, self.options = subject, options
+        self._replays = replays  # a saved case, which is not saved again
         self._open = self.enter_context(ExitStack())
         self._sandbox: Sandbox | None = None
         self._profiles: dict[tuple[Hints, Kernel], Profile] = {}
@@ -57,12 +58,12 @@ class Session(ExitStack):
         seed_everything(options.seed)
         return self._profiles[key].for_one_law()
 
-    def check(self, law: Law, work: Work, *, save: bool = True) -> Result:
+    def check(self, law: Law, work: Work) -> Result:
         verdict = self._verdict(law, work)
         required, evidence = self.options.require_proof, verdict.evidence
         if required and evidence in _SHORT_OF_A_PROOF and evidence != required:
             verdict = replace(verdict, outcome="inconclusive", message=_SHORT_OF_A_PROOF[evidence])
-        if save:
+        if not self._replays:
             verdict = self._with_saved_file(law, verdict)
         return Result(
             self.subject.name,
@@ -131,12 +132,13 @@ class Session(ExitStack):
         verdict = self._run(law, profile, work)
         # As data, an input was held to more than any other role would ask. A mask's two senses are equals.
         senses = [doubt for doubt in profile.doubts if doubt.taken != "data"]
-        if verdict.outcome == "passed" and not (senses and law._needs_the_sense):
+        # A saved case was drawn for the first reading, and says nothing under the other.
+        if verdict.outcome == "passed" and (self._replays or not (senses and law._needs_the_sense)):
             taken = [
                 f"the other sense of {d.name}, which was taken as {d.taken}; {_asking([d])}" for d in senses
             ]
             return replace(verdict, not_checked=(*verdict.not_checked, *taken))
-        if not profile.doubts:
+        if self._replays or not profile.doubts:
             return verdict
         roles = (*hints.roles, *((doubt.name, doubt.other) for doubt in profile.doubts))
         other = self._run(law, self.profile(replace(hints, roles=roles), options), work)

@@ -73,8 +73,8 @@ def load_as_saved(target: str, saved: storage.Saved) -> Subject:
 def _result(
     path: Path, saved: storage.Saved, subject: Subject, law: Law, done: int
 ) -> Iterator[Planned | Result]:
-    with Session(subject, saved.search) as session:
-        result = session.check(law, partial(decide.replay, law, witness=saved.evidence), save=False)
+    with Session(subject, saved.search, replays=True) as session:
+        result = session.check(law, partial(decide.replay, law, witness=saved.evidence))
     if result.counterexample:
         result = replace(result, counterexample=replace(result.counterexample, file=str(path)))
     yield result

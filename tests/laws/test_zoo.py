@@ -1,5 +1,7 @@
 """Every faulty model is caught by its smallest counterexample, and every twin passes."""
 
+from dataclasses import replace
+
 import pytest
 
 import compnets
@@ -32,3 +34,9 @@ def test_the_fault_is_caught(name, seed):
 def test_the_twin_passes(name, seed, effort):
     pair = PAIRS[name]
     compnets.check(pair.subject(faulty=False), [pair.law], seed=seed, effort=effort).raise_for_failure()
+
+
+def test_a_fault_under_either_sense_of_a_mask_is_replayed_without_its_role():
+    subject = replace(PAIRS["PoolsOverPadding"].subject(faulty=True), roles={})
+    (result,) = compnets.check(subject, "padding-invariant").results
+    assert compnets.replay(result.counterexample.file, subject).outcome == "falsified"

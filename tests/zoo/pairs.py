@@ -21,18 +21,19 @@ class Pair:
     inputs: object
     length: int | None  # of the smallest counterexample, where it is known
     batch: int | None
+    roles: dict
 
     def subject(self, faulty):
         name = f"{self.model.__name__}-{'faulty' if faulty else 'twin'}"
-        return compnets.Subject(partial(self.model, faulty), self.inputs, name=name)
+        return compnets.Subject(partial(self.model, faulty), self.inputs, name=name, roles=self.roles)
 
 
 PAIRS = {}
 
 
-def pair(law, inputs=TOKENS, length=None, batch=None):
+def pair(law, inputs=TOKENS, length=None, batch=None, **roles):
     def register(model):
-        PAIRS[model.__name__] = Pair(law, model, inputs, length, batch)
+        PAIRS[model.__name__] = Pair(law, model, inputs, length, batch, roles)
         return model
 
     return register

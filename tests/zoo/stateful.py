@@ -180,7 +180,7 @@ class ConvolutionReadsPadding(Padded):
         return self.conv((h if self.faulty else h * real).mT).mT
 
 
-@pair("padding-invariant", SHORT_FEATURES, length=2)
+@pair("padding-invariant", SHORT_FEATURES, length=2, padding_mask="pad")
 class NormReadsPadding(Padded):
     """pytorch/audio 4205: batch statistics count the padding, in train mode alone."""
 
@@ -190,7 +190,7 @@ class NormReadsPadding(Padded):
         return h - 0.5 * counted.mean(0) if self.training else h
 
 
-@pair("padding-invariant", SHORT_FEATURES, length=2)
+@pair("padding-invariant", SHORT_FEATURES, length=2, mask="pad")
 class PoolsOverPadding(Padded):
     """Its mask is True at padding, and the faulty sum relies on zeros there."""
 

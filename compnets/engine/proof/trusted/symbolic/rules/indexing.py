@@ -335,10 +335,10 @@ def topk(x: Node, k: Expr, dim: int = -1, largest: bool = True, sorted: bool = T
         terms.either(is_filler(at), terms.negate(x.where(put(at, dim, place), is_last))),
     )
     values.is_known = False
-    cases = lambda at: [
-        Alternative(is_filler(at), None, last),
-        Alternative(terms.negate(is_filler(at)), values, at),
-    ]
+
+    def cases(at: Index) -> list[Alternative]:
+        return [Alternative(is_filler(at), None, last), Alternative(terms.negate(is_filler(at)), values, at)]
+
     return _TOP([Choice(values.shape, x.dtype, cases), places])
 
 

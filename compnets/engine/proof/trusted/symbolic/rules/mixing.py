@@ -254,10 +254,10 @@ def safe_softmax(x: Node, dim: int, dtype: torch.dtype | None = None) -> Node:
     weights = Mix("softmax", x.shape, x.dtype, reads)
     if is_out(x.anywhere()) is False:
         return weights
-    cases = lambda at: [
-        Alternative(is_out(at), None, 0.0),
-        Alternative(terms.negate(is_out(at)), weights, at),
-    ]
+
+    def cases(at: Index) -> list[Alternative]:
+        return [Alternative(is_out(at), None, 0.0), Alternative(terms.negate(is_out(at)), weights, at)]
+
     return Choice(x.shape, x.dtype, cases, weights)
 
 
