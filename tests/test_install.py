@@ -36,7 +36,7 @@ def test_the_tutorial_runs_as_written(source, steps, monkeypatch):
         return done.returncode, done.stdout + done.stderr
 
     assert follow("docs/tutorial.md", as_a_reader, most=steps) == steps
-    if source == "git" and steps > 1:  # a protocol's workers find the package too
+    if source == "wheel":  # a protocol's workers find the package too
         done = run("env/bin/compnets", "falsify", "leakage", "cct-tiny-unmasked", "--out", "out")
         assert (done.returncode, "FALSIFIED" in done.stdout) == (1, True), done.stdout + done.stderr
     assert str(own) in run(python, "-c", "import compnets; print(compnets.__file__)").stdout
