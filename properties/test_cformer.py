@@ -83,7 +83,7 @@ def test_padding_and_other_rows_change_nothing(model, x, spare):
 
 def splits_flows_as_networkx_does(model, gradient, cycle):
     layer = model.layers[0]
-    gradient, cycle = (torch.from_numpy(flow[IN_MODEL_ORDER])[:, None] for flow in (gradient, cycle))
+    gradient, cycle = (torch.from_numpy(flow[IN_MODEL_ORDER]).view(-1, 1, 1, 1) for flow in (gradient, cycle))
     same(layer.gradient(gradient + cycle), gradient)
     same(layer.cycle(gradient + cycle), cycle)
 
