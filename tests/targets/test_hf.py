@@ -62,3 +62,20 @@ def test_the_real_gpt2_and_bert(cli):
     found = first_result(cli, "hf:google-bert/bert-base-uncased")["counterexample"]
     assert found["length"] == 2
     assert cli("replay", found["file"]).status == 1
+
+
+@pytest.mark.parametrize(("long_factor", "outcome"), [(4.0, "falsified"), (1.0, "passed")])
+def test_long_rope_makes_outputs_depend_on_the_amount_of_padding(cli, long_factor, outcome):
+    """Phi-3 changes its frequencies once the padded row is past a length that no default search reaches."""
+    rope = {"rope_type": "longrope", "short_factor": [1.0] * 4, "long_factor": [long_factor] * 4}
+    config = transformers.Phi3Config(
+        **{"vocab_size": 40, "hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1},
+        **{"num_attention_heads": 2, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2},
+        original_max_position_embeddings=1024,
+        max_position_embeddings=4096,
+        rope_parameters=rope,
+    )
+    transformers.Phi3ForCausalLM(config).save_pretrained("phi3")
+    cli("check", "hf:phi3", "--law", "padding-invariant", "--effort", 0.1, "--json", "r.json")
+    (result,) = json.loads(Path("r.json").read_text())["results"]
+    assert result["outcome"] == outcome, result
