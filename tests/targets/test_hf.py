@@ -71,8 +71,8 @@ def test_long_rope_makes_outputs_depend_on_the_amount_of_padding(cli, long_facto
     config = transformers.Phi3Config(
         **{"vocab_size": 40, "hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1},
         **{"num_attention_heads": 2, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2},
-        original_max_position_embeddings=1024,
-        max_position_embeddings=4096,
+        original_max_position_embeddings=600,
+        max_position_embeddings=2400,
         rope_parameters=rope,
     )
     transformers.Phi3ForCausalLM(config).save_pretrained("phi3")
