@@ -88,7 +88,7 @@ def gap(model, law, file=None, cut=None, moved=0.1, shape=(3, 29)):
     torch.manual_seed(0)
     if file:
         saved = load_file(file)
-        x, other = saved.pop("x"), saved.pop("other")
+        x, other = saved.pop("x/x"), saved.pop("other/x")
         model.load_state_dict({name.removeprefix("weights/"): saved[name] for name in saved}, strict=False)
     else:
         x, other, cut = *torch.randint(3, 90, (2, *shape)), 2 * shape[1] // 3

@@ -2,7 +2,6 @@
 
 import copy
 import gc
-import time
 import warnings
 from dataclasses import replace
 from functools import cache, partial
@@ -58,7 +57,6 @@ def examine(kind, name):
     subject = replace(subject, name=kind, inputs=replace(subject.inputs, max_len=LONGEST))
     if (law := _law(name, subject)) is None:
         return None
-    start = time.process_time()
     (result,) = compnets.check(subject, [law], effort=EFFORT).results
     row = {
         "outcome": result.outcome,
@@ -67,7 +65,6 @@ def examine(kind, name):
         "rounding": result.searched.get("rounding"),
         "assumes": result.proof.assumes if result.proof else None,
         "unproved": next((note for note in result.notes if note.startswith("not proved")), None),
-        "seconds": time.process_time() - start,
     }
     if name == "causal" and result.outcome == "falsified":
         row["proved_too"] = all(proofs(subject, law, effort=EFFORT).values())
