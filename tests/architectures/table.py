@@ -40,7 +40,12 @@ FINDINGS = [
         "With a stable "
         "sort the gap is rounding. A tiny indexer ties far more often than a real one.",
     ),
-    ("qwen4_exp qwen4_exp_text", "streaming", "no", "The same ties. With a stable sort the gap is rounding."),
+    (
+        "qwen4_exp qwen4_exp_text",
+        "padding-invariant streaming",
+        "no",
+        "The same ties. With a stable sort the gap in streaming is rounding.",
+    ),
     (
         "falcon_mamba jamba mamba",
         "streaming",

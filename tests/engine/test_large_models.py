@@ -54,3 +54,25 @@ def test_weights_that_a_forward_wrote_are_put_back_by_the_next_setting():
             assert torch.equal(model.weight, before)
             model.weight.data.zero_()
     assert torch.equal(model.weight, before)
+
+
+class Rounds(nn.Module):
+    """One token at a time is off by `share`, as with another kernel, or with a fault."""
+
+    def __init__(self, share):
+        super().__init__()
+        self.share = share
+
+    def forward(self, x):
+        return x * (1 + self.share * (x.shape[1] == 1))
+
+
+class Drifting(nn.Sequential):
+    def stream(self, x, state=None):
+        return self(x), None
+
+
+def test_rounding_that_has_crept_past_the_floor_is_not_blamed_for_a_later_fault():
+    model = Drifting(nn.Linear(4, 4), *(Rounds(1e-6) for _ in range(30)), Rounds(0.5))
+    (result,) = compnets.check(Subject(model, features(4)), "streaming").results
+    assert result.counterexample.submodule == "31", result

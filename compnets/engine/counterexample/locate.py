@@ -33,6 +33,7 @@ from compnets.subjects.signature import Signature, Sizes
 INNER = "inner"  # the name of an inner value that has no output's layout
 # Sizes for the two forwards that show the axes. Neither pair is a multiple of the other.
 BATCHES, LENGTHS = (2, 3), (7, 13)
+JUMP = 50  # rounding grows by less than this from one inner value to the next, and a fault enters at once
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,15 @@ class _Layout:
     axes: Axes
     calls: int  # in one forward
     merged: tuple[str, str] | None = None  # the axes that its first dimension holds, flattened
+
+
+@dataclass(frozen=True)
+class _Gap:
+    """Between the two sides, at one inner value."""
+
+    breaks: bool
+    share: float  # of the value's size
+    may_be_rounding: bool  # which the layers before it have amplified
 
 
 @dataclass
@@ -81,17 +91,32 @@ def locate(profile: Profile, clause: Clause, trial: Trial, judgement: Judgement)
         recorder.tapes.clear()
         if compare(profile, replace(clause, sides=recording), trial, judgement.arithmetic).identical:
             return None
-        verdicts = {}
+        gaps = {}
         for point, call in recorder.tapes[0].order:
             layout = layouts.get(point)
             if layout and call < layout.calls and all(point in tape.seen for tape in recorder.tapes):
-                verdicts[point, call] = _breaks(
-                    profile, clause, cases[0], recorder.tapes, point, call, layout
-                )
+                gaps[point, call] = _gap(profile, clause, cases[0], recorder.tapes, point, call, layout)
+        verdicts = {key: gap.breaks if gap else None for key, gap in gaps.items()}
+        verdicts |= dict.fromkeys(_before_a_jump(gaps), False)
         if clause.second:
             verdicts |= dict.fromkeys(_folded(verdicts, recorder.tapes[0]), False)
         return first_lasting(profile, verdicts, recorder.tapes[0])
     return None
+
+
+def _before_a_jump(gaps: dict[tuple[Point, int], _Gap | None]) -> list[tuple[Point, int]]:
+    """In a deep model rounding creeps past any floor, so what comes before a sudden gap is not to blame."""
+    earlier, largest = [], 0.0
+    for key, gap in gaps.items():
+        if gap is None:
+            continue
+        if gap.breaks and gap.share > JUMP * largest:
+            return earlier
+        if not gap.may_be_rounding:
+            break
+        earlier.append(key)
+        largest = max(largest, gap.share)
+    return []
 
 
 def _folded(verdicts: dict[tuple[Point, int], bool | None], tape: Tape) -> list[tuple[Point, int]]:
@@ -141,7 +166,7 @@ def _place_of_output(profile: Profile, path: str, tape: Tape) -> Location:
     return replace(place, line=last.line or place.line)
 
 
-def _breaks(
+def _gap(
     profile: Profile,
     clause: Equation,
     case: Case,
@@ -149,7 +174,7 @@ def _breaks(
     point: Point,
     call: int,
     layout: _Layout,
-) -> bool | None:
+) -> _Gap | None:
     """None if the law cannot read this value."""
     axis = clause.scope.axis or profile.main_axis
 
@@ -172,8 +197,11 @@ def _breaks(
     if not pairs or not all(pair.same_shape and pair.left.numel() for pair in pairs):
         return None
     # A quarter of the digits may be rounding, which an inner value has not yet had the depth to amplify.
-    floor = max(torch.finfo(pairs[0].left.dtype).eps ** (3 / 4), FLOAT64_FLOOR, clause.tolerance.floor)
-    return any(pair.exceeds(0.0 if clause.tolerance.exact else floor) for pair in pairs)
+    eps = torch.finfo(pairs[0].left.dtype).eps
+    floor = 0.0 if clause.tolerance.exact else max(eps ** (3 / 4), FLOAT64_FLOOR, clause.tolerance.floor)
+    breaks = any(pair.exceeds(floor) for pair in pairs)
+    is_gross = breaks and (clause.tolerance.exact or any(pair.exceeds(eps ** (1 / 2)) for pair in pairs))
+    return _Gap(breaks, max(pair.error / (pair.scale or 1) for pair in pairs), not is_gross)
 
 
 def _layouts(
