@@ -24,6 +24,7 @@ from compnets.engine.proof.trusted.concrete.shadow import UNINITIALISED, UNKNOWN
 from compnets.engine.proof.trusted.holdings import Holdings, is_plain
 from compnets.engine.proof.trusted.stops import (
     FINITE,
+    RAISED,
     RANDOM,
     RETURNS,
     Stop,
@@ -113,7 +114,7 @@ class Interpreter(TorchDispatchMode):
                 self.end(str(error), str(func))
             except Exception as error:
                 # The model may catch it, and whether a kernel fails can depend on values.
-                self.end(f"{type(error).__name__}: {' '.join(str(error).split())[:200]}", str(func))
+                self.end(_in_brief(error), str(func))
 
     def _interpret(self, func: OpOverload, args: Any, kwargs: dict[str, Any]) -> Any:
         if func.namespace != "aten":
@@ -135,7 +136,8 @@ class Interpreter(TorchDispatchMode):
         if func.is_view or name in _ALIASES or torch.Tag.inplace_view in func.tags:
             if func is aten.view.dtype and FINITE in self.assumptions and not known:
                 raise Unsupported("it reads a number's bits, which a mask does not hide")
-            return func(*args, **kwargs)
+            with _refused_by_torch():
+                return func(*args, **kwargs)
         written = _written(func, arguments)
         for tensor in written:
             self.holdings.will_write(tensor)
@@ -143,7 +145,9 @@ class Interpreter(TorchDispatchMode):
         history = self._history(call)
         exact = known or (name in sources.SHAPE_ONLY and len(tensors) == 1)
         if exact and name not in sources.EMPTY and not is_random(call):
-            return self._run_on_constants(func(*args, **kwargs), written, history)
+            with _refused_by_torch():
+                constant = func(*args, **kwargs)
+            return self._run_on_constants(constant, written, history)
         call.shadows = {id(tensor): self.memory.read(tensor) for tensor in tensors}
         if self.is_inside_a_try() and may_raise(call):
             raise Unsupported("whether it raises depends on values, and the model catches errors round it")
@@ -159,7 +163,8 @@ class Interpreter(TorchDispatchMode):
             if self.memory[tensor].exposed or not self.holdings.owns_memory(tensor):
                 raise Unsupported("it writes to memory that NumPy or a pointer can read")
             self.memory.prepare(tensor)
-        result = kernels.run(call, args, kwargs, dry=self.dry)
+        with _refused_by_torch():
+            result = kernels.run(call, args, kwargs, dry=self.dry)
         call.outputs = list(tensors_in(result))
         self._apply_rule(call, written, history)
         return result
@@ -277,6 +282,21 @@ class Interpreter(TorchDispatchMode):
 _KEEPS_WHEN_EMPTY = frozenset(
     {"index_add", "index_put", "index_copy", "scatter", "scatter_add", "scatter_reduce"}
 )
+
+
+@contextmanager
+def _refused_by_torch() -> Iterator[None]:
+    """Such as shapes that do not fit. That ends the proof too, but it is no limit of the prover."""
+    try:
+        yield
+    except (NotImplementedError, torch.OutOfMemoryError):
+        raise
+    except (RuntimeError, IndexError) as error:
+        raise Unsupported(f"{RAISED} {_in_brief(error)}") from error
+
+
+def _in_brief(error: Exception) -> str:
+    return f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"
 
 
 @cache
