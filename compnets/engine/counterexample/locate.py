@@ -106,7 +106,8 @@ def locate(profile: Profile, clause: Clause, trial: Trial, judgement: Judgement)
 
 def _before_a_jump(gaps: dict[tuple[Point, int], _Gap | None]) -> list[tuple[Point, int]]:
     """In a deep model rounding creeps past any floor, so what comes before a sudden gap is not to blame."""
-    earlier, largest = [], 0.0
+    earlier: list[tuple[Point, int]] = []
+    largest = 0.0
     for key, gap in gaps.items():
         if gap is None:
             continue
