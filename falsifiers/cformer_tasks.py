@@ -31,15 +31,15 @@ _PAPER = Recipe(Task("listops", 1024), "s", epochs=50, rate=0.003)
 _PAPER_SEEDS = 4
 
 
+def _trial(name: str, scale: str) -> Recipe:
+    """It only shows that a task runs. On CIFAR-10's 1,024 tokens, 1,600 examples would take half an hour."""
+    examples, tested = (32, 8) if scale == "smoke" or name == "cifar-10" else (1600, 500)
+    return Recipe(Task(name, _LENGTHS[name], examples=examples, tested=tested), "tiny", 1, 0.015, batch=8)
+
+
 def runs(scale: str) -> dict[str, Experiment]:
     at_hand = [name for name in _LENGTHS if name not in FILES or real_file(*FILES[name])]
-    examples, tested = (32, 8) if scale == "smoke" else (1600, 500)
-    studies = {
-        f"trial-{name}": Recipe(
-            Task(name, _LENGTHS[name], examples=examples, tested=tested), "tiny", 1, 0.015, batch=8
-        ).experiment(_PAIR, 1)
-        for name in at_hand
-    }
+    studies = {f"trial-{name}": _trial(name, scale).experiment(_PAIR, 1) for name in at_hand}
     if scale in ("smoke", "quick"):
         return studies
     studies["pathfinder-tiny"] = _PATHFINDER.experiment(_PAIR, 3)
