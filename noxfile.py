@@ -23,6 +23,8 @@ LOWEST_TESTS = (
     "tests/testing/test_gate.py::test_the_plugin_reports_across_xdist_workers",
     "--ignore=tests/engine/concrete/test_routing.py",  # its model needs a later torch's grouped_mm
     "--deselect=tests/test_formats.py::test_a_checkpoint_resumes",  # that torch draws other dropout masks
+    # That torch's checkpoint sees through the simulated device, and raises on the sound twin.
+    "--deselect=tests/engine/test_devices.py::test_the_engine_keeps_to_the_device[CheckpointRandomness",
 )
 PIP = ("-m", "pip", "install", "--no-compile")  # few of the modules are ever imported
 PYTEST = ("-m", "pytest", "-n", "auto", "--maxprocesses=4")

@@ -89,8 +89,7 @@ def test_a_model_without_weights_is_proved_or_gets_no_verdict(padding, outcome):
 
 
 def test_an_architecture_is_proved_from_its_configuration(cli):
-    import transformers
-
+    transformers = pytest.importorskip("transformers")
     sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
     transformers.LlamaConfig(**sizes, max_position_embeddings=600).save_pretrained("llama")
     transformers.BertConfig(**sizes).save_pretrained("bert")

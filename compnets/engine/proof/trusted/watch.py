@@ -143,7 +143,7 @@ class Watch:
             self.asks_for_gradients = True
         if isinstance(owner, torch.Tensor):
             return
-        if name == "set_eval_frame" and frame.f_locals.get("self").__class__.__name__ != "DisableContext":
+        if name == "set_eval_frame" and not _disables_compiling(frame):
             self._require_eager(name)
         if name in _BUILT_INS and not frame.f_code.co_filename.endswith("_python_dispatch.py"):
             self._end(_BUILT_INS[name], name)
@@ -162,6 +162,12 @@ class Watch:
         stance = getattr(sys.modules.get("torch._dynamo.eval_frame"), "_stance", None)
         if getattr(stance, "stance", "") != "force_eager":
             self._end(_COMPILED, name)
+
+
+def _disables_compiling(frame: FrameType) -> bool:
+    """As activation checkpointing does. In torch 2.6 the call goes through a helper."""
+    caller = frame.f_back if frame.f_code.co_name == "_maybe_set_eval_frame" and frame.f_back else frame
+    return type(caller.f_locals.get("self")).__name__ == "DisableContext"
 
 
 @contextmanager
