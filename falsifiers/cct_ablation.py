@@ -160,14 +160,14 @@ CLAIMS = [
         "In one short pass that trains GPT-2's top two layers, do the scorer and causal GT-Full gain the "
         "0.109 nats a token that Table 6 credits to GT-Full?",
         *(partial(_gain, CAUSAL), GAIN),
-        headline="In a short fine-tuning of GPT-2's top two layers, does the graph layer gain the paper's "
-        "0.109 nats a token, if it sees no later text?",
+        headline="In a short fine-tuning of GPT-2's top two layers, do the graph layer and a token scorer "
+        "together gain the paper's 0.109 nats a token, if they see no later text?",
     ),
     _question(
         "top-gain-unmasked",
         "In that pass, do the scorer and unmasked GT-Full gain that much, scored teacher-forced?",
         *(partial(_gain, UNMASKED), GAIN),
-        headline="Does it there if it may see later text, which the paper does not rule out?",
+        headline="Do they if the graph layer may see later text, which the paper does not rule out?",
     ),
     _question(
         "top-gain-unmasked-from-prefixes",
