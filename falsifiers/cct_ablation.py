@@ -160,8 +160,8 @@ CLAIMS = [
         "In one short pass that trains GPT-2's top two layers, do the scorer and causal GT-Full gain the "
         "0.109 nats a token that Table 6 credits to GT-Full?",
         *(partial(_gain, CAUSAL), GAIN),
-        headline="In a short fine-tuning of GPT-2's top two layers, do the graph layer and a token scorer "
-        "together gain the paper's 0.109 nats a token, if they see no later text?",
+        headline="In a short fine-tuning of GPT-2's top two layers, do the graph layer and an extra "
+        "attention head together gain the paper's 0.109 nats a token, if they see no later text?",
     ),
     _question(
         "top-gain-unmasked",
