@@ -18,6 +18,8 @@ LIMIT_NAME = re.compile(
 )
 CHUNK_NAME = re.compile(r"\w*(chunk|block|window|segment|seq)\w*", re.IGNORECASE)
 LENGTH_NAME = re.compile(f"{LIMIT_NAME.pattern}|{CHUNK_NAME.pattern}", re.IGNORECASE)
+# Long RoPE switches at `original_max_position_embeddings`, which is no limit.
+THRESHOLD_NAME = re.compile(rf"\w*({LENGTH_NAME.pattern})", re.IGNORECASE)
 _MAYBE_A_LIMIT = re.compile(r"len|pos|block|ctx|context|seq|window|limit|max|time|step|chunk|^_?[TLN]$")
 
 
@@ -60,13 +62,15 @@ def require_declared_limit(sizes: range, refusal: Refusal, declared: set[int]) -
         )
 
 
-def named_lengths(module: nn.Module, names: re.Pattern[str] = LENGTH_NAME) -> set[int]:
+def named_lengths(module: nn.Module, names: re.Pattern[str], *, in_groups: bool = False) -> set[int]:
     """The settings, of the modules and of their configurations, that are named like a limit or a chunk."""
     holders = [
         each for part in module.modules() for each in (part, *map(vars(part).get, ("config", "cfg", "args")))
     ]
     settings = [each for holder in holders for each in getattr(holder, "__dict__", {}).items()]
-    return {value for name, value in settings if type(value) is int and names.fullmatch(name)}
+    if in_groups:  # of settings, such as `rope_parameters`
+        settings += [each for _, group in settings if type(group) is dict for each in group.items()]
+    return {value for name, value in settings if type(value) is int and names.fullmatch(str(name))}
 
 
 def declared_sizes(module: nn.Module) -> set[int]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
-from compnets.engine.probe.limits import named_lengths
+from compnets.engine.probe.limits import THRESHOLD_NAME, named_lengths
 from compnets.engine.probe.memory import LIVE_TENSORS, bytes_at_hand
 from compnets.engine.probe.profile import Profile
 from compnets.engine.proof.survey import PAIR_BYTES, USUAL_BATCH, Survey, fits_in_memory, survey_of, visits
@@ -52,7 +52,10 @@ def thresholds(profile: Profile, shapes: Shapes) -> list[Threshold]:
             sizes.add(shapes.of(own))
         sizes |= {(1, window + 1) for region in survey.returning for window in region.path.windows}
     if survey is None or survey.stop:
-        sizes |= {(1, length + 1) for length in named_lengths(profile.sandbox.module)}
+        sizes |= {
+            (1, length + 1)
+            for length in named_lengths(profile.sandbox.module, THRESHOLD_NAME, in_groups=True)
+        }
     found, limit = [], profile.resizer.limit(shapes.axis)
     for batch, length in sorted(sizes, key=lambda each: each[::-1]):
         if max(batch, length) > LEAST and length <= (limit or length):
