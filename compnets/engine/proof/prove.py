@@ -96,11 +96,8 @@ def _is_within_limits(profile: Profile, refutation: Refutation) -> bool:
 
 def _in_half(profile: Profile, shapes: Shapes) -> Iterator[Draw]:
     """A short case for a branch on the type, and a long one for positions that bfloat16 cannot tell apart."""
-    # A law about rows compares no positions, and many CPUs take minutes for a large model's long rows.
-    is_about_rows = shapes.is_large and shapes.scope.least_batch > 1
-    sizes = [(2, 9)] if is_about_rows else [(2, 9), (1, shapes.lengths[-1])]
     for mode, half in settings(profile, shapes.scope.modes):
-        for batch, length in sizes if half and not shapes.is_given else ():
+        for batch, length in ((2, 9), (1, shapes.lengths[-1])) if half and not shapes.is_given else ():
             length = shapes.nearest(length)
             cuts = shapes.cuts(length)
             for cut in dict.fromkeys(cuts[-2:]):
