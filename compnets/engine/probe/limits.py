@@ -17,9 +17,8 @@ LIMIT_NAME = re.compile(
     r"max_\w*(len|length|positions?|position_embeddings)|n_positions|n_ctx|context_len(gth)?"
 )
 CHUNK_NAME = re.compile(r"\w*(chunk|block|window|segment|seq)\w*", re.IGNORECASE)
-LENGTH_NAME = re.compile(f"{LIMIT_NAME.pattern}|{CHUNK_NAME.pattern}", re.IGNORECASE)
 # Long RoPE switches at `original_max_position_embeddings`, which is no limit.
-THRESHOLD_NAME = re.compile(rf"\w*({LENGTH_NAME.pattern})", re.IGNORECASE)
+THRESHOLD_NAME = re.compile(rf"\w*({LIMIT_NAME.pattern}|{CHUNK_NAME.pattern})", re.IGNORECASE)
 _MAYBE_A_LIMIT = re.compile(r"len|pos|block|ctx|context|seq|window|limit|max|time|step|chunk|^_?[TLN]$")
 
 
